@@ -1,0 +1,57 @@
+"""Linear classifiers that prove their answers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from separatrix.certificate import Norm
+    from separatrix.errors import NotSeparableError, SeparationError
+    from separatrix.estimators.discriminant import LinearDiscriminantAnalysis
+    from separatrix.estimators.logistic import LogisticRegression, LogisticRegressionCV
+    from separatrix.estimators.softmax import SoftmaxRegression
+    from separatrix.estimators.svm import SVC, LinearSVC
+    from separatrix.fit.separability import separability
+    from separatrix.readers.files import read_data
+    from separatrix.storage import load, save, verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "SVC",
+    "LinearDiscriminantAnalysis",
+    "LinearSVC",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Norm",
+    "NotSeparableError",
+    "SeparationError",
+    "SoftmaxRegression",
+    "load",
+    "read_data",
+    "save",
+    "separability",
+    "verify",
+]
+
+# Names load on first use: scikit-learn alone takes longer to import than a small fit takes.
+_HOMES = {
+    "Norm": "certificate",
+    "NotSeparableError": "errors",
+    "SeparationError": "errors",
+    "separability": "fit.separability",
+    "read_data": "readers.files",
+    "load": "storage",
+    "save": "storage",
+    "verify": "storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("separatrix.plot")
+    if name not in __all__:
+        raise AttributeError(f"module 'separatrix' has no attribute {name!r}")
+    return getattr(import_module(f"separatrix.{_HOMES.get(name, 'estimators.registry')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot"]

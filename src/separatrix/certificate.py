@@ -1,0 +1,178 @@
+"""Plain records: what was minimised, and the evidence that the minimum was reached."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # Dense or sparse, in any array namespace.
+Status: TypeAlias = Literal[
+    "optimal", "time limit", "iteration limit", "rounding limit", "uncertified"
+]
+Intercept: TypeAlias = Literal["free", "penalized", "none"]
+Growth: TypeAlias = float | Callable[[float], float]
+# Each call streams the raw data once, as (float64 rows, class numbers, weights).
+Chunks: TypeAlias = Callable[[], Iterable[tuple[Matrix, Array, Array]]]
+
+
+@runtime_checkable
+class Norm(Protocol):
+    """A norm on θ, a matrix with one row a class and the intercept in its last column."""
+
+    def value(self, theta: Array) -> float:
+        """The norm of θ."""
+
+    def dual(self, gradient: Array) -> float:
+        """The largest ⟨G, θ⟩ over the unit ball."""
+
+    def project(self, theta: Array, radius: float) -> Array:
+        """The point of the ball of this radius that is nearest to θ in Euclidean distance."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str = "linear"
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+    function: Callable[[Matrix, Matrix], Matrix] | None = None
+
+    @property
+    def is_semidefinite(self) -> bool:
+        """Whether duality applies. A user's own kernel values are taken on trust."""
+        return self.name != "sigmoid" and not (self.name == "poly" and self.coef0 < 0)
+
+
+@dataclass(frozen=True)
+class LogisticClaim:
+    """θ minimises L(θ) + ridge·‖W‖²/2 + lasso·‖W‖₁, where W holds b if b is penalised.
+
+    The dual point is the table of probabilities under `dual_point`, which has one row a
+    score and the intercept last. Each column of `aliases` is a combination of the features
+    that vanishes to rounding; its last non-zero entry names a feature left out of the fit.
+    """
+
+    ridge: float
+    lasso: float
+    intercept: Intercept
+    dual_point: Array = field(repr=False)
+    aliases: Array | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class NormClaim:
+    """θ minimises L(θ) + lam·R(‖θ‖) globally.
+
+    Each dual point gives a line below the least loss at radius t. Between `knots[i]` and
+    `knots[i + 1]` the line numbered `lines[i]` is the one to use; -1 is the line at zero.
+    """
+
+    lam: float
+    norm: str | Norm
+    growth: Growth
+    intercept: Intercept
+    dual_points: Array = field(repr=False)
+    knots: Array = field(repr=False)
+    lines: Array = field(repr=False)
+
+
+@dataclass(frozen=True)
+class MarginClaim:
+    """Each plane minimises ‖w‖²/2 + C·Σ hinge. The model's multipliers are the dual point."""
+
+    C: float
+    squared: bool
+    intercept: Intercept
+
+
+@dataclass(frozen=True)
+class DiscriminantClaim:
+    """Σ·coefᵀ = (μ − μ̄)ᵀ, where Σ = Σ_c shares[c]·covariance_c + diag(target).
+
+    Columns are measured in units of `scale`, which is zero for one that never varies within
+    a class. If Σ is singular, the equations hold within `span`, whose columns are
+    orthonormal; outside it, no direction spreads by more than `rank_tol`.
+    """
+
+    priors: Array
+    shares: Array
+    rank_tol: float
+    target: Array = field(repr=False)
+    scale: Array = field(repr=False)
+    span: Array | None = field(repr=False)
+
+
+Claim: TypeAlias = LogisticClaim | NormClaim | MarginClaim | DiscriminantClaim
+
+
+def relative_gap(primal: float, dual: float) -> float:
+    if not np.isfinite(primal) or np.isnan(dual):
+        return np.inf
+    return max(primal - dual, 0.0) / primal if primal > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The optimal value lies between `dual` and `primal`, up to rounding."""
+
+    primal: float
+    dual: float
+    status: Status
+    tol: float
+    claim: Claim = field(repr=False)
+    class_weight: Array | None = field(default=None, repr=False)
+    # One row a step: seconds since the start, and the relative gap or its estimate.
+    history: Array = field(default_factory=lambda: np.empty((0, 2)), repr=False)
+
+    @property
+    def relative_gap(self) -> float:
+        return relative_gap(self.primal, self.dual)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Positive weights that sum some vectors z = (e_y − e_j) ⊗ (x, 1) to zero.
+
+    A vector is numbered row·(k − 1) + r, counting the rows of positive weight, where j is
+    the r-th class other than the row's own.
+    The weights need only be close: changing those of `basis` makes the sum exact. Vectors
+    in the basis of an earlier witness may join that correction with either sign.
+    """
+
+    vectors: Array
+    weights: tuple[int, ...]
+    basis: Array
+
+
+@dataclass(frozen=True)
+class SeparationProof:
+    """A direction with θ·z ≥ 0 for all z, and witnesses that span every z with θ·z = 0.
+
+    θ lists whole numbers class by class from class 1, intercept last; class 0 scores zero.
+    With `direction=None` the proof says only that the classes are not separable.
+    """
+
+    fit_intercept: bool
+    direction: tuple[int, ...] | None
+    witnesses: tuple[Witness, ...]
+
+    @property
+    def kind(self) -> str | None:
+        if self.direction is None:
+            return None
+        if not self.witnesses:
+            return "complete"
+        return "quasi-complete" if any(self.direction) else "overlap"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ok: bool
+    relative_gap: float | None
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.ok

@@ -1,0 +1,92 @@
+"""Two number systems for the same formulas: float64, and balls that enclose the true value.
+
+Balls are NumPy arrays of Arb numbers, so `np.exp`, `np.log1p` and `@` work on both.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+
+UNIT_ROUNDOFF = 2.0**-53
+UNDERFLOW = 1e-300
+
+
+class Refuted(Exception):
+    """The evidence does not have the form that the claim needs."""
+
+
+def dense(X: Matrix) -> Array:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def rounding(terms: int) -> float:
+    """Bounds the error of a dot product relative to Σ|term|, in any order of summation.
+
+    Twice the usual n·u, which also covers the rounding of the bound itself.
+    """
+    return 2 * (terms + 4) * UNIT_ROUNDOFF
+
+
+class Floats:
+    tight = False
+
+    def lift(self, values: Any, radius: Any = 0.0) -> Any:
+        return np.asarray(values, dtype=float)
+
+    def upper(self, values: Any) -> Any:
+        return np.asarray(values, dtype=float)
+
+    def lower(self, values: Any) -> Any:
+        return -self.upper(-values)
+
+    def product(self, X: Matrix, V: Array) -> Array:
+        """X·V for a float64 matrix X and a matrix V in this number system."""
+        return X @ V
+
+    def solve(self, A: Array, b: Array) -> Array:
+        scale = np.sqrt(np.diag(A))
+        return np.linalg.solve(A / scale / scale[:, None], b / scale) / scale
+
+
+class Balls(Floats):
+    """With `tight`, products run in balls too; otherwise in float64 with an error bound."""
+
+    def __init__(self, tight: bool) -> None:
+        import flint
+
+        self.tight = tight
+        self._flint = flint
+
+    def lift(self, values: Any, radius: Any = 0.0) -> Any:
+        make = np.frompyfunc(self._flint.arb, 2, 1)
+        return make(np.asarray(values, dtype=float), np.asarray(radius, dtype=float))
+
+    def upper(self, values: Any) -> Any:
+        def round_up(value: Any) -> float:
+            bound = self._flint.arb(value).upper()
+            nearest = float(bound)
+            return nearest if nearest >= bound else float(np.nextafter(nearest, np.inf))
+
+        return np.asarray(np.frompyfunc(round_up, 1, 1)(values), dtype=float)
+
+    def product(self, X: Matrix, V: Array) -> Array:
+        if not self.tight:
+            middle = V.astype(float)
+            spread = self.upper(abs(V - middle)) + rounding(X.shape[1]) * abs(middle)
+            radius = (abs(X) @ spread) * (1 + rounding(X.shape[1])) + UNDERFLOW
+            return self.lift(X @ middle, radius)
+        if isinstance(X, np.ndarray):
+            matrix = self._flint.arb_mat
+            result = matrix(*X.shape, X.ravel().tolist()) * matrix(*V.shape, V.ravel().tolist())
+            return np.array(result.entries(), dtype=object).reshape(len(X), V.shape[1])
+        entries = X.tocoo()
+        total = self.lift(np.zeros((X.shape[0], V.shape[1])))
+        np.add.at(total, entries.row, entries.data[:, None] * V[entries.col])
+        return total
+
+    def solve(self, A: Array, b: Array) -> Array:
+        matrix = self._flint.arb_mat
+        solution = matrix(A.tolist()).solve(matrix(b[:, None].tolist()), nonstop=True)
+        return np.array(solution.entries(), dtype=object)

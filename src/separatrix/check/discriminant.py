@@ -1,0 +1,79 @@
+"""The residual of LDA's equations.
+
+Σ·coef_c = μ_c − μ̄   and   intercept_c = log π_c − coef_c·(μ_c + μ̄)/2
+
+With two classes the model holds the difference of the two rows.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Chunks, DiscriminantClaim
+from separatrix.check.arithmetic import Balls, Floats, Refuted, dense
+
+
+def _check_rank(
+    chunks: Chunks, claim: DiscriminantClaim, origin: Array, means: Array, totals: Array
+) -> None:
+    """The directions that the claim leaves out must not vary within the classes."""
+    varies, outside = claim.scale > 0, 0.0
+    for X, labels, weights in chunks():
+        centred = (dense(X) - origin - means.T[labels])[weights > 0]
+        if (abs(centred[:, ~varies]) > 1e-11 * abs(means.T + origin).max(axis=0)[~varies]).any():
+            raise Refuted("a column left out as constant varies within a class")
+        if claim.span is not None:
+            scaled = centred / np.where(varies, claim.scale, np.inf)
+            scaled -= scaled @ claim.span @ claim.span.T
+            outside += weights[weights > 0] @ (scaled**2).sum(axis=1) / totals.sum()
+    if outside > len(varies) * max(claim.rank_tol, 1e-7) ** 2:
+        raise Refuted("a direction left out as redundant varies within the classes")
+
+
+def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array) -> float:
+    """The largest error in any equation, relative to the size of that equation's terms."""
+    k, d = len(claim.priors), theta.shape[1] - 1
+    origin = np.zeros(d)
+    if not isinstance(ar, Balls):  # Offsets would swamp float64.
+        origin = next(dense(X[w > 0][:1])[0] for X, _, w in chunks() if w.any())
+    sums, totals = ar.lift(np.zeros((d, k))), ar.lift(np.zeros(k))
+    for X, labels, weights in chunks():
+        members = ar.lift(weights[:, None] * (labels[:, None] == np.arange(k)))
+        sums, totals = (
+            sums + ar.product((dense(X) - origin).T, members),
+            totals + members.sum(axis=0),
+        )
+    if not (ar.lower(totals) > 0).all():
+        raise Refuted("one of the model's classes has no rows in this data")
+    means = sums / totals
+    if claim.span is not None or not claim.scale.all():
+        _check_rank(chunks, claim, origin, means.astype(float), totals.astype(float))
+
+    W = ar.lift(theta[:, :-1].T)
+    image, offsets, variance = claim.target[:, None] * W, means.T @ W, claim.target.copy()
+    for X, labels, weights in chunks():
+        rows, shares = dense(X) - origin, (weights * (claim.shares / totals)[labels])[:, None]
+        U = shares * (ar.product(rows, W) - offsets[labels])
+        by_class = ar.product((labels == np.arange(k)[:, None]).astype(float), U)
+        image = image + ar.product(rows.T, U) - means @ by_class
+        variance += shares.astype(float)[:, 0] @ (rows - means.astype(float).T[labels]) ** 2
+
+    def contrast(table: Any) -> Any:
+        return table if k > 2 else table[..., 1:] - table[..., :1]
+
+    centre = means @ claim.priors / ar.lift(claim.priors).sum()
+    inverse = (claim.scale > 0)[:, None] / np.where(claim.scale > 0, claim.scale, 1.0)[:, None]
+    wanted = contrast(means - centre[:, None]) * inverse
+    error = image * inverse - wanted
+    if claim.span is not None:
+        error = ar.product(claim.span, ar.product(claim.span.T, error))
+    spread = np.sqrt(variance)
+    size = spread[:, None] * inverse * (spread @ abs(theta[:, :-1].T)) + ar.upper(abs(wanted)).max()
+    worst = (ar.upper(abs(error)) / (size + 1e-7)).max()
+
+    middles = (means + centre[:, None] if k > 2 else means.sum(axis=1, keepdims=True)) / 2
+    terms = W * (middles + origin[:, None])
+    error = ar.upper(
+        abs(contrast(np.log(ar.lift(claim.priors))) - terms.sum(axis=0) - theta[:, -1])
+    )
+    return float(np.maximum(worst, (error / (1 + ar.upper(abs(terms).sum(axis=0)))).max()))

@@ -1,0 +1,91 @@
+"""Bounds on L(θ) + λ·R(‖θ‖), for any norm and any increasing R.
+
+A dual point gives L(θ) ≥ entropy − ‖θ‖·‖G‖_*, a line in t = ‖θ‖. The claim cuts the t axis
+into pieces and names a line for each. With R replaced by a line below it, the least value
+on a piece is at one of its ends.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Chunks, Growth, Norm, NormClaim
+from separatrix.check.arithmetic import Floats, Refuted
+from separatrix.check.softmax import balanced, sums
+
+DUALS = {
+    "frobenius": "frobenius",
+    "l1": "max",
+    "max": "l1",
+    "group": "longest column",
+    "nuclear": "spectral",
+    "spectral": "nuclear",
+}
+
+
+def _root(ar: Floats, squares: Any) -> Any:
+    return np.sqrt(ar.lift(np.maximum(ar.upper(squares), 0)))
+
+
+def norm_above(ar: Floats, name: str, A: Array) -> float:
+    """An upper bound on a norm of A."""
+    if name in ("nuclear", "spectral"):
+        # Rotate the rows until they are nearly orthogonal, and pay for the rotation's error.
+        A = A if len(A) <= A.shape[1] else A.T
+        U = np.linalg.svd(A.astype(float), full_matrices=False)[0]
+        defect = ar.upper(abs(ar.product(U.T, ar.lift(U)) - np.eye(len(U))).sum(axis=1)).max()
+        rows = ar.product(U.T, A)
+        gram = rows @ rows.T
+        if name == "nuclear":
+            size = _root(ar, np.diag(gram)).sum()
+        else:
+            size = _root(ar, ar.upper(abs(gram).sum(axis=1)).max())  # Gershgorin.
+        return float(ar.upper(size / np.sqrt(1 - ar.lift(defect))))
+    if name == "frobenius":
+        return float(ar.upper(_root(ar, (A * A).sum())))
+    parts = abs(A) if name in ("l1", "max") else _root(ar, (A * A).sum(axis=0))
+    return float(ar.upper(parts.sum() if name in ("l1", "group") else parts).max())
+
+
+def _size(ar: Floats, norm: str | Norm, A: Array, dual: bool) -> float:
+    if isinstance(norm, str):
+        return norm_above(ar, DUALS[norm] if dual else norm, A)
+    return float(norm.dual(A) if dual else norm.value(A))
+
+
+def _grow(ar: Floats, growth: Growth, radii: Array) -> Array:
+    if callable(growth):
+        return np.array([growth(radius) for radius in radii], dtype=float)
+    return np.where(radii > 0, ar.lift(np.where(radii > 0, radii, 1)) ** growth, ar.lift(0.0))
+
+
+def bounds(ar: Floats, chunks: Chunks, claim: NormClaim, theta: Array) -> tuple[float, float]:
+    normed = slice(None) if claim.intercept == "penalized" else slice(-1)
+    radius = _size(ar, claim.norm, ar.lift(theta[:, normed]), dual=False)
+    penalty = claim.lam * _grow(ar, claim.growth, np.array([radius]))[0]
+    primal = float(ar.upper(sums(ar, chunks, theta).loss + penalty))
+
+    heights, slopes = np.zeros((2, len(claim.dual_points) + 1))  # The last line is L ≥ 0.
+    for index, dual_point in enumerate(claim.dual_points):
+        point = sums(ar, chunks, dual_point)
+        point = balanced(ar, chunks, point) if claim.intercept == "free" else point
+        heights[index] = ar.lower(point.entropy)
+        slopes[index] = _size(ar, claim.norm, point.gradient[:, normed], dual=True)
+
+    knots, growth = claim.knots, claim.growth
+    if knots[0] != 0 or (np.diff(knots) <= 0).any():
+        raise Refuted("the certificate's radii do not rise from zero")
+    grown = _grow(ar, growth, knots)
+    dual = ar.lower(claim.lam * grown[-1])  # Holds beyond the last knot.
+    for end in (slice(-1), slice(1, None)):
+        t = ar.lift(knots[end])
+        if callable(growth):
+            below = grown[:-1]  # Known only to be increasing.
+        elif growth <= 1:
+            below = grown[end]  # The chord.
+        else:
+            middle = (knots[:-1] + knots[1:]) / 2
+            below = _grow(ar, growth, middle) * (1 + growth * (t / middle - 1))  # The tangent.
+        values = heights[claim.lines] - slopes[claim.lines] * t + claim.lam * below
+        dual = np.min(ar.lower(values), initial=dual)
+    return primal, max(float(dual), 0.0)

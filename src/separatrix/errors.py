@@ -1,0 +1,34 @@
+"""Errors that are answers about the data, and the limits past which input is refused."""
+
+from typing import Any
+
+MAX_FEATURES = 50_000_000
+MAX_CLASSES = 5_000
+MAX_COEFFICIENTS = 200_000_000
+MAX_LEVELS = 10_000
+MAX_MAGNITUDE = 1e100  # Sums of squares must stay finite.
+MAX_UNPENALIZED_COEFFICIENTS = 8_000  # The proof needs the whole Hessian.
+MAX_SEPARATION_ENTRIES = 100_000_000
+MAX_MODEL_BYTES = 8 << 30
+
+
+class _Proved(ValueError):
+    def __init__(self, message: str, separability: Any = None) -> None:
+        super().__init__(message)
+        self.separability = separability
+
+
+class NotSeparableError(_Proved):
+    """A separator was asked for and none exists. `separability` is None under a kernel."""
+
+
+class SeparationError(_Proved):
+    """An unpenalised fit has no finite optimum. `separability` holds the proof."""
+
+
+class MissingExtraError(ImportError):
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the optional extra '{extra}': in a copy of the separatrix "
+            f"source, run pip install '.[{extra}]' (separatrix[{extra}])."
+        )
