@@ -1,0 +1,83 @@
+"""Telling kinds of array apart without importing their libraries."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(X))
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__") and hasattr(X, "numblocks")
+
+
+def is_device_array(X: Any) -> bool:
+    """Whether X is a PyTorch, CuPy or other array that computes outside NumPy."""
+    return hasattr(X, "__dlpack_device__") and not isinstance(X, np.ndarray)
+
+
+def is_mapped(X: Any) -> bool:
+    while isinstance(X, np.ndarray):
+        if isinstance(X, np.memmap):
+            return True
+        X = X.base
+    return False
+
+
+def namespace(X: Any) -> Any:
+    if not is_device_array(X):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(X)
+
+
+def to_host(values: Any) -> Array:
+    if not is_device_array(values):
+        return np.asarray(values)
+    from array_api_compat import is_array_api_strict_namespace, to_device
+
+    xp = namespace(values)
+    host = xp.Device("CPU_DEVICE") if is_array_api_strict_namespace(xp) else "cpu"
+    return np.asarray(to_device(values, host))
+
+
+def dense(X: Matrix) -> Array:
+    return X.toarray() if is_sparse(X) else np.asarray(X)
+
+
+def canonical_csr(X: Matrix) -> Matrix:
+    """X as float64 CSR with sorted, distinct indices. The caller's arrays stay as they are."""
+    from scipy.sparse import csr_array
+
+    rows = csr_array(X if X.dtype == np.float64 else X.astype(np.float64))
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def host_rows(X: Matrix) -> Matrix:
+    """Rows as float64, dense or CSR, in this process."""
+    return canonical_csr(X) if is_sparse(X) else to_host(X).astype(np.float64, copy=False)
+
+
+def row_squares(X: Matrix) -> Array:
+    return np.asarray((X * X).sum(axis=1)).ravel() if is_sparse(X) else np.einsum("ij,ij->i", X, X)
+
+
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if not is_sparse(parts[0]):
+        return np.vstack(parts)
+    from scipy.sparse import vstack
+
+    return vstack(parts, format="csr")

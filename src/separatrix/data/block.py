@@ -1,0 +1,277 @@
+"""A block: some rows with their labels and weights, behind a few products.
+
+Every product treats a row as (x − shift, 1), so parameters have d + 1 rows with the
+intercept last. Parameter-sized arrays are NumPy's; row-sized ones stay on the block's device.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.arrays import namespace, to_host
+from separatrix.data.threads import slices
+
+TILE_BYTES = 1 << 22  # A tile is read twice, the second time from the cache.
+GRAM_TILE_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Block(ABC):
+    X: Matrix
+    labels: Matrix
+    weights: Matrix
+
+    @cached_property
+    def xp(self) -> Any:
+        return namespace(self.weights)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.weights.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.X.shape[1]) + 1
+
+    @cached_property
+    def is_unweighted(self) -> bool:
+        return bool(self.xp.all(self.weights == 1))
+
+    def constant(self, scores: Array) -> Matrix:
+        """The same scores for every row, laid out in memory as `matmul` would."""
+        return (self.put(scores)[:, None] * self.xp.ones_like(self.weights)[None, :]).T
+
+    def like_scores(self, values: Matrix, dtype: Any) -> Matrix:
+        """A table with a row for each of ours, laid out as `matmul` would."""
+        return values.astype(dtype, order="F") if self.xp is np else self.xp.astype(values, dtype)
+
+    def put(self, values: Array) -> Matrix:
+        """A parameter-sized array on this block's device, in its precision."""
+        return self.xp.asarray(values, dtype=self.weights.dtype, device=self.weights.device)
+
+    def pick(self, values: Matrix, rows: Matrix) -> Matrix:
+        return values[rows] if self.xp is np else self.xp.take(values, rows, axis=0)
+
+    @abstractmethod
+    def matmul(self, V: Array) -> Matrix:
+        """X·V, for a vector or a matrix V."""
+
+    @abstractmethod
+    def rmatmul(self, U: Matrix) -> Array:
+        """Xᵀ·U, for a vector or a matrix U."""
+
+    @abstractmethod
+    def squares(self, U: Matrix) -> Array:
+        """(X∘X)ᵀ·U, for a matrix U."""
+
+    @abstractmethod
+    def gram(self, weights: Matrix, rows: Matrix = None) -> Array:
+        """Xᵀ·diag(weights)·X, over all rows or some. Rows of weight zero cost nothing."""
+
+    @abstractmethod
+    def cross_gram(self, P: Matrix) -> Array:
+        """Σ (p ⊗ x)(p ⊗ x)ᵀ over the rows."""
+
+    @abstractmethod
+    def softmax_product(self, P: Matrix, weights: Matrix, V: Array) -> Array:
+        """Σ w x ⊗ (diag(p) − ppᵀ)(Vᵀx), in one pass."""
+
+    @abstractmethod
+    def ranges(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each column."""
+
+    @abstractmethod
+    def take(self, rows: Matrix, single: bool = False) -> Self:
+        """A compact copy of some rows, in float32 if `single`."""
+
+    @abstractmethod
+    def shifted(self, shift: Array) -> Self:
+        """The block less `shift`, which is zero wherever a column holds a zero."""
+
+    @abstractmethod
+    def matrix(self) -> Matrix:
+        """The rows as one matrix, for the methods that need them one at a time."""
+
+    @abstractmethod
+    def dense_tiles(self) -> Iterator[tuple[slice, Matrix]]:
+        """The rows, a few at a time, without the intercept's column."""
+
+    def select(self, rows: Matrix) -> Self:
+        """Some rows, without a copy where the storage allows."""
+        return self.take(rows)
+
+    def __sizeof__(self) -> int:
+        """Tells a cluster's scheduler that a block is too heavy to move."""
+        return 8 * (int(self.X.nnz) if hasattr(self.X, "nnz") else self.n_rows * self.width)
+
+    def compact(self) -> Self:
+        """The block in the form that is fastest to read many times."""
+        return self
+
+    def sandwich(self, weights: Matrix, V: Array) -> Array:
+        """Xᵀ·(weights ∘ X·V)."""
+        return self.rmatmul(weights * self.matmul(V))
+
+
+@dataclass(frozen=True, eq=False)
+class DenseBlock(Block):
+    """Selects, converts and shifts its rows tile by tile, so X is never copied whole."""
+
+    index: Matrix = None
+    shift: Matrix = None
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        is_array = hasattr(self.X, "T")
+        return (
+            is_array
+            and self.index is None
+            and self.shift is None
+            and self.X.dtype == self.weights.dtype
+        )
+
+    def _tiles(self, rows: int = 0, count: int | None = None) -> list[slice]:
+        size = TILE_BYTES if self.xp is np else 64 * TILE_BYTES
+        rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 1024)
+        return slices(self.n_rows if count is None else count, max(rows, 16))
+
+    def _read(self, part: Any) -> Matrix:
+        if self.index is not None:
+            part = self.index[part] if isinstance(part, slice) else self.pick(self.index, part)
+        rows = self.X[part, :] if isinstance(part, slice) else self.pick(self.X, part)
+        rows = self.xp.astype(rows, self.weights.dtype, copy=False)
+        return rows if self.shift is None else rows - self.shift
+
+    def _times(self, rows: Matrix, V: Matrix) -> Matrix:
+        if V.ndim == 1:
+            return rows @ V[:-1] + V[-1]
+        # Column-major results make sums over the classes contiguous.
+        return (V[:-1, :].T @ rows.T).T + V[-1, :]
+
+    def _total(
+        self, terms: Callable[[slice], tuple[Matrix, Matrix]], count: int | None = None
+    ) -> Array:
+        product = ones = 0.0
+        for part in self._tiles(count=count):
+            rows, U = terms(part)
+            product, ones = product + rows.T @ U, ones + self.xp.sum(U, axis=0)
+        return np.concatenate([to_host(product), to_host(ones)[None]])
+
+    def matmul(self, V: Array) -> Matrix:
+        V = self.put(V)
+        if self._is_plain:
+            return self._times(self.X, V)
+        parts = [self._times(self._read(part), V) for part in self._tiles()]
+        return self.xp.concat(parts, axis=0)
+
+    def rmatmul(self, U: Matrix) -> Array:
+        if U.ndim == 1 and 6 * int(self.xp.count_nonzero(U)) < self.n_rows:
+            rows = self.xp.nonzero(U)[0]
+            U = self.pick(U, rows)
+            return self._total(lambda part: (self._read(rows[part]), U[part]), rows.shape[0])
+        return self._total(lambda part: (self._read(part), U[part, ...]))
+
+    def squares(self, U: Matrix) -> Array:
+        return self._total(lambda part: (self._read(part) ** 2, U[part, ...]))
+
+    def _fused(self, V: Array, respond: Callable[[Matrix, slice], Matrix]) -> Array:
+        V = self.put(V)
+
+        def terms(part: slice) -> tuple[Matrix, Matrix]:
+            rows = self._read(part)
+            return rows, respond(self._times(rows, V), part)
+
+        return self._total(terms)
+
+    def sandwich(self, weights: Matrix, V: Array) -> Array:
+        return self._fused(V, lambda moves, part: weights[part, ...] * moves)
+
+    def softmax_product(self, P: Matrix, weights: Matrix, V: Array) -> Array:
+        def respond(moves: Matrix, part: slice) -> Matrix:
+            moves -= self.xp.sum(moves * P[part, :], axis=1, keepdims=True)
+            moves *= P[part, :]
+            moves *= weights[part, None]
+            return moves
+
+        return self._fused(V, respond)
+
+    def _scaled(self, part: Any, factors: Matrix) -> Matrix:
+        xp, rows = self.xp, self._read(part)
+        scaled = xp.empty((rows.shape[0], self.width), dtype=factors.dtype, device=factors.device)
+        if xp is np:
+            np.multiply(rows, factors[:, None], out=scaled[:, :-1], casting="same_kind")
+        else:
+            scaled[:, :-1] = xp.astype(rows, factors.dtype) * factors[:, None]
+        scaled[:, -1] = factors
+        return scaled
+
+    def gram(self, weights: Matrix, rows: Matrix = None) -> Array:
+        xp, total = self.xp, None
+        step = max(4 * GRAM_TILE_ROWS, TILE_BYTES // (8 * self.width))
+        for sign in (1, -1):
+            chosen = xp.nonzero(sign * weights > 0)[0]
+            roots = xp.sqrt(sign * self.pick(weights, chosen))
+            chosen = chosen if rows is None else self.pick(rows, chosen)
+            for part in slices(chosen.shape[0], step) if chosen.shape[0] or sign > 0 else ():
+                scaled = self._scaled(chosen[part], roots[part])
+                if total is None:
+                    total = scaled.T @ scaled
+                elif sign > 0:
+                    total += scaled.T @ scaled
+                else:
+                    total -= scaled.T @ scaled
+        return to_host(total)
+
+    def cross_gram(self, P: Matrix) -> Array:
+        xp, total = self.xp, 0.0
+        for part in self._tiles(GRAM_TILE_ROWS):
+            rows = self._scaled(part, xp.ones_like(P[part, 0])).T
+            spread = P[part, :].T[:, None, :] * rows[None, :, :]
+            spread = xp.reshape(spread, (P.shape[1] * self.width, rows.shape[1]))
+            total += spread @ spread.T
+        return to_host(total)
+
+    def ranges(self) -> tuple[Array, Array]:
+        low, high = np.full(self.width - 1, np.inf), np.full(self.width - 1, -np.inf)
+        for part in self._tiles() if self.n_rows else ():
+            rows = self._read(part)
+            low = np.minimum(low, to_host(self.xp.min(rows, axis=0)))
+            high = np.maximum(high, to_host(self.xp.max(rows, axis=0)))
+        return low, high
+
+    def take(self, rows: Matrix, single: bool = False) -> Self:
+        xp, count = self.xp, rows.shape[0]
+        dtype = xp.float32 if single else self.weights.dtype
+        X = xp.empty((count, self.width - 1), dtype=dtype, device=self.weights.device)
+        for part in slices(count, TILE_BYTES // (64 * self.width)) if xp is np else [slice(None)]:
+            X[part, :] = self._read(rows[part]) if xp is np else xp.astype(self._read(rows), dtype)
+        weights = xp.astype(self.pick(self.weights, rows), dtype)
+        return type(self)(X, self.pick(self.labels, rows), weights)
+
+    def select(self, rows: Matrix) -> Self:
+        index = rows if self.index is None else self.pick(self.index, rows)
+        return replace(
+            self,
+            labels=self.pick(self.labels, rows),
+            weights=self.pick(self.weights, rows),
+            index=index,
+        )
+
+    def shifted(self, shift: Array) -> Self:
+        return replace(self, shift=self.put(shift))
+
+    def compact(self) -> Self:
+        if self._is_plain:
+            return self
+        return self.take(self.xp.arange(self.n_rows, device=self.weights.device))
+
+    def dense_tiles(self) -> Iterator[tuple[slice, Matrix]]:
+        return ((part, self._read(part)) for part in self._tiles(2 * GRAM_TILE_ROWS))
+
+    def matrix(self) -> Array:
+        return to_host(self.compact().X)

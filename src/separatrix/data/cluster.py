@@ -1,0 +1,131 @@
+"""Blocks on Dask workers.
+
+Every block and every row-sized value is the result of a pure task, so the scheduler can
+rebuild whatever a dead worker held.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from separatrix.data.blocks import Beside, Blocks, add, own_parts
+from separatrix.data.dataset import as_labels, as_matrix, as_weights
+from separatrix.data.pieces import Piece
+from separatrix.errors import MissingExtraError
+
+try:
+    import dask
+    import dask.array
+    import distributed
+except ImportError:
+    raise MissingExtraError("A cluster", "dask") from None
+
+FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class _Split:
+    kept: Any
+    summand: Any
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return function(*(arg.kept if isinstance(arg, _Split) else arg for arg in args))
+
+
+def _call_split(function: Callable[..., Any], *args: Any) -> _Split:
+    return _Split(*_call(function, *args))
+
+
+def _summand(result: _Split) -> Any:
+    return result.summand
+
+
+def _add(*results: Any) -> Any:
+    return add(results)
+
+
+class ClusterBlocks(Blocks):
+    def __init__(self, client: Any, parts: Sequence[Any]) -> None:
+        self.client, self.parts = client, parts
+
+    def _submit(
+        self, caller: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
+    ) -> list[Any]:
+        # One graph for all blocks costs one message; a submission each would cost many.
+        name = f"{function.__name__.strip('_')}-{uuid4().hex}"
+        graph = {
+            (name, i): dask.task_spec.Task((name, i), caller, function, part, *own_parts(args, i))
+            for i, part in enumerate(self.parts)
+        }
+        return self.client.get(graph, list(graph), sync=False)
+
+    def _total(self, futures: list[Any]) -> Any:
+        while len(futures) > FAN_IN:  # So that the client holds few results, however many blocks.
+            groups = [futures[i : i + FAN_IN] for i in range(0, len(futures), FAN_IN)]
+            futures = [self.client.submit(_add, *group, pure=False) for group in groups]
+        return add(self.client.gather(futures))
+
+    def map(self, function: Callable[..., Any], *args: Any) -> Beside:
+        return Beside(self._submit(_call, function, args))
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._total(self._submit(_call, function, args))
+
+    def map_sum(self, function: Callable[..., tuple[Any, Any]], *args: Any) -> tuple[Beside, Any]:
+        results = self._submit(_call_split, function, args)
+        return Beside(results), self._total(self.client.map(_summand, results, pure=False))
+
+    def derive(self, function: Callable[..., Any], *args: Any) -> "ClusterBlocks":
+        return ClusterBlocks(self.client, self._submit(_call, function, args))
+
+    def stream(self, function: Callable[..., Any]) -> Iterator[Any]:
+        return (
+            self.client.submit(_call, function, part, pure=False).result() for part in self.parts
+        )
+
+
+def _piece(X: Any, y: Any, sample_weight: Any) -> Piece:
+    X = as_matrix(X)
+    return X, as_labels(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+
+
+def delayed_pieces(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+    X = (X.compute_chunk_sizes() if np.isnan(X.shape[0]) else X).rechunk({1: -1})
+
+    def aligned(values: Any, name: str) -> Any:
+        if values is None:
+            return [None] * X.numblocks[0]
+        values = dask.array.asarray(values)
+        values = values.compute_chunk_sizes() if np.isnan(values.shape[0]) else values
+        if values.shape != X.shape[:1]:
+            raise ValueError(f"X has {X.shape[0]} rows, but {name} has the shape {values.shape}.")
+        return values.rechunk(X.chunks[:1]).to_delayed()
+
+    parts = zip(
+        X.to_delayed()[:, 0], aligned(y, "y"), aligned(sample_weight, "sample_weight"), strict=True
+    )
+    return [dask.delayed(_piece)(*part) for part in parts]
+
+
+def from_arrays(X: Any, y: Any, sample_weight: Any) -> ClusterBlocks:
+    try:
+        client = distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "Dask arrays need a running client: create a distributed.Client() first."
+        ) from None
+    return ClusterBlocks(
+        client, client.compute(delayed_pieces(X, y, sample_weight), optimize_graph=False)
+    )
+
+
+def from_loaders(address: str, loaders: Sequence[Callable[[], Piece]]) -> ClusterBlocks:
+    client = distributed.Client(address, timeout=10)
+    return ClusterBlocks(client, [client.submit(load, pure=False) for load in loaders])

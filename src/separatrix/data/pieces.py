@@ -1,0 +1,125 @@
+"""A dataset whose rows come in pieces that are never all in this process at once."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.arrays import host_rows, is_sparse, stacked
+from separatrix.data.block import Block
+from separatrix.data.blocks import Beside, Blocks, LocalBlocks, make_block
+from separatrix.data.dataset import (
+    ClassWeight,
+    Dataset,
+    array_chunks,
+    choose_classes,
+    encode,
+    surveyed,
+)
+
+Piece = tuple[Matrix, Array, Array]  # Rows, labels and weights.
+_latest = threading.local()
+
+
+class LazyRows:
+    """A matrix that is decoded when it is read. Each thread keeps only the last one."""
+
+    dtype, device, ndim = np.dtype(np.float64), "cpu", 2
+
+    def __init__(self, load: Callable[[], Array], shape: tuple[int, int]) -> None:
+        self._load, self.shape = load, shape
+
+    def __getitem__(self, key: Any) -> Array:
+        if getattr(_latest, "owner", None) is not self:
+            _latest.owner = _latest.rows = None
+            _latest.rows, _latest.owner = self._load(), self
+        return _latest.rows[key]
+
+
+def _census(piece: Piece) -> list[tuple[Any, ...]]:
+    X, labels, weights = piece
+    classes, inverse = np.unique(labels, return_inverse=True)
+    return [(classes, np.bincount(inverse, weights, len(classes)), X.shape, is_sparse(X))]
+
+
+def _encoded(piece: Piece, classes: Array, factors: Array | None) -> Piece:
+    return piece[0], *encode(piece[1], piece[2], classes, factors)
+
+
+def _block(piece: Piece) -> Block:
+    return make_block(*piece)
+
+
+def _facts(piece: Piece) -> list[tuple[Array, Array]]:
+    return [piece[1:]]
+
+
+def _chosen(piece: Piece, rows: Array) -> list[Matrix]:
+    return [host_rows(piece[0][rows])]
+
+
+def _whole(piece: Piece) -> Piece:
+    return piece
+
+
+@dataclass(frozen=True)
+class PieceDataset(Dataset):
+    pieces: Any = None  # Blocks of Piece, with class numbers for labels.
+    sizes: Sequence[int] = ()
+
+    def row_facts(self) -> tuple[Array, Array]:
+        labels, weights = zip(*self.pieces.sum(_facts), strict=True)
+        return np.concatenate(labels), np.concatenate(weights)
+
+    def rows(self, numbers: Array) -> Matrix:
+        starts, order = np.cumsum([0, *self.sizes]), np.argsort(numbers)
+        groups = np.split(numbers[order], np.searchsorted(numbers[order], starts[1:-1]))
+        parts = self.pieces.sum(
+            _chosen, Beside([g - start for g, start in zip(groups, starts, strict=False)])
+        )
+        return stacked(parts)[np.argsort(order)]
+
+
+def piece_dataset(
+    raw: Blocks, class_weight: ClassWeight = None, names: Sequence[str] | None = None
+) -> Dataset:
+    """Only labels' totals and columns' ranges come to this process."""
+    labels, totals, shapes, sparse = zip(*raw.sum(_census), strict=True)
+    if not sum(shape[0] for shape in shapes):
+        raise ValueError("The data has no rows.")
+    found, inverse = np.unique(
+        np.concatenate([part for part in labels if len(part)]), return_inverse=True
+    )
+    weights = np.bincount(inverse, np.concatenate(totals))
+    classes, weights, factors = choose_classes(found, weights, class_weight, shapes[0][1])
+    pieces = raw.derive(_encoded, classes, factors)
+
+    def chunks() -> Iterator[Piece]:
+        for piece in pieces.stream(_whole):
+            yield from array_chunks(*piece)()
+
+    return surveyed(
+        pieces.derive(_block),
+        chunks,
+        PieceDataset,
+        classes=classes,
+        totals=weights,
+        class_weight=factors,
+        is_sparse=any(sparse),
+        names=names,
+        pieces=pieces,
+        sizes=[shape[0] for shape in shapes],
+    )
+
+
+def streamed(loaders: Sequence[Callable[[], Piece]]) -> Blocks:
+    """Pieces whose labels stay in memory, and whose rows are read again at each pass."""
+
+    def lazy(load: Callable[[], Piece]) -> Any:
+        X, labels, weights = load()
+        return LazyRows(lambda: load()[0], X.shape), labels, weights
+
+    return LocalBlocks([lazy(load) for load in loaders], can_copy=False)

@@ -1,0 +1,99 @@
+"""One thread pool for everything.
+
+NumPy and SciPy each bring a BLAS pool, and the pools slow one another. During a fit BLAS
+runs on one thread and our pool spreads the rows, which also covers the elementwise work.
+Our pool has as many threads as BLAS had, so OMP_NUM_THREADS and threadpoolctl still apply.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_lock = threading.Lock()
+_local = threading.local()
+_users = 0
+_threads = 1
+_limits: list[Any] = []
+
+
+@cache
+def _blas(_scipy_is_loaded: bool) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "separatrix")
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Take over from BLAS until the last of the fits now running has ended."""
+    global _users, _threads
+    with _lock:
+        blas = _blas("scipy.linalg" in sys.modules)
+        counts = [library.num_threads for library in blas.lib_controllers]
+        if _users == 0:
+            _threads = min(counts, default=os.cpu_count() or 1)
+        if max(counts, default=1) > 1:
+            _limits.append(blas.limit(limits=1))
+        _users += 1
+    try:
+        with np.errstate(all="ignore"):  # Trial steps may overflow; the gap decides.
+            yield
+    finally:
+        with _lock:
+            _users -= 1
+            while _users == 0 and _limits:
+                _limits.pop().restore_original_limits()
+
+
+def thread_count() -> int:
+    return 1 if _users == 0 or getattr(_local, "busy", False) else _threads
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Apply a function to each item. The calling thread works too, so Ctrl-C is felt."""
+    threads = min(thread_count(), len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def work() -> None:
+        _local.busy = True
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    with _lock:
+                        if not waiting:
+                            return
+                        index = waiting.pop()
+                    results[index] = function(items[index])
+        finally:
+            waiting.clear()
+            _local.busy = False
+
+    helpers = [_pool(_threads, os.getpid()).submit(work) for _ in range(threads - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+def slices(count: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` items, as even as they can be."""
+    pieces = max(-(-count // max(step, 1)), 1)
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]

@@ -1,0 +1,1 @@
+"""Compiled loops. Importing any module here starts Numba, so callers import them on first use."""

@@ -1,0 +1,81 @@
+"""The inner loops of SMO. β = yα lies in [low, high], and g = y − Kβ."""
+
+import numpy as np
+
+from separatrix.certificate import Array
+from separatrix.loops.jit import jit, vector_jit
+
+
+@jit
+def solve_pairs(
+    K: Array, beta: Array, g: Array, low: Array, high: Array, tolerance: float, max_steps: int
+) -> int:
+    """Optimise pairs, chosen by their second-order gain, until none violates by `tolerance`."""
+    size = beta.size
+    diagonal = np.empty(size)
+    can_rise, can_fall = np.empty(size), np.empty(size)  # Offsets that mask without branches.
+    for i in range(size):
+        diagonal[i] = K[i, i]
+        can_rise[i] = 0.0 if beta[i] < high[i] else -np.inf
+        can_fall[i] = 0.0 if beta[i] > low[i] else -np.inf
+    floor = max(1e-13 * np.abs(diagonal).max(), 1e-300)
+    scores = np.empty(size)
+    ranks = scores.view(np.int64)
+    for step in range(max_steps):
+        i, top = 0, -np.inf
+        for t in range(size):
+            if g[t] + can_rise[t] > top:
+                i, top = t, g[t] + can_rise[t]
+        row, own = K[i], diagonal[i]
+        violations = 0
+        for t in range(size):
+            difference = max(top - g[t] + can_fall[t], 0.0)
+            violations += difference > tolerance
+            scores[t] = difference * difference / max(own + diagonal[t] - 2 * row[t], floor)
+        if violations == 0:
+            return step
+        # Non-negative floats sort as their bits do, and an integer maximum vectorises.
+        best = 0
+        for t in range(size):
+            best = max(best, (ranks[t] & ~4095) | t)
+        j = best & 4095
+        length = (top - g[j]) / max(own + diagonal[j] - 2 * row[j], floor)
+        room_i, room_j = high[i] - beta[i], beta[j] - low[j]
+        length = min(length, room_i, room_j)
+        beta[i] = high[i] if length >= room_i * (1 - 1e-14) else beta[i] + length
+        beta[j] = low[j] if length >= room_j * (1 - 1e-14) else beta[j] - length
+        for t in (i, j):
+            can_rise[t] = 0.0 if beta[t] < high[t] else -np.inf
+            can_fall[t] = 0.0 if beta[t] > low[t] else -np.inf
+        other = K[j]
+        for t in range(size):
+            g[t] -= length * (np.float64(row[t]) - other[t])
+    return max_steps
+
+
+@vector_jit
+def subtract_rows(rows: Array, slots: Array, weights: Array, start: int, g: Array) -> None:
+    """g −= Σ weight·row, over the columns from `start` that g covers."""
+    for place in range(slots.size):
+        row, weight = rows[slots[place], start : start + g.size], weights[place]
+        for t in range(g.size):
+            g[t] -= weight * row[t]
+
+
+@jit
+def gather_square(rows: Array, slots: Array, columns: Array) -> Array:
+    out = np.empty((slots.size, columns.size), rows.dtype)
+    for a in range(slots.size):
+        row = rows[slots[a]]
+        for b in range(columns.size):
+            out[a, b] = row[np.uint64(columns[b])]
+    return out
+
+
+@jit
+def compress(flat: Array, width: int, slots: Array, columns: Array) -> None:
+    """Keep some rows and columns of a matrix, in place. Both lists must be increasing."""
+    for a in range(slots.size):
+        source, target = flat[slots[a] * width :], flat[a * columns.size :]
+        for b in range(columns.size):
+            target[b] = source[np.uint64(columns[b])]
