@@ -1,0 +1,147 @@
+"""Kernel values, a tile at a time, from one matrix product and one pass over the result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Kernel, Matrix
+from separatrix.data.arrays import dense, is_sparse, row_squares
+from separatrix.data.threads import parallel_map, slices
+
+TILE_ENTRIES = 1 << 18
+COMPILE_ABOVE = 4_000_000  # Kernel values in the whole job.
+MAX_EXPANDED_EXPONENT = 1e4  # Beyond it, ‖x‖² − 2x·z + ‖z‖² cancels too many digits.
+
+
+@dataclass(frozen=True)
+class KernelEvaluator:
+    """`prepare` turns rows into points, which can be indexed; `tile` takes two sets of points."""
+
+    kernel: Kernel
+    dtype: Any
+    centre: Array | None  # None keeps sparse rows sparse.
+    exponent_size: float  # γ‖x − centre‖² at its largest: how much the RBF amplifies rounding.
+    compiled: bool
+    table: Matrix = None  # A precomputed kernel, whose points are row numbers.
+
+    @classmethod
+    def around(
+        cls, kernel: Kernel, X: Matrix, values: float, spare_bytes: float = 0
+    ) -> "KernelEvaluator":
+        """An evaluator for about this many kernel values among rows like X."""
+        if kernel.name == "precomputed":
+            return cls(kernel, np.float64, None, 0.0, False, X)
+        centre, size = np.zeros(X.shape[1]), 0.0
+        if is_sparse(X):
+            entries = X.shape[0] * X.shape[1]
+            if 8 * entries > max(48 * X.nnz, min(spare_bytes, 400 * X.nnz), 1e6) or kernel.function:
+                size = kernel.gamma * float(row_squares(X).max(initial=0)) * (kernel.name == "rbf")
+                return cls(kernel, np.float64, None, size, values > COMPILE_ABOVE)
+        if kernel.name == "rbf" and X.shape[0]:
+            centre = np.asarray(X.mean(axis=0)).ravel()
+            parts = slices(X.shape[0], TILE_ENTRIES // X.shape[1])
+            size = kernel.gamma * max(float(row_squares(dense(X[p]) - centre).max()) for p in parts)
+        return cls(kernel, np.float64, centre, size, values > COMPILE_ABOVE)
+
+    @property
+    def _expands(self) -> bool:
+        return self.kernel.name == "rbf" and self.exponent_size <= MAX_EXPANDED_EXPONENT
+
+    def prepare(self, X: Matrix) -> Matrix:
+        if self.table is not None:
+            return np.arange(X.shape[0])
+        if self.centre is None or self.kernel.function is not None:
+            return X if self.kernel.function is not None else X.astype(self.dtype, copy=False)
+        if not self._expands:
+            return dense(X).astype(self.dtype, copy=False)
+        # With the last two columns of one side swapped, the inner product is −γ‖x − z‖².
+        points = np.ones((X.shape[0], X.shape[1] + 2), self.dtype)
+
+        def fill(part: slice) -> None:
+            scaled = (dense(X[part]) - self.centre) * np.sqrt(2 * self.kernel.gamma)
+            points[part, :-2], points[part, -2] = scaled, row_squares(scaled) / -2
+
+        parallel_map(fill, slices(X.shape[0], TILE_ENTRIES // (4 * X.shape[1])))
+        return points
+
+    def as_left(self, points: Matrix) -> Matrix:
+        if self.centre is None or not self._expands:
+            return points
+        return np.concatenate([points[:, :-2], points[:, :-3:-1]], axis=1)
+
+    def tile(self, left: Matrix, right: Matrix) -> Array:
+        """K between points that have been through `as_left` and points that have not."""
+        kernel = self.kernel
+        if self.table is not None:
+            return dense(self.table[np.ix_(left, right)])
+        if kernel.function is not None:
+            return np.array(dense(kernel.function(left, right)), dtype=float, order="C")
+        if kernel.name == "rbf" and self.centre is not None and not self._expands:
+            from scipy.spatial.distance import cdist
+
+            return np.exp(-kernel.gamma * cdist(left, right, "sqeuclidean"))
+        values = np.ascontiguousarray(dense(left @ right.T))
+        if kernel.name == "rbf":
+            if self.centre is None:
+                values = 2 * values - row_squares(left)[:, None] - row_squares(right)
+                values = np.minimum(kernel.gamma * values, 0)
+            return self._exp(values)
+        if kernel.name == "linear":
+            return values
+        values *= kernel.gamma
+        values += kernel.coef0
+        if kernel.name == "sigmoid":
+            return np.tanh(values, out=values)
+        power = np.ones_like(values)
+        for _ in range(kernel.degree):
+            power *= values
+        return power
+
+    def _exp(self, values: Array) -> Array:
+        if not self.compiled:
+            return np.exp(values, out=values)
+        from separatrix.loops.exponential import exp_in_place, exp_in_place_single
+
+        (exp_in_place if values.dtype == np.float64 else exp_in_place_single)(values.reshape(-1))
+        return values
+
+    def diagonal(self, points: Matrix) -> Array:
+        if self.kernel.name == "rbf":
+            return np.ones(points.shape[0])
+        parts = [points[part] for part in slices(points.shape[0], 64)]
+        return np.concatenate([self.tile(part, part).diagonal() for part in parts]).astype(float)
+
+    def times(self, points: Matrix, vectors: Matrix, coef: Matrix) -> Array:
+        """K(points, vectors)·coef, in bounded memory."""
+        out = np.zeros((points.shape[0], *coef.shape[1:]))
+        groups = [(vectors[part], coef[part]) for part in slices(vectors.shape[0], 512)]
+
+        def fill(part: slice) -> None:
+            left = self.as_left(points[part])
+            for group, weights in groups:
+                out[part] += self.tile(left, group) @ weights
+
+        if vectors.shape[0] and points.shape[0]:
+            parallel_map(fill, slices(points.shape[0], 512))
+        return out
+
+    def times_self(self, points: Matrix, coef: Array) -> Array:
+        """K(points, points)·coef, from the tiles on one side of the diagonal."""
+        parts = slices(points.shape[0], 512) if points.shape[0] else []
+
+        def strip(index: int) -> Array:
+            own, out = parts[index], np.zeros(parts[index].stop)
+            left = self.as_left(points[own])
+            for other in parts[: index + 1]:
+                tile = self.tile(left, points[other])
+                out[own] += tile @ coef[other]
+                if other != own:
+                    out[other] += coef[own] @ tile
+            return out
+
+        total = np.zeros(len(coef))
+        for batch in slices(len(parts), 64):
+            for out in parallel_map(strip, range(len(parts))[batch][::-1]):
+                total[: len(out)] += out
+        return total

@@ -1,0 +1,1 @@
+"""Tables, svmlight files and the bundled examples."""

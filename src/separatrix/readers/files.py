@@ -1,0 +1,159 @@
+"""One door for every kind of data file. A file is known by its content, not its name."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from separatrix.certificate import Array
+from separatrix.readers import parquet, svmlight, table
+from separatrix.readers.cells import level_key
+from separatrix.readers.columns import Reader
+from separatrix.readers.examples import example
+from separatrix.readers.schema import Column, Data, Missing, Options, Schema, counted, listed
+from separatrix.readers.source import Location, decode, is_workbook, read_bytes
+from separatrix.readers.table import Table
+
+MAX_FRACTIONAL_LABELS = 20
+
+
+def _open(path: Location, options: Options) -> Table | str:
+    """A table, or the text of an svmlight file."""
+    if str(path).startswith("example:"):
+        return example(str(path).removeprefix("example:"))
+    try:
+        if Path(path).is_dir():
+            return Table.of(pl.read_parquet(parquet.files(path), glob=False))
+        raw = read_bytes(path)
+        if raw.startswith(b"PAR1"):
+            return Table.of(pl.read_parquet(io.BytesIO(raw)))
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+    if is_workbook(raw):
+        return table.from_workbook(raw, options)
+    text = decode(raw, options.encoding)
+    return text if svmlight.looks_like_svmlight(text) else table.from_text(text, options)
+
+
+def check_labels(y: Array, label: str | None) -> None:
+    """Refuse labels that are measurements or names rather than classes."""
+    count = len(np.unique(y))
+    is_measured = y.dtype.kind == "f" and (count > MAX_FRACTIONAL_LABELS or 2 < count == len(y))
+    if is_measured or MAX_FRACTIONAL_LABELS < count == len(y):
+        where, hint = (
+            ("The labels take", "")
+            if label is None
+            else (f"The label column {label!r} takes", "; --label chooses another column")
+        )
+        raise ValueError(
+            f"{where} {count:,} distinct values in {len(y):,} rows, so it looks continuous "
+            f"rather than a set of classes{hint}."
+        )
+
+
+def read_training(path: Location, options: Options) -> Data:
+    source = _open(path, options)
+    if isinstance(source, str):
+        return svmlight.read(source, options)
+    reader = Reader(source, options)
+    return reader.read(reader.learn(), labelled=True)
+
+
+def numeric_schema(n_features: int, names: Sequence[str] | None) -> Schema:
+    """For a model that never saw a table: plain numbers, by name if it has names."""
+    known = [f"column{j + 1}" for j in range(n_features)] if names is None else list(names)
+    return Schema(tuple(map(Column, known)), "", None, (*known, ""), names is not None, "error")
+
+
+def read_like(
+    path: Location,
+    schema: Schema | None,
+    n_features: int,
+    names: Sequence[str] | None,
+    options: Options,
+    labelled: bool,
+) -> Data:
+    """Read a file as a model's training file was read. svmlight rows may come back wider."""
+    is_table = schema is not None and schema.index_base is None
+    source = _open(path, options)
+    if not isinstance(source, str):
+        return Reader(source, options).read(
+            schema if schema and is_table else numeric_schema(n_features, names), labelled
+        )
+    if schema is not None and any(column.kind != "number" for column in schema.columns):
+        raise ValueError(
+            "This is an svmlight file, but the model was fitted on a table with text or date columns."
+        )
+    return svmlight.read(source, options, None if schema is None else schema.index_base, n_features)
+
+
+def as_known_labels(y: Array, classes: Array) -> tuple[Array, list[str]]:
+    """Each row's class number, or -1; and notes on labels that training did not have."""
+    exact = {str(label): number for number, label in enumerate(classes.tolist())}
+    loose = {level_key(label): number for label, number in exact.items()}
+    distinct, inverse = np.unique(y, return_inverse=True)
+    texts = [str(label) for label in distinct.tolist()]
+    numbers = np.array(
+        [exact.get(text, loose.get(level_key(text), -1)) for text in texts], dtype=int
+    )
+    notes = []
+    respelled = [
+        f"{t!r} as {str(classes[n])!r}"
+        for t, n in zip(texts, numbers, strict=True)
+        if n >= 0 and t not in exact
+    ]
+    if respelled and y.dtype.kind == "U":
+        notes.append(f"Some labels are unseen in training as written. Read {listed(respelled, 4)}.")
+    if unseen := [repr(text) for text, number in zip(texts, numbers, strict=True) if number < 0]:
+        rows = counted(int((numbers[inverse] < 0).sum()), "row")
+        notes.append(f"Labels unseen in training make {rows} count as errors: {listed(unseen, 6)}.")
+    return numbers[inverse], notes
+
+
+def read_data(
+    path: Location,
+    label: str | None = None,
+    *,
+    weight: str | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    missing: Missing = "impute",
+    header: bool | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    sheet: str | None = None,
+    reference_levels: bool = False,
+) -> Data:
+    """Read a table, an svmlight file or "example:NAME".
+
+    The result has `X`, `y`, `feature_names`, `sample_weight`, and `notes` on whatever was
+    assumed, imputed or skipped. The arguments match the flags of `separatrix fit`.
+    `reference_levels` leaves out each text column's first level, as an unpenalised fit needs.
+    """
+    for name, value, choices in (
+        ("missing", missing, ("impute", "drop", "error")),
+        ("decimal", decimal, (".", ",", None)),
+        ("dates", dates, ("dmy", "mdy", None)),
+    ):
+        if value not in choices:
+            raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+    drop, categorical = (
+        [names] if isinstance(names, str) else names for names in (drop, categorical)
+    )
+    options = Options(
+        label,
+        weight,
+        drop,
+        categorical,
+        missing,
+        header,
+        encoding,
+        decimal,
+        dates,
+        sheet,
+        reference_levels,
+    )
+    return read_training(path, options)

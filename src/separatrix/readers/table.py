@@ -1,0 +1,251 @@
+"""Finding the table in a delimited file or a worksheet: its separator, header and rows."""
+
+import contextlib
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from separatrix.certificate import Array
+from separatrix.readers.cells import MISSING, looks_typed
+from separatrix.readers.schema import Options, counted, find_column, folded
+
+SEPARATORS = "\t;,|"  # In order of preference: commas may be decimal marks.
+FIELD, RECORD = "\x1f", "\x1e"
+SAMPLE = 200
+TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?")
+
+
+@dataclass(frozen=True)
+class Table:
+    names: Sequence[str]
+    column: Callable[[str], pl.Series]
+    lines: Array
+    has_header: bool = True
+    unit: str = "line"
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, first_row: int = 1) -> "Table":
+        return cls(frame.columns, frame.get_column, np.arange(len(frame)) + first_row, unit="row")
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, str]]:
+    """Each record that is not blank, with its line and its fields joined by FIELD."""
+    lines = iter(io.StringIO(text, newline=None))
+    number, blank = 0, separator + ' \t\n"'
+    for line in lines:
+        number += 1
+        if not line.strip(blank):
+            continue
+        if '"' not in line:
+            line = line.rstrip("\n")
+            yield (
+                number,
+                FIELD.join(line.split()) if separator == " " else line.replace(separator, FIELD),
+            )
+            continue
+        reader = csv.reader(chain([line], lines), delimiter=separator, skipinitialspace=True)
+        try:
+            record = FIELD.join(next(reader))
+        except csv.Error:
+            record = "\n"
+        if record.endswith("\n") and not text.rstrip().endswith('"'):
+            raise ValueError(f"A quotation mark on line {number} is never closed.")
+        yield number, record
+        number += reader.line_num - 1
+
+
+def _common_width(records: Sequence[tuple[int, str]]) -> tuple[int, int]:
+    """The most common number of fields, and how many records have it."""
+    counts = Counter(record.count(FIELD) + 1 for _, record in records[:SAMPLE])
+    return max(counts.items(), key=lambda item: (item[1] * (item[0] > 1), item[0]), default=(0, 0))
+
+
+def _separator(text: str) -> str:
+    head = text[: 1 << 20]
+
+    def agreement(separator: str) -> int:
+        sample: list[tuple[int, str]] = []
+        with contextlib.suppress(ValueError):  # The sample may end inside a quotation.
+            sample.extend(islice(_records(head, separator), SAMPLE))
+        width, count = _common_width(sample)
+        return count if width > 1 and 4 * count > len(sample) else 0
+
+    scores = {separator: agreement(separator) for separator in SEPARATORS}
+    best = max(scores.values())
+    if not best:
+        return " " if agreement(" ") else ","
+    return next(separator for separator, score in scores.items() if score >= 0.9 * best)
+
+
+def _header_place(rows: list[list[str]], options: Options) -> tuple[int | None, int]:
+    """Which of the first rows names the columns, and which is the first row of data."""
+    body = rows[min(len(rows) - 1, max(len(rows) // 4, 1)) :]
+    typed = [
+        j
+        for j, cells in enumerate(zip(*body, strict=True))
+        if 2 * sum(map(looks_typed, cells)) > sum(c.casefold() not in MISSING for c in cells)
+    ]
+
+    def words(row: list[str]) -> int:
+        return sum(not looks_typed(row[j]) and row[j].casefold() not in MISSING for j in typed)
+
+    def is_heading(row: list[str]) -> bool:
+        is_title = (
+            sum(map(bool, row)) <= min(2, len(row) // 3)
+            and not looks_typed(row[0])
+            and row[0] != ""
+        )
+        return (words(row) > 0 and not any(looks_typed(row[j]) for j in typed)) or is_title
+
+    if options.header is False:
+        return None, 0
+    leading = next(
+        (i for i, row in enumerate(rows[:20]) if not is_heading(row)), min(len(rows), 20)
+    )
+    if leading and (typed or leading < len(rows)):
+        place = max(range(leading), key=lambda i: len({*rows[i]} - {""}))
+        if 2 * sum(map(bool, rows[place])) > len(rows[0]):
+            return place, leading
+    start = leading if leading < len(rows) else 0
+    first, rest = rows[start], rows[start + 1 :]
+    texts = [j for j in range(len(first)) if j not in typed and first[j]]
+    is_new = all(first[j] != row[j] for j in texts for row in rest)
+    repeats = any(len({row[j] for row in rest}) < len(rest) / 2 for j in texts)
+    numbers = [first[j] for j in typed if first[j]]
+    are_names = all(n.isdigit() for n in numbers) and len(set(numbers)) == len(numbers)
+    is_count = len(numbers) > 2 and numbers == [str(j) for j in range(len(numbers))]
+    is_named = options.label and not options.label.isdigit() and find_column(options.label, first)
+    if (
+        options.header
+        or is_named
+        or words(first) > len(typed) / 2
+        or is_count
+        or (is_new and are_names and (repeats or not typed))
+    ):
+        return start, start + 1
+    return None, start
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for j, cell in enumerate(cells):
+        name = " ".join(cell.split()) or f"column{j + 1}"
+        names[f"{name}_{j + 1}" if name in names else name] = None
+    return list(names)
+
+
+def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Table:
+    if not records:
+        raise ValueError("The file is empty: it has no rows.")
+    width = _common_width(records)[0]
+    start = next(i for i, (_, record) in enumerate(records) if record.count(FIELD) + 1 == width)
+    if start and width > 2 and records[start - 1][1].count(FIELD) + 2 == width:
+        line, short = records[start - 1]
+        if not any(map(looks_typed, short.split(FIELD))):  # Row names, or trailing separators.
+            start -= 1
+            ends_empty = records[start + 1][1].endswith(FIELD)
+            records[start] = (line, short + FIELD if ends_empty else FIELD + short)
+    for place, (line, record) in enumerate(records):
+        count = record.count(FIELD) + 1
+        if count > width and record.endswith(FIELD * (count - width)):
+            records[place], start = (line, record[: width - count]), min(start, place)
+        elif count != width and (place >= start or looks_typed(record.partition(FIELD)[0])):
+            raise ValueError(
+                f"On {unit} {line} there are {counted(count, 'field')}, but other rows have {width}."
+            )
+    sample = [
+        [cell.strip() for cell in record.split(FIELD)]
+        for _, record in records[start : start + SAMPLE]
+    ]
+    header, first = _header_place([row for row in sample if len(row) == width], options)
+    notes = []
+    if skipped := start + first - (header is not None):
+        notes.append(f"Skipped {counted(skipped, unit)} of titles or units above the data.")
+    if header is None and options.header is None:
+        notes.append(
+            f"The first row holds data, so the columns are named column1 to column{width}."
+        )
+    body = records[start + first :]
+    if len(body) > 2 and TOTALS.fullmatch(
+        opening := folded(body[-1][1].lstrip(FIELD).partition(FIELD)[0])
+    ):
+        if not any(folded(r.partition(FIELD)[0]) == opening for _, r in body[-SAMPLE:-1]):
+            notes.append(f"Skipped the row of totals on {unit} {body.pop()[0]}.")
+    if not body:
+        raise ValueError("The file has a header but no rows of data.")
+    names = _names([""] * width if header is None else sample[header])
+    frame = pl.read_csv(
+        (RECORD.join(record for _, record in body) + RECORD).encode(errors="replace"),
+        has_header=False,
+        separator=FIELD,
+        eol_char=RECORD,
+        quote_char=None,
+        infer_schema=False,
+    )
+    frame.columns = names
+    last = frame[names[-1]]
+    is_unnamed = header is None or not sample[header][-1]
+    while len(names) > 1 and is_unnamed and (last.fill_null("").str.strip_chars() == "").all():
+        names.pop()
+        last, is_unnamed = frame[names[-1]], header is None or not sample[header][len(names) - 1]
+    return Table(
+        names,
+        frame.get_column,
+        np.array([line for line, _ in body]),
+        header is not None,
+        unit,
+        notes,
+    )
+
+
+def from_text(text: str, options: Options) -> Table:
+    if text[: SAMPLE * 10].count("\0") > 20:
+        raise ValueError("The file is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
+    text = text.replace(FIELD, " ").replace(RECORD, " ")
+    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
+        return _assemble(list(_records(text[declared.end() :], declared[1])), options, "line")
+    return _assemble(list(_records(text, _separator(text))), options, "line")
+
+
+def from_workbook(raw: bytes, options: Options) -> Table:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(raw)
+        sheet = (
+            book.sheet_names[0]
+            if options.sheet is None
+            else find_column(options.sheet, book.sheet_names)
+        )
+        if sheet is None:
+            raise ValueError(
+                f"There is no sheet {options.sheet!r}, only {', '.join(book.sheet_names)}."
+            )
+        # Read as text, numbers lose digits; so read them a second time as numbers.
+        texts = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    except fastexcel.FastExcelError as error:
+        raise ValueError(f"The workbook cannot be read: {error}") from None
+    columns = []
+    for text, number in zip(texts, numbers, strict=True):
+        shown = text.cast(pl.Float64, strict=False)
+        is_cut = (shown != number).fill_null(False)
+        columns.append(number.cast(pl.String).zip_with(is_cut, text).fill_null("").to_list())
+    records = [
+        (i + 1, FIELD.join(row)) for i, row in enumerate(zip(*columns, strict=True)) if any(row)
+    ]
+    table = _assemble(records, options, "row")
+    if len(book.sheet_names) > 1 and options.sheet is None:
+        table.notes.append(f"Read the first sheet, {sheet!r}; --sheet chooses another.")
+    return table
