@@ -1,0 +1,1 @@
+"""Losses, penalties and norms: values, derivatives and duals."""

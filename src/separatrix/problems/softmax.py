@@ -1,0 +1,201 @@
+"""The softmax loss along lines of parameters.
+
+θ has shape (d + 1, K), where K is the number of classes, or 1 for a two-class model with a
+single weight vector. Beside each block we keep the scores Z and the residuals R = P − Y.
+R keeps its digits where a probability is near 1, and gives the curvature as |R|(1 − |R|).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.arrays import to_host
+from separatrix.data.block import Block
+from separatrix.data.blocks import Beside, Blocks, Largest
+from separatrix.data.dataset import Dataset
+
+COMPILE_ABOVE = 100_000  # Scores in a block. Below this, Numba's start-up is the larger cost.
+
+
+@dataclass(frozen=True)
+class Point:
+    theta: Array
+    scores: Beside
+    residuals: Beside
+    loss: float
+    surplus: Array  # Σ w (p − y): the intercept's gradient.
+    curvature: Array  # Σ w p (1 − p), for each score.
+
+
+def one_hot(block: Block, scores: int) -> Matrix:
+    first = int(scores == 1)
+    classes = block.xp.arange(first, scores + first, device=block.labels.device)
+    return (classes[:, None] == block.labels[None, :]).T
+
+
+def row_curvature(block: Block, R: Matrix) -> Matrix:
+    size = block.xp.abs(R)
+    return size * (1 - size)
+
+
+def probabilities(block: Block, R: Matrix) -> Matrix:
+    return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
+
+
+def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
+    """R, and each row's loss."""
+    xp, own = block.xp, one_hot(block, Z.shape[1])
+    if Z.shape[1] == 1:
+        against = xp.where(own, -Z, Z)
+        small = xp.exp(-xp.abs(against))
+        wrong = xp.where(against > 0, 1.0, small) / (1 + small)
+        losses = xp.where(against > 0, against, 0.0) + xp.log1p(small)
+        return xp.where(own, -wrong, wrong), losses[:, 0]
+    Z = Z - xp.max(Z, axis=1, keepdims=True)
+    behind = -xp.sum(xp.where(own, Z, 0.0), axis=1, keepdims=True)
+    E = xp.where(own, 0.0, xp.exp(Z))
+    others = xp.sum(E, axis=1, keepdims=True)
+    losses = behind + xp.log1p(others + xp.expm1(-behind))
+    return xp.where(own, -others, E) / (others + xp.exp(-behind)), losses[:, 0]
+
+
+def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix, tuple[Any, ...]]:
+    w = block.weights
+    if block.xp is np and Z.shape[1] > 1 and Z.size > COMPILE_ABOVE:
+        from separatrix.loops.exponential import softmax_residuals
+
+        R, sums = np.empty_like(Z), np.zeros((2, Z.shape[1]))
+        return R, (*softmax_residuals(Z, moves, t, block.labels, w, R, sums), *sums)
+    R, losses = _residuals(block, Z + t * moves)
+    slope = block.xp.sum(w @ (R * moves))
+    return R, (
+        float(w @ losses),
+        float(slope),
+        to_host(w @ R),
+        to_host(w @ row_curvature(block, R)),
+    )
+
+
+def _scores(block: Block, theta: Array) -> Matrix:
+    return block.matmul(theta) if theta[:-1].any() else block.constant(theta[-1])
+
+
+def _advance(_: Block, Z: Matrix, moves: Matrix, t: float) -> Matrix:
+    scores = t * moves
+    scores += Z
+    return scores
+
+
+def _gradient(block: Block, R: Matrix) -> Array:
+    return block.rmatmul(R if block.is_unweighted else block.weights[:, None] * R)
+
+
+def _spread(block: Block, moves: Matrix) -> Largest:
+    xp = block.xp
+    if block.n_rows == 0:
+        return Largest(0.0)
+    if moves.shape[1] == 1:
+        return Largest(float(xp.max(xp.abs(moves))))
+    return Largest(float(xp.max(xp.max(moves, axis=1) - xp.min(moves, axis=1))))
+
+
+def _overlap(block: Block, R: Matrix) -> Array:
+    P = probabilities(block, R)
+    return to_host(P.T @ (P if block.is_unweighted else block.weights[:, None] * P))
+
+
+@dataclass(frozen=True)
+class Line:
+    """The loss at θ + t·step, from cached scores: no pass over the rows."""
+
+    blocks: Blocks
+    theta: Array
+    scores: Beside
+    step: Array
+    moves: Beside
+
+    def probe(self, t: float) -> tuple[float, float, tuple[Any, ...]]:
+        """The loss and its slope at t, and what `accept` needs to move there."""
+        residuals, (loss, slope, *sums) = self.blocks.map_sum(_evaluate, self.scores, self.moves, t)
+        return loss, slope, (residuals, loss, *sums)
+
+    def accept(self, t: float, probed: tuple[Any, ...]) -> Point:
+        scores = self.blocks.map(_advance, self.scores, self.moves, t)
+        return Point(self.theta + t * self.step, scores, *probed)
+
+    def spread(self) -> float:
+        """The most that a full step moves two scores of one row apart."""
+        return float(self.blocks.sum(_spread, self.moves).value)
+
+
+@dataclass(frozen=True)
+class SoftmaxLoss:
+    data: Dataset
+    n_scores: int
+
+    def start(self, free_intercept: bool) -> Array:
+        """The best θ that uses no feature."""
+        theta = np.zeros((self.data.width, self.n_scores))
+        if free_intercept:
+            logs = np.log(self.data.totals)
+            theta[-1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
+        return theta
+
+    def at(self, theta: Array) -> Point:
+        scores = self.data.blocks.map(_scores, theta)
+        residuals, (loss, _, *sums) = self.data.blocks.map_sum(_evaluate, scores, scores, 0.0)
+        return Point(theta, scores, residuals, loss, *sums)
+
+    def line(self, point: Point, step: Array) -> Line:
+        blocks = self.data.blocks
+        return Line(blocks, point.theta, point.scores, step, blocks.map(_scores, step))
+
+    def gradient(self, point: Point) -> Array:
+        return self.data.blocks.sum(_gradient, point.residuals)
+
+    def balance(self, point: Point) -> Point:
+        """Solve for the intercept alone, which makes the probabilities a feasible dual point."""
+        for _ in range(50):
+            imbalance = self.imbalance(point)
+            if not imbalance > 1e-15 * point.loss:
+                break
+            hessian = -self.data.blocks.sum(_overlap, point.residuals)
+            np.fill_diagonal(hessian, point.curvature + 1e-300)
+            free = np.arange(self.n_scores) != (
+                point.curvature.argmax() if self.n_scores > 1 else -1
+            )
+            scale = np.sqrt(hessian.diagonal()[free])
+            scaled = hessian[free][:, free] / scale / scale[:, None] + 1e-14 * np.eye(len(scale))
+            step = np.zeros_like(point.theta)
+            step[-1, free] = -np.linalg.solve(scaled, point.surplus[free] / scale) / scale
+            step[-1] -= step[-1].mean() if self.n_scores > 1 else 0
+            size = np.ptp(step[-1]) if self.n_scores > 1 else abs(step[-1, 0])
+            # The loss is self-concordant enough that this step always descends.
+            t = float(np.log1p(size) / size) if size > 0.1 else 1.0
+            line = self.line(point, step)
+            moved = line.accept(t, line.probe(t)[2])
+            if size < 1e-6 and not self.imbalance(moved) < imbalance / 2:
+                break
+            point = moved
+            if size < 1e-7:  # Convergence is quadratic, so the next step would be noise.
+                break
+        return point
+
+    def imbalance(self, point: Point) -> float:
+        """The weight of constant rows that must be mixed in to balance the classes."""
+        shares = self.data.totals / self.data.total_weight
+        return float((abs(point.surplus) / (shares.min() if self.n_scores == 1 else shares)).max())
+
+    def noise(self, point: Point, free_intercept: bool) -> tuple[float, Array]:
+        """Generous guesses at how far the checker's values, and its G, may be from ours."""
+        data = self.data
+        raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
+        score_size = 1 + float((abs(data.to_user(point.theta)) @ raw).max())
+        rounding = 2.0**-50 * score_size * min(point.loss, data.total_weight)
+        imbalance = 2 * self.imbalance(point) if free_intercept else 0.0
+        return (
+            4 * len(data.classes) * rounding + 30 * imbalance,
+            data.reach * (rounding / data.n_used**0.25 + imbalance),
+        )
