@@ -1,0 +1,213 @@
+"""What every estimator shares: checking input, and moving between attributes and a model."""
+
+import sys
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from separatrix.certificate import Array, Certificate, Matrix
+from separatrix.data.arrays import dense, is_dask, is_device_array, namespace, to_host
+from separatrix.data.dataset import Dataset, as_labels, as_matrix, dataset
+from separatrix.data.threads import own_threads
+from separatrix.fit.verification import shortfall
+from separatrix.models import device
+from separatrix.models.model import Model
+from separatrix.solvers.monitor import Monitor
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = np.inf, ends: str = "(]", whole: bool = False
+) -> None:
+    is_number = isinstance(value, Integral if whole else Real)
+    if (
+        not (is_number and low <= value <= high)
+        or (value, ends[0]) == (low, "(")
+        or (value, ends[1]) == (high, ")")
+    ):
+        kind = "a whole number" if whole else "a number"
+        raise ValueError(
+            f"{name} must be {kind} in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}."
+        )
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(
+        isinstance(value, str | bool | np.bool_ | None) and value == choice for choice in choices
+    ):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _print_progress(stage: str, gap: float) -> None:
+    print(f"[separatrix] {stage + ': ' if stage else ''}relative gap {gap:.2e}", file=sys.stderr)
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """The public attributes are the truth: a model is rebuilt from them for each use."""
+
+    _fitted: Model
+
+    def _check_parameters(self) -> None:
+        raise NotImplementedError
+
+    def _fit(self, data: Dataset) -> Model:
+        raise NotImplementedError
+
+    def _monitor(self) -> Monitor:
+        check_number("tol", self.tol, 0, ends="[)")
+        check_number("max_iter", self.max_iter, -1, ends="[)", whole=True)
+        if self.max_time is not None:
+            check_number("max_time", self.max_time, 0, ends="[]")
+        limit = np.inf if self.max_iter < 0 else self.max_iter
+        return Monitor(self.tol, limit, self.max_time, _print_progress if self.verbose else None)
+
+    def _validated(self, X: Any, reset: bool) -> Matrix:
+        if is_dask(X) or is_device_array(X):
+            return validate_data(
+                self, X if is_dask(X) else as_matrix(X), reset=reset, skip_check_array=True
+            )
+        return as_matrix(
+            validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        )
+
+    def _dataset(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X, class_weight = self._validated(X, reset=True), getattr(self, "class_weight", None)
+        names = getattr(self, "feature_names_in_", None)
+        if is_dask(X):
+            from separatrix.data.cluster import from_arrays
+            from separatrix.data.pieces import piece_dataset
+
+            return piece_dataset(from_arrays(X, y, sample_weight), class_weight)
+        labels = as_labels(column_or_1d(to_host(y), warn=True), X.shape[0])
+        check_classification_targets(labels)
+        return dataset(
+            X, labels, sample_weight, class_weight, None if names is None else list(names)
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to rows X with labels y. A weight means that many copies of its row."""
+        self._check_parameters()
+        with own_threads():
+            self._adopt(self._fit(self._dataset(X, y, sample_weight)))
+        self._warn_if_short(self.certificate_)
+        return self
+
+    @staticmethod
+    def _warn_if_short(certificate: Certificate | None) -> None:
+        if message := shortfall(certificate):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _adopt(self, model: Model) -> None:
+        self._fitted, self.classes_, self.certificate_ = model, model.classes, model.certificate
+        self.n_features_in_, self.intercept_ = model.n_features, model.intercept
+        if model.coef is not None:
+            self.coef_ = model.coef
+        else:
+            vars(self).pop("coef_", None)
+        vars(self).update(
+            {name: value for name, value in model.facts.items() if name.endswith("_")}
+        )
+
+    def _model(self) -> Model:
+        check_is_fitted(self, "_fitted")
+        model = self._fitted
+        coef = (
+            None
+            if model.coef is None
+            else np.atleast_2d(dense(self.coef_)).astype(float, copy=False)
+        )
+        intercept = np.broadcast_to(np.asarray(self.intercept_, dtype=float), model.intercept.shape)
+        return replace(
+            model,
+            coef=coef,
+            intercept=intercept,
+            classes=self.classes_,
+            certificate=self.certificate_,
+        )
+
+    def _apply(
+        self, X: Any, finish: Callable[[Model, Array], Array], model: Model | None = None
+    ) -> Any:
+        """`finish` turns a chunk's scores into results. Dask rows give a lazy Dask result."""
+        model = model or self._model()
+        if model.certificate is None and not is_dask(
+            X
+        ):  # Other programs' models have no fixed width.
+            model, X = model.matched(as_matrix(X))
+        else:
+            X = self._validated(X, reset=False)
+        if is_dask(X):
+            sample = finish(model, np.zeros((1, len(model.intercept))))
+            X = X.rechunk({1: -1})
+            shape = (
+                {"drop_axis": 1}
+                if sample.ndim == 1
+                else {"chunks": (X.chunks[0], sample.shape[1:])}
+            )
+            return X.map_blocks(model.by_chunks, partial(finish, model), meta=sample[:0], **shape)
+        if not is_device_array(X):
+            return model.by_chunks(X, partial(finish, model))
+        result = finish(model, device.scores(model, X))
+        return (
+            namespace(X).asarray(result, device=X.device) if result.dtype.kind in "biuf" else result
+        )
+
+    def decision_function(self, X: Any) -> Any:
+        """One score a class; with two classes, one score, positive for `classes_[1]`."""
+        return self._apply(X, Model.decision)
+
+    def predict(self, X: Any) -> Any:
+        return self._apply(X, Model.labels)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly."""
+        if not (is_dask(X) or is_device_array(X)):
+            return super().score(X, y, sample_weight)
+        weights = None if sample_weight is None else to_host(sample_weight)
+        return float(np.average(to_host(self.predict(X)) == to_host(y), weights=weights))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Probabilistic(Classifier):
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._apply(X, Model.log_probabilities)
+
+    def predict_proba(self, X: Any) -> Any:
+        return self._apply(X, Model.probabilities)
+
+
+class SparseCoefficients:
+    coef_: Matrix
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        from scipy.sparse import csr_array
+
+        check_is_fitted(self)
+        self.coef_ = csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = dense(self.coef_)
+        return self

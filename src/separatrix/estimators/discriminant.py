@@ -1,0 +1,69 @@
+"""Linear discriminant analysis."""
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from separatrix.data.dataset import Dataset
+from separatrix.estimators.base import Probabilistic, check_choice, check_number
+from separatrix.fit.discriminant import RANK_TOL, fit_discriminant
+from separatrix.models.model import Model
+
+
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Probabilistic):
+    """Gaussian classes with one pooled covariance; also a transformer.
+
+    `shrinkage` is a number in [0, 1], or "auto" for Ledoit and Wolf's estimate. Directions in
+    which the standardised rows spread by less than `tol` are left out; `rank_` counts the
+    rest. `solver` is accepted and changes nothing.
+    """
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = RANK_TOL,
+        covariance_estimator: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
+
+    def _check_parameters(self) -> None:
+        check_choice("solver", self.solver, ("auto", "svd", "lsqr", "eigen"))
+        check_number("tol", self.tol, 0, ends="[)")
+        if self.shrinkage not in (None, "auto"):
+            check_number("shrinkage, unless it is 'auto' or None,", self.shrinkage, 0, 1, "[]")
+        if self.n_components is not None:
+            check_number("n_components", self.n_components, 1, ends="[)", whole=True)
+        if self.covariance_estimator is not None:
+            raise ValueError(
+                "covariance_estimator cannot be verified; use shrinkage='auto' or a number."
+            )
+
+    def _fit(self, data: Dataset) -> Model:
+        if (self.n_components or 0) > min(len(data.classes) - 1, data.n_features):
+            raise ValueError("n_components cannot be larger than min(n_features, n_classes - 1).")
+        keeps_covariance = self.store_covariance or self.solver in ("lsqr", "eigen")
+        model = fit_discriminant(data, self.shrinkage, self.priors, self.tol, keeps_covariance)
+        ratios = model.facts["explained_variance_ratio_"][: self.n_components]
+        return replace(model, facts={**model.facts, "explained_variance_ratio_": ratios})
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.scalings_[:, : self.n_components].shape[1])
+
+    def transform(self, X: Any) -> Any:
+        """The discriminant coordinates, in which the pooled covariance is the identity."""
+        model = self._model()
+        axes = self.scalings_[:, : self.n_components]
+        projection = replace(model, coef=axes.T, intercept=-self.xbar_ @ axes)
+        return self._apply(X, lambda _, scores: scores, projection)

@@ -1,0 +1,231 @@
+"""Softmax regression in scikit-learn's form, alone and along a cross-validated path."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from separatrix.certificate import Array
+from separatrix.data.arrays import dense
+from separatrix.data.dataset import ClassWeight, Dataset, take_rows
+from separatrix.estimators.base import Probabilistic, SparseCoefficients, check_choice, check_number
+from separatrix.fit.logistic import fit_logistic, logistic_path, unsolved
+from separatrix.fit.selection import FOLDS, Sweep, cross_validate, for_all_classes
+from separatrix.models.model import Model
+from separatrix.report.coefficients import Summary, summarize
+from separatrix.solvers.monitor import Monitor
+
+SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class LogisticRegression(SparseCoefficients, Probabilistic):
+    """Softmax regression, fitted to a certified optimum.
+
+    Minimises L + ((1 − l1_ratio)·‖W‖²/2 + l1_ratio·‖W‖₁) / C, where L is the summed log-loss
+    and the intercept is free. `C=inf` is the plain maximum-likelihood fit, which raises
+    `SeparationError` if it has no finite optimum.
+
+    The parameters are scikit-learn's. `tol` is the relative duality gap, `max_iter` counts
+    Newton steps and `max_time` is in seconds. `solver`, `dual`, `intercept_scaling`,
+    `random_state` and `n_jobs` are accepted and change nothing. After fitting,
+    `certificate_` bounds the distance to the optimum.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        *,
+        dual: bool = False,
+        tol: float = 1e-6,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: ClassWeight = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        check_number("C", self.C, 0)
+        check_number("l1_ratio", self.l1_ratio, 0, 1, "[]")
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("fit_intercept", self.fit_intercept, (True, False))
+
+    def _fit(self, data: Dataset) -> Model:
+        start = None
+        if self.warm_start and hasattr(self, "coef_"):
+            start = np.column_stack([dense(self.coef_), self.intercept_])
+        return fit_logistic(data, self.C, self._monitor(), self.l1_ratio, self.fit_intercept, start)
+
+    def summary(self, reference: Any = None, level: float = 0.95) -> Summary:
+        """Standard errors, z and p values, intervals and deviance of a fit with `C=inf`.
+
+        Coefficients are log-odds against the class `reference`, by default the first.
+        """
+        model = self._model()
+        return summarize(
+            model, model.feature_names(getattr(self, "feature_names_in_", None)), reference, level
+        )
+
+
+class LogisticRegressionCV(SparseCoefficients, Probabilistic):
+    """`LogisticRegression` with C chosen by cross-validation along a warm-started path.
+
+    `Cs` is a list, or a count of values between 1e-4 and 1e4. `cv` is a number of stratified
+    folds, a splitter or a list of splits. With `one_standard_error`, the choice is the
+    smallest C that scores within one standard error of the best. Every point is certified:
+    `path_gap_` is the worst relative gap among them. `max_time` covers the whole search.
+    """
+
+    def __init__(
+        self,
+        Cs: int | Sequence[float] = 10,
+        cv: Any = None,
+        *,
+        l1_ratios: Sequence[float] = (0.0,),
+        fit_intercept: bool = True,
+        dual: bool = False,
+        scoring: Any = "neg_log_loss",
+        solver: str = "lbfgs",
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        class_weight: ClassWeight = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool = False,
+        one_standard_error: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.cv = cv
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.dual = dual
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+        self.one_standard_error = one_standard_error
+        self.max_time = max_time
+
+    def _grid(self) -> tuple[Array, Array]:
+        Cs = (
+            np.logspace(-4, 4, int(self.Cs))
+            if isinstance(self.Cs, Integral)
+            else np.atleast_1d(self.Cs)
+        )
+        return Cs, np.atleast_1d(0.0 if self.l1_ratios is None else self.l1_ratios)
+
+    def _check_parameters(self) -> None:
+        Cs, ratios = self._grid()
+        if not len(Cs) or not len(ratios):
+            raise ValueError("Cs and l1_ratios must each hold at least one value.")
+        for C in Cs.tolist():
+            check_number("Each of Cs", C, 0)
+        for ratio in ratios.tolist():
+            check_number("Each of l1_ratios", ratio, 0, 1, "[]")
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
+
+    def _sweep(self, data: Dataset, monitor: Monitor) -> Sweep:
+        Cs, ratios = self._grid()
+
+        def path(train: Dataset, monitor: Monitor) -> Iterator[tuple[int, Model]]:
+            for place, ratio in enumerate(ratios.tolist()):
+                for index, model in logistic_path(
+                    train, Cs.tolist(), monitor, ratio, self.fit_intercept
+                ):
+                    yield place * len(Cs) + index, model
+
+        is_plain = isinstance(self.scoring, str) and self.scoring == "neg_log_loss"
+        if data.X is None or not data.blocks.can_copy:
+            if not is_plain or not isinstance(self.cv, Integral | None):
+                raise ValueError(
+                    "Outside memory, cv must be a number of folds and scoring 'neg_log_loss'."
+                )
+            return cross_validate(
+                data, data.folds(int(self.cv or FOLDS)), path, monitor, None, True
+            )
+        y = data.classes[data.labels]
+        splits = list(check_cv(self.cv, y, classifier=True).split(np.zeros(len(y)), y))
+        splits = [tuple(np.arange(len(y))[rows] for rows in split) for split in splits]
+
+        def score(model: Model, fold: int) -> float:
+            rows, theta = splits[fold][1], for_all_classes(model, data.classes)
+            estimator = LogisticRegression()
+            estimator._adopt(
+                replace(model, classes=data.classes, coef=theta[:, :-1], intercept=theta[:, -1])
+            )
+            weights = data.own_weights(rows)
+            extra = {} if (weights == 1).all() else {"sample_weight": weights}
+            return get_scorer(self.scoring or "accuracy")(
+                estimator, take_rows(data.X, rows), y[rows], **extra
+            )
+
+        folds = (data.fold(*split) for split in splits)
+        return cross_validate(data, folds, path, monitor, None if is_plain else score, True)
+
+    def _fit(self, data: Dataset) -> Model:
+        monitor, (Cs, ratios) = self._monitor(), self._grid()
+        sweep = self._sweep(data, monitor)
+        self._warn_if_short(sweep.worst)
+        assert sweep.parameters is not None
+        grid_C, grid_ratio = np.tile(Cs, len(ratios)), np.repeat(ratios, len(Cs))
+        folds = np.arange(len(sweep.scores))
+        chosen = np.full(len(folds), sweep.best(1 / grid_C, self.one_standard_error))
+        chosen = chosen if self.refit else sweep.scores.argmax(axis=1)
+        C, ratio = (
+            float(grid[chosen[0]] if self.refit else grid[chosen].mean())
+            for grid in (grid_C, grid_ratio)
+        )
+        start = sweep.parameters[folds, chosen].mean(axis=0)
+        if self.refit:
+            model = fit_logistic(data, C, monitor.part("refit"), ratio, self.fit_intercept, start)
+        else:
+            model = unsolved(data, C, ratio, self.fit_intercept, start, monitor)
+        shape = (len(folds), len(ratios), len(Cs))
+        paths = sweep.parameters if self.fit_intercept else sweep.parameters[..., :-1]
+        facts = {
+            "C_": C,
+            "l1_ratio_": ratio,
+            "Cs_": Cs.astype(float),
+            "l1_ratios_": ratios.astype(float),
+            "scores_": sweep.scores.reshape(shape),
+            "n_iter_": sweep.iterations.reshape(shape),
+            "coefs_paths_": paths.reshape(*shape, *paths.shape[2:]),
+            "path_gap_": sweep.worst.relative_gap,
+        }
+        return replace(model, estimator="LogisticRegressionCV", facts={**model.facts, **facts})

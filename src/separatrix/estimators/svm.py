@@ -1,0 +1,275 @@
+"""Support vector machines."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from separatrix.certificate import Array, Kernel, Matrix
+from separatrix.data.arrays import dense, is_sparse
+from separatrix.data.dataset import ClassWeight, Dataset, as_labels, encode
+from separatrix.estimators.base import Classifier, SparseCoefficients, check_choice, check_number
+from separatrix.fit.svm import KERNELS, fit_linear_svc, fit_svc, resolve_gamma
+from separatrix.models.model import Model, Support
+from separatrix.report.kkt import kkt_table
+
+
+def _has_probabilities(svc: "SVC") -> bool:
+    return hasattr(svc, "_fitted") and svc._fitted.has_probabilities
+
+
+class SVC(Classifier):
+    """A support vector machine, one against one, fitted to a certified optimum.
+
+    Minimises ‖w‖²/2 + C·Σ hinge with a free intercept. `C=inf` is the hard margin, which
+    raises `NotSeparableError` if there is none.
+
+    The parameters are scikit-learn's. `tol` is the relative duality gap and `max_time` is
+    in seconds. The linear kernel uses Newton's method unless `solver="smo"`. The sigmoid
+    kernel is not positive semidefinite, so its status is "uncertified".
+
+    With two classes it adds `margin_` (the full width 2/‖w‖), `intercept_interval_` (all
+    optimal intercepts), `distance` and `kkt`.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        kernel: str | Callable[[Matrix, Matrix], Matrix] = "rbf",
+        *,
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-6,
+        cache_size: float = 200,
+        class_weight: ClassWeight = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_time: float | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.solver = solver
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        check_number("C", self.C, 0)
+        check_number("degree", self.degree, 0, ends="[)", whole=True)
+        check_number("coef0", self.coef0, -np.inf, ends="()")
+        check_number("cache_size", self.cache_size, 0, ends="()")
+        if not callable(self.kernel):
+            check_choice("kernel", self.kernel, KERNELS)
+        if self.gamma not in ("scale", "auto"):
+            check_number("gamma, unless it is 'scale' or 'auto',", self.gamma, 0, ends="[)")
+        check_choice("solver", self.solver, ("auto", "newton", "smo"))
+        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        if self.solver == "newton" and self.kernel != "linear":
+            raise ValueError("solver='newton' serves only the linear kernel; use 'auto' or 'smo'.")
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+
+    def _fit(self, data: Dataset) -> Model:
+        if callable(self.kernel):
+            kernel = Kernel("callable", function=self.kernel)
+        elif self.kernel in ("linear", "precomputed"):
+            kernel = Kernel(self.kernel)
+        else:
+            kernel = Kernel(
+                self.kernel, resolve_gamma(data, self.gamma), int(self.degree), float(self.coef0)
+            )
+        model = fit_svc(
+            data,
+            self.C,
+            kernel,
+            self._monitor(),
+            self.solver == "smo",
+            self.cache_size * 2**20,
+            self.shrinking,
+        )
+        assert model.certificate is not None
+        facts = {
+            "class_weight_": np.ones(len(data.classes))
+            if data.class_weight is None
+            else data.class_weight,
+            "fit_status_": int(model.certificate.status not in ("optimal", "uncertified")),
+            "shape_fit_": (data.n_used if data.X is None else data.X.shape[0], data.n_features),
+            "is_sparse": data.is_sparse,
+        }
+        return replace(model, facts={**model.facts, **facts})
+
+    def _like_input(self, values: Array) -> Matrix:
+        from scipy.sparse import csr_array
+
+        return csr_array(values) if self._fitted.facts.get("is_sparse") else values
+
+    def _adopt(self, model: Model) -> None:
+        for name in ("margin_", "intercept_interval_", "_dual_coef"):
+            vars(self).pop(name, None)
+        super()._adopt(model)
+        if model.coef is not None:
+            self.coef_ = self._like_input(model.coef)
+
+    def _model(self) -> Model:
+        model = replace(
+            super()._model(),
+            params={
+                name: getattr(self, name) for name in ("break_ties", "decision_function_shape")
+            },
+        )
+        if "_dual_coef" in vars(self):
+            model = replace(
+                model, held_support=replace(model.support, dual_coef=dense(self._dual_coef))
+            )
+        return model
+
+    @property
+    def _support(self) -> Support:
+        return super()._model().support
+
+    @property
+    def support_(self) -> Array:
+        return self._support.rows
+
+    @property
+    def n_support_(self) -> Array:
+        return self._support.counts
+
+    @property
+    def support_vectors_(self) -> Matrix:
+        vectors, scaling = self._support.vectors, self._fitted.scaling
+        if vectors is None or scaling is None:
+            return np.empty((0, 0)) if vectors is None else vectors
+        return (
+            vectors * scaling.scale
+            if is_sparse(vectors)
+            else vectors * scaling.scale + scaling.centre
+        )
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        return (
+            self._dual_coef
+            if "_dual_coef" in vars(self)
+            else self._like_input(self._support.dual_coef)
+        )
+
+    @dual_coef_.setter
+    def dual_coef_(self, values: Matrix) -> None:
+        self._dual_coef = values
+
+    def _two_class_model(self, what: str) -> Model:
+        model = self._model()
+        if len(model.classes) != 2:
+            raise ValueError(
+                f"{what} is defined for two classes, and this model has {len(model.classes)}."
+            )
+        return model
+
+    def distance(self, X: Any) -> Any:
+        """Signed distances to the plane, positive on the side of `classes_[1]`."""
+        length = self._two_class_model("distance").weight_norm()
+        return self.decision_function(X) / length
+
+    def kkt(self, X: Any, y: Any) -> np.recarray:
+        """For each training row: `row`, `multiplier`, `functional_margin`, `slackness`, `role`.
+
+        The result is a record array; `pandas.DataFrame` takes it as it is.
+        """
+        model, X = self._two_class_model("kkt"), self._validated(X, reset=False)
+        labels = encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), model.classes, None)[0]
+        return kkt_table(model, X, labels)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        """Only for a LIBSVM model that was saved with probability parameters."""
+        return self._apply(X, Model.probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._apply(X, Model.log_probabilities)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+class LinearSVC(SparseCoefficients, Classifier):
+    """A linear SVM, one class against the rest, fitted to a certified optimum.
+
+    Minimises ‖w‖²/2 + C·Σ loss, where `loss` is "hinge" or "squared_hinge". Unlike
+    scikit-learn's, the intercept is not penalised, so `intercept_scaling` changes nothing;
+    nor do `dual` and `random_state`. `tol` is the relative duality gap.
+    """
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-6,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: ClassWeight = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.tol = tol
+        self.C = C
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        if self.penalty == "l1":
+            raise ValueError(
+                "LinearSVC has no penalty='l1'. For sparse coefficients, use LogisticRegression(l1_ratio=1)."
+            )
+        if self.multi_class == "crammer_singer":
+            raise ValueError(
+                "LinearSVC has no multi_class='crammer_singer'. Use 'ovr', or LogisticRegression "
+                "for one joint model of all classes."
+            )
+        check_number("C", self.C, 0)
+        check_choice("penalty", self.penalty, ("l2",))
+        check_choice("loss", self.loss, ("hinge", "squared_hinge"))
+        check_choice("multi_class", self.multi_class, ("ovr",))
+
+    def _fit(self, data: Dataset) -> Model:
+        model = fit_linear_svc(
+            data, self.C, self.loss == "squared_hinge", self.fit_intercept, self._monitor()
+        )
+        return replace(model, facts={"n_iter_": int(model.facts["n_iter_"].max())})

@@ -1,0 +1,1 @@
+"""One task a file: each prepares a problem, picks its solver and returns a model."""

@@ -1,0 +1,240 @@
+"""Linear discriminant analysis: Gaussian classes with one pooled covariance.
+
+Forming a covariance squares the condition number. When that would cost digits, a second
+pass measures the rows in the first pass's nearly white basis, which recovers them.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Certificate, DiscriminantClaim, Matrix
+from separatrix.data.arrays import to_host
+from separatrix.data.block import Block
+from separatrix.data.dataset import Dataset
+from separatrix.models.model import Model
+
+RESIDUAL_TOL = 1e-8
+RANK_TOL = 1e-11
+ONE_PASS_CONDITION = 1e6
+MAX_SIDE = 20_000  # Of the smaller of rows and columns: the decomposition is dense.
+
+
+def _members(block: Block, k: int) -> Matrix:
+    classes = block.xp.arange(k, device=block.labels.device)
+    return block.xp.where(block.labels[:, None] == classes[None, :], block.weights[:, None], 0.0)
+
+
+def _centred(block: Block, means: Array) -> Iterator[tuple[slice, Matrix]]:
+    centres = block.put(means)
+    for part, rows in block.dense_tiles():
+        yield part, rows - block.pick(centres, block.labels[part])
+
+
+def _class_sums(block: Block, k: int) -> Array:
+    return block.rmatmul(_members(block, k))[:-1].T
+
+
+def _deviations(block: Block, means: Array) -> Array:
+    """For each class, the weighted sums of x − μ and of its square."""
+    members, sums = _members(block, len(means)), np.zeros((2, *means.shape))
+    for part, rows in _centred(block, means):
+        sums[0] += to_host(members[part, :].T @ rows)
+        rows *= rows
+        sums[1] += to_host(members[part, :].T @ rows)
+    return sums
+
+
+def _weighted(block: Block, means: Array, factors: Array) -> Iterator[Matrix]:
+    roots = block.xp.sqrt(block.weights * block.pick(block.put(factors), block.labels))
+    for part, rows in _centred(block, means):
+        rows *= roots[part, None]
+        yield rows
+
+
+def _scatter(block: Block, means: Array, factors: Array, basis: Array | None) -> Array:
+    total = 0.0
+    for rows in _weighted(block, means, factors):
+        rows = rows if basis is None else rows @ block.put(basis)
+        total += rows.T @ rows
+    return to_host(total)
+
+
+def _rows(block: Block, means: Array, factors: Array) -> list[Array]:
+    return [to_host(rows) for rows in _weighted(block, means, factors)]
+
+
+def _one_class(block: Block, c: int) -> Block:
+    return block.select(block.xp.nonzero(block.labels == c)[0])
+
+
+def _fourth_moment(block: Block, means: Array, inverse_variance: Array) -> float:
+    total = 0.0
+    for part, rows in _centred(block, means):
+        total += float(block.weights[part] @ (rows**2 @ block.put(inverse_variance)) ** 2)
+    return total
+
+
+def _ledoit_wolf(data: Dataset, means: Array, variances: Array) -> tuple[Array, Array]:
+    """Each class's shrinkage intensity and target, on its own standardised columns."""
+    d, intensities, targets = data.n_features, [], []
+    for c, n in enumerate(data.totals):
+        blocks, factors = data.blocks.derive(_one_class, c), np.full(len(means), 1 / n)
+        unit = np.where(variances[c] > 0, variances[c], 1.0)
+        if d > data.n_used:
+            rows = np.vstack(blocks.sum(_rows, means, factors)) / np.sqrt(unit)
+            energy = float(((rows @ rows.T) ** 2).sum())
+        else:
+            energy = float(
+                (blocks.sum(_scatter, means, factors, None) ** 2 / unit / unit[:, None]).sum()
+            )
+        level = float((variances[c] > 0).mean())
+        distance = energy - d * level**2
+        noise = (blocks.sum(_fourth_moment, means, 1 / unit) / n - energy) / n
+        intensities.append(float(np.clip(noise / distance, 0, 1)) if distance > 1e-12 * d else 0.0)
+        targets.append(level * unit)
+    return np.array(intensities), np.array(targets)
+
+
+def _spectrum(data: Dataset, means: Array, factors: Array, inverse: Array) -> tuple[Array, Array]:
+    """Singular values and right vectors of the centred rows, with columns scaled by `inverse`."""
+    if data.n_features > data.n_used:
+        rows = np.vstack(data.blocks.sum(_rows, means, factors)) * inverse
+        _, values, Vt = np.linalg.svd(rows, full_matrices=False)
+        return values, Vt.T
+    varies = inverse > 0
+    scatter = data.blocks.sum(_scatter, means, factors, None) * inverse * inverse[:, None]
+    squares, rotation = np.linalg.eigh(scatter[varies][:, varies])
+    V = np.zeros((len(inverse), len(squares)))
+    V[varies] = rotation
+    if not len(squares) or squares[0] * ONE_PASS_CONDITION >= squares[-1]:
+        return np.sqrt(abs(squares)), V
+    rough = np.sqrt(np.maximum(squares, 1e-14 * squares[-1]))
+    white = data.blocks.sum(_scatter, means, factors, inverse[:, None] * V / rough)
+    squares, rotation = np.linalg.eigh(white)
+    _, values, Vt = np.linalg.svd(np.sqrt(np.maximum(squares, 0))[:, None] * rotation.T * rough)
+    return values, V @ Vt.T
+
+
+@dataclass(frozen=True)
+class _Whitener:
+    """Σ^(−1/2) in scaled columns: from the spectrum, and a flat level outside its vectors."""
+
+    values: Array
+    V: Array
+    outside: float
+
+    def __call__(self, M: Array) -> Array:
+        inside = M @ self.V
+        return (inside / self.values) @ self.V.T + self.outside * (M - inside @ self.V.T)
+
+
+def _priors(given: Any, data: Dataset) -> Array:
+    if given is None:
+        return data.totals / data.total_weight
+    priors = np.asarray(given, dtype=float)
+    if priors.shape != data.totals.shape:
+        raise ValueError(
+            f"There are {len(data.totals)} classes, but priors has the shape {priors.shape}."
+        )
+    if not ((priors > 0) & np.isfinite(priors)).all():
+        raise ValueError("priors must be positive.")
+    if abs(priors.sum() - 1) > 1e-5:
+        warnings.warn("The priors do not sum to 1, so they were rescaled.", stacklevel=4)
+    return priors / priors.sum()
+
+
+def _warn_of_separating_columns(data: Dataset, columns: Array) -> None:
+    if len(columns):
+        names = ", ".join(data.name(int(j)) for j in columns[:10]) + (
+            " and more" if len(columns) > 10 else ""
+        )
+        warnings.warn(
+            f"There is zero within-class variance in {names}, which differs between the classes "
+            "and so separates them. LDA leaves it out; set shrinkage to use it.",
+            stacklevel=4,
+        )
+
+
+def fit_discriminant(
+    data: Dataset,
+    shrinkage: float | str | None = None,
+    priors: Any = None,
+    rank_tol: float = RANK_TOL,
+    store_covariance: bool = False,
+) -> Model:
+    data, k, d = data.centred(), len(data.classes), data.n_features
+    if min(data.n_used, d) > MAX_SIDE or (d > data.n_used and d * data.n_used > MAX_SIDE**2):
+        raise ValueError(
+            f"LDA is dense, and {data.n_used:,} rows by {d:,} columns is past its limit: "
+            f"{MAX_SIDE:,} columns, or {MAX_SIDE**2:,} entries if columns outnumber rows."
+        )
+    priors, totals = _priors(priors, data), data.totals[:, None]
+    means = data.blocks.sum(_class_sums, k) / totals
+    correction, squares = data.blocks.sum(_deviations, means) / totals
+    means += correction
+    variances = np.maximum(squares - correction**2, 0)
+    variances[np.sqrt(variances) <= 1e-15 * abs(means)] = 0
+    shares, target = data.totals / data.total_weight, np.zeros(d)
+    pooled = shares @ variances
+    if shrinkage == "auto":
+        intensities, targets = _ledoit_wolf(data, means, variances)
+        shares, target = shares * (1 - intensities), (shares * intensities) @ targets
+    elif shrinkage:
+        shares, target = (
+            shares * (1 - float(shrinkage)),
+            np.full(d, float(shrinkage) * pooled.mean()),
+        )
+
+    is_shrunk = bool(target.all())
+    scale = np.sqrt(target if is_shrunk else pooled)
+    inverse = (scale > 0) / np.where(scale > 0, scale, 1.0)
+    values, V = _spectrum(data, means, shares / data.totals, inverse)
+    if is_shrunk:
+        whiten, span = _Whitener(np.sqrt(values**2 + 1), V, 1.0), None
+    else:
+        kept = values > max(rank_tol, 1e-15 * d)
+        whiten, span = _Whitener(values[kept], V[:, kept], 0.0), V[:, kept]
+        span = None if kept.sum() == (scale > 0).sum() else span
+        differs = np.ptp(means, axis=0) > 1e-13 * abs(means).max(axis=0)
+        _warn_of_separating_columns(data, np.flatnonzero((scale == 0) & differs))
+
+    centre = priors @ means
+    white = whiten((means - centre) * inverse)
+    coef = whiten(white) * inverse
+    intercept = np.log(priors) - (coef * (means + centre)).sum(axis=1) / 2
+    if k == 2:
+        coef, intercept = coef[1:] - coef[:1], intercept[1:] - intercept[:1]
+    _, spreads, directions = np.linalg.svd(np.sqrt(priors)[:, None] * white, full_matrices=False)
+    rank = min(max(int((spreads > 1e-10 * spreads[0]).sum()), 1), k - 1)
+    scalings = (whiten(directions[:rank]) * inverse).T
+    scalings *= np.where((means[0] - centre) @ scalings < 0, -1, 1)  # The first class scores high.
+    shift = 0.0 if data.shift is None else data.shift
+    facts = {
+        "means_": means + shift,
+        "priors_": priors,
+        "xbar_": centre + shift,
+        "scalings_": scalings,
+        "explained_variance_ratio_": (spreads**2 / max((spreads**2).sum(), 1e-300))[
+            : min(k - 1, d)
+        ],
+        "rank_": d if is_shrunk else len(whiten.values),
+    }
+    if store_covariance:
+        facts["covariance_"] = data.blocks.sum(
+            _scatter, means, shares / data.totals, None
+        ) + np.diag(target)
+    claim = DiscriminantClaim(priors, shares, rank_tol, target, scale, span)
+    return Model(
+        "LinearDiscriminantAnalysis",
+        data.classes,
+        d,
+        "softmax",
+        coef,
+        intercept - (coef * shift).sum(axis=1),
+        Certificate(0.0, 0.0, "optimal", RESIDUAL_TOL, claim),
+        facts=facts,
+    )

@@ -1,0 +1,302 @@
+"""The answer to "are these classes linearly separable?", with its proof and its meaning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Chunks, Matrix, SeparationProof, Verdict
+from separatrix.check import separation as exact
+from separatrix.check.arithmetic import Refuted
+from separatrix.data.arrays import dense, stacked
+from separatrix.data.dataset import Dataset, dataset
+from separatrix.data.threads import own_threads
+from separatrix.errors import MAX_SEPARATION_ENTRIES
+from separatrix.fit.separation import prove
+from separatrix.readers.schema import Schema, listed
+from separatrix.solvers.monitor import Monitor
+
+LAST_DIGITS = 2.0**-47
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a finished proof says about the rows."""
+
+    proof: SeparationProof
+    boundary_rows: Array
+    conflict_rows: Array
+    common_point: Array | None
+    fragile: bool
+
+
+def _collect(chunks: Chunks) -> tuple[Matrix, Array, Array]:
+    """The rows of positive weight, their classes and their row numbers."""
+    pieces, labels, weights = zip(*chunks(), strict=True)
+    numbers = np.flatnonzero(np.concatenate(weights) > 0)
+    X = stacked(pieces)
+    return X if len(numbers) == X.shape[0] else X[numbers], np.concatenate(labels)[numbers], numbers
+
+
+class Separability:
+    """Whether some linear rule puts every row strictly highest in its own class.
+
+    `separable` is known at once. The kind of separation can take longer, so it and the
+    attributes that depend on it are worked out on first use. Rows count from 0.
+    """
+
+    def __init__(
+        self,
+        classes: Array,
+        n_features: int,
+        proof: SeparationProof,
+        feature_names: Sequence[str] | None = None,
+        findings: Findings | None = None,
+        rows: tuple[Matrix, Array, Array] | None = None,
+    ) -> None:
+        self.classes, self.n_features, self.proof = classes, n_features, proof
+        self.feature_names = feature_names
+        self.schema: Schema | None = None
+        self._rows, self._findings = rows, findings
+
+    @cached_property
+    def _vectors(self) -> Matrix:
+        assert self._rows is not None
+        return exact.vectors(*self._rows[:2], len(self.classes), self.proof.fit_intercept)
+
+    @property
+    def separable(self) -> bool:
+        return not self.proof.witnesses
+
+    def __bool__(self) -> bool:
+        return self.separable
+
+    def _finished(self) -> SeparationProof:
+        if self.proof.direction is None:
+            with own_threads():
+                self.proof = prove(
+                    self._vectors,
+                    self.n_features + 1,
+                    self.proof.fit_intercept,
+                    self.proof,
+                    Monitor(),
+                )
+        return self.proof
+
+    @property
+    def kind(self) -> str:
+        """One of "complete", "quasi-complete" and "overlap"."""
+        return str(self._finished().kind)
+
+    def _direction(self) -> Array:
+        """Whole numbers, one row a score and the intercept last."""
+        table = np.array(self._finished().direction, object).reshape(-1, self.n_features + 1)
+        return table if len(self.classes) == 2 else np.vstack([0 * table[0], table])
+
+    def _separator(self) -> Array | None:
+        if self.kind == "overlap":
+            return None
+        table = self._direction()
+        return exact.to_floats(table.ravel()).reshape(table.shape)
+
+    @property
+    def coef(self) -> Array | None:
+        """A separator, rounded; a weak one under quasi-complete separation; else None."""
+        return None if (theta := self._separator()) is None else theta[:, :-1]
+
+    @property
+    def intercept(self) -> Array | None:
+        return None if (theta := self._separator()) is None else theta[:, -1]
+
+    @property
+    def infinite(self) -> Array:
+        """The signs of a direction along which the likelihood grows without end."""
+        return np.sign(self._direction()[:, :-1]).astype(int)
+
+    @property
+    def infinite_intercept(self) -> Array:
+        return np.sign(self._direction()[:, -1]).astype(int)
+
+    @cached_property
+    def boundary_rows(self) -> Array:
+        """The rows that no weakly separating rule gets strictly right."""
+        if self._findings is not None:
+            return self._findings.boundary_rows
+        assert self._rows is not None
+        on_boundary = exact.signs(self._vectors, self._finished().direction or ()) == 0
+        return self._rows[2][on_boundary.reshape(-1, len(self.classes) - 1).any(axis=1)]
+
+    @cached_property
+    def _few_vectors(self) -> tuple[Array, Array]:
+        """The first witness, cut down to at most one vector more than its rank."""
+        from scipy.optimize import nnls
+
+        witness = self.proof.witnesses[0]
+        weights = exact.to_floats(witness.weights)
+        if len(witness.vectors) <= len(witness.basis) + 1:
+            return witness.vectors, weights
+        # The basis and the mean of the rest balance; so do some of any large enough sample.
+        S = self._vectors[witness.vectors]
+        A = dense(S[:, exact.touched(S)]).T
+        A = A / abs(A).max(axis=1, keepdims=True)
+        order = np.argsort(-weights, kind="stable")
+        for size in (4 * len(A) + 20, len(order)):
+            pool = order[:: max(len(order) // size, 1)]
+            system = np.vstack([A[:, pool], np.ones(len(pool))])
+            found, error = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(pool))
+            if error < 1e-13:
+                return witness.vectors[pool[found > 0]], found[found > 0]
+        return witness.vectors, weights
+
+    @property
+    def conflict_rows(self) -> Array:
+        """A few rows that no linear rule gets all right; at most d + 2 for two classes."""
+        if self._findings is not None:
+            return self._findings.conflict_rows
+        assert self._rows is not None
+        vectors = np.zeros(0, dtype=int) if self.separable else self._few_vectors[0]
+        return np.unique(self._rows[2][vectors // (len(self.classes) - 1)])
+
+    @property
+    def common_point(self) -> Array | None:
+        """A point in the convex hulls of both classes, if there are two and they meet."""
+        if self._findings is not None:
+            return self._findings.common_point
+        if self.separable or len(self.classes) > 2 or not self.proof.fit_intercept:
+            return None
+        assert self._rows is not None
+        X, labels, _ = self._rows
+        witness = self.proof.witnesses[0]
+        weights = exact.to_floats(witness.weights) * labels[witness.vectors]
+        return X[witness.vectors].T @ (weights / weights.sum())
+
+    @cached_property
+    def fragile(self) -> bool:
+        """Whether the verdict rests on the last digits of the stored numbers."""
+        if self._findings is not None:
+            return self._findings.fragile
+        if not self.separable:
+            return bool(exact.to_floats(self.proof.witnesses[0].weights).min() < LAST_DIGITS)
+        Z, theta = self._vectors, exact.to_floats(self.proof.direction)
+        return bool((Z @ theta <= LAST_DIGITS * (abs(Z) @ abs(theta))).any())
+
+    def findings(self) -> Findings:
+        return Findings(
+            self._finished(),
+            self.boundary_rows,
+            self.conflict_rows,
+            self.common_point,
+            self.fragile,
+        )
+
+    def _name(self, column: int) -> str:
+        return f"column {column}" if self.feature_names is None else str(self.feature_names[column])
+
+    @property
+    def infinite_names(self) -> list[str]:
+        return [self._name(int(j)) for j in np.flatnonzero(self.infinite.any(axis=0))]
+
+    def divergence(self) -> str:
+        """The coefficients that run to infinity, in words."""
+        table = np.column_stack([self.infinite, self.infinite_intercept])
+        terms = []
+        for j in np.flatnonzero(table.any(axis=0)).tolist():
+            signs = "".join(mark for sign, mark in ((1, "+"), (-1, "-")) if sign in table[:, j])
+            name = "the intercept" if j == self.n_features else self._name(j)
+            terms.append(f"{name} ({'±' if len(signs) == 2 else signs}∞)")
+        return listed(terms)
+
+    def explain(self, row_numbers: Array | None = None, unit: str = "rows") -> str:
+        """The verdict in words. `row_numbers` renames the rows, for example as lines of a file."""
+
+        def rows(indices: Array) -> str:
+            return f"{unit} " + listed(
+                (indices if row_numbers is None else row_numbers[indices]).tolist()
+            )
+
+        lines = {
+            "complete": ["Separable: complete separation. A linear rule gets every row right."],
+            "quasi-complete": [
+                "Not separable: quasi-complete separation. The classes touch, but do not cross everywhere."
+            ],
+            "overlap": ["Not separable: the classes overlap."],
+        }[self.kind]
+        if not self.separable:
+            lines.append(f"No linear rule gets all of these right: {rows(self.conflict_rows)}.")
+        if self.common_point is not None:
+            values = [f"{self._name(j)} = {v:.6g}" for j, v in enumerate(self.common_point[:200])]
+            values += [""] * (self.n_features - len(values))
+            lines.append(f"Both classes' convex hulls hold the point {listed(values, 8)}.")
+        if self.kind == "quasi-complete":
+            lines.append(f"The best rule leaves these on its boundary: {rows(self.boundary_rows)}.")
+        if self.kind == "overlap":
+            lines.append("Unpenalised logistic regression has a finite optimum.")
+        else:
+            lines.append(
+                f"Without a penalty, these coefficients diverge: {self.divergence()}. "
+                "A finite C keeps them finite."
+            )
+        if self.fragile:
+            lines.append(
+                "This verdict rests on the last digits of the stored numbers: "
+                "rounding them differently could reverse it."
+            )
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.explain()
+
+    def __repr__(self) -> str:
+        return f"Separability(separable={self.separable}, kind={self.proof.kind or '…'!r})"
+
+
+def _entries(data: Dataset) -> int:
+    return (data.n_entries + data.n_used) * (2 * len(data.classes) - 3)
+
+
+def is_within_limit(data: Dataset) -> bool:
+    return _entries(data) <= MAX_SEPARATION_ENTRIES
+
+
+def decide(data: Dataset, fit_intercept: bool = True) -> Separability:
+    if not is_within_limit(data):
+        raise ValueError(
+            f"Deciding separability here takes a matrix of {_entries(data):,} entries, "
+            f"past the limit of {MAX_SEPARATION_ENTRIES:,}."
+        )
+    empty = SeparationProof(fit_intercept, None, ())
+    result = Separability(
+        data.classes, data.n_features, empty, data.names, rows=_collect(data.chunks)
+    )
+    result.proof = prove(result._vectors, data.width, fit_intercept, None, Monitor())
+    return result
+
+
+def separability(
+    X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = True
+) -> Separability:
+    """Decide exactly whether the classes are linearly separable. A row of weight zero is absent."""
+    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    with own_threads():
+        return decide(dataset(X, y, sample_weight, names=names), fit_intercept)
+
+
+def verify_proof(result: Separability, chunks: Chunks) -> Verdict:
+    proof = result.proof
+    try:
+        X, labels, _ = _collect(chunks)
+        if X.shape[1] != result.n_features:
+            raise Refuted(f"the data has {X.shape[1]} features and the proof {result.n_features}")
+        Z = exact.vectors(X, labels, len(result.classes), proof.fit_intercept)
+        if any(witness.vectors.max() >= Z.shape[0] for witness in proof.witnesses):
+            raise Refuted("the proof names a row that this data does not have")
+        with np.errstate(all="ignore"):
+            exact.check(Z, proof)
+    except Refuted as refusal:
+        return Verdict(False, None, f"Not verified: {refusal}.")
+    claim = {None: "not separable", "overlap": "overlapping"}.get(
+        proof.kind, f"in {proof.kind} separation"
+    )
+    return Verdict(True, None, f"Proved exactly: the classes are {claim}.")

@@ -1,0 +1,127 @@
+"""Wald inference for an unpenalised logistic fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import erfc
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array
+from separatrix.models.model import Model
+
+INTERCEPT = "(intercept)"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Log-odds against a reference class.
+
+    Each table has a row for each of `classes` and a column for each of `terms`, with the
+    intercept last. An aliased column has the coefficient 0 and NaN elsewhere.
+    """
+
+    reference: Any
+    classes: list[Any]
+    terms: list[str]
+    coef: Array
+    standard_errors: Array
+    aliased: list[str]
+    deviance: float
+    null_deviance: float
+    level: float
+
+    @property
+    def z(self) -> Array:
+        return self.coef / self.standard_errors
+
+    @property
+    def p(self) -> Array:
+        return np.vectorize(erfc)(abs(self.z) / np.sqrt(2))
+
+    @property
+    def confidence_intervals(self) -> Array:
+        """The lower and the upper end, along the last axis."""
+        half = NormalDist().inv_cdf((1 + self.level) / 2) * self.standard_errors
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    @property
+    def headings(self) -> list[str]:
+        tail = 50 * (1 - self.level)
+        return ["term", "coef", "std. error", "z", "p", f"{tail:g}%", f"{100 - tail:g}%"]
+
+    def rows(self, index: int) -> list[list[str]]:
+        """The table for one class, as text."""
+        columns = (
+            self.coef,
+            self.standard_errors,
+            self.z,
+            self.p,
+            *np.moveaxis(self.confidence_intervals, -1, 0),
+        )
+        formats = (".6g", ".4g", ".2f", ".3g", ".4g", ".4g")
+        return [
+            [term, "aliased", *[""] * 5]
+            if term in self.aliased
+            else [term, *(format(c[index, j], f) for c, f in zip(columns, formats, strict=True))]
+            for j, term in enumerate(self.terms)
+        ]
+
+    @property
+    def footer(self) -> str:
+        text = f"Deviance {self.deviance:.7g}; null deviance {self.null_deviance:.7g}."
+        if self.aliased:
+            text += f" Aliased, as combinations of earlier columns: {', '.join(self.aliased)}."
+        return text
+
+    def __str__(self) -> str:
+        lines = []
+        for index, label in enumerate(self.classes):
+            table = [self.headings, *self.rows(index)]
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            lines.append(f"{label} against {self.reference}")
+            for term, *cells in table:
+                lines.append("  ".join([term.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+            lines.append("")
+        return "\n".join([*lines, self.footer])
+
+    __repr__ = __str__
+
+
+def summarize(
+    model: Model, names: Sequence[str], reference: Any = None, level: float = 0.95
+) -> Summary:
+    if "covariance" not in model.facts:
+        raise ValueError("Standard errors hold only for an unpenalised fit. Refit with C=inf.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+    classes = model.classes.tolist()
+    texts = [str(label) for label in classes]
+    if reference is not None and reference not in classes and str(reference) not in texts:
+        raise ValueError(
+            f"The reference {reference!r} is not among the classes {', '.join(texts)}."
+        )
+    base = (
+        0
+        if reference is None
+        else classes.index(reference)
+        if reference in classes
+        else texts.index(str(reference))
+    )
+    others = np.delete(np.arange(len(classes)), base)
+    theta, V = np.column_stack([model.coef, model.intercept]), model.facts["covariance"]
+    theta = theta if len(theta) > 1 else np.vstack([0 * theta, theta])
+    errors = np.sqrt(V[:, others, others] + V[:, [base], base] - 2 * V[:, others, base]).T
+    count = len(names) + int(not np.isnan(errors[0, -1]))
+    return Summary(
+        classes[base],
+        [classes[c] for c in others],
+        [*names, INTERCEPT][:count],
+        (theta[others] - theta[base])[:, :count],
+        errors[:, :count],
+        [name for name, error in zip(names, errors[0], strict=False) if np.isnan(error)],
+        model.facts["deviance"],
+        model.facts["null_deviance"],
+        level,
+    )
