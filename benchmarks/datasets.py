@@ -1,0 +1,69 @@
+"""The benchmark's data sets. docs/benchmarks.md says where each one is published."""
+
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+
+@dataclass(frozen=True)
+class Sources:
+    data: Path
+    fashion_folder: Path = Path("/usr/share/datasets/fashion-mnist")
+    wordnet_folder: Path = Path("/usr/share/wordnet")
+
+    def fashion(self, part="train"):
+        def read(name, header):
+            raw = gzip.decompress((self.fashion_folder / f"{part}-{name}-ubyte.gz").read_bytes())
+            return np.frombuffer(raw, np.uint8, offset=header)
+
+        return read("images-idx3", 16).reshape(-1, 784) / 255, read("labels-idx1", 8).astype(int)
+
+    def garments(self, first, second):
+        X, y = self.fashion()
+        rows = (y == first) | (y == second)
+        return X[rows], y[rows]
+
+    def glosses(self):
+        texts, labels = [], []
+        for part in ("noun", "verb", "adj", "adv"):
+            for line in (self.wordnet_folder / f"data.{part}").read_text().splitlines():
+                if not line.startswith(" "):
+                    labels.append(int(line.split()[1]))
+                    texts.append(line.partition("|")[2])
+        return TfidfVectorizer(min_df=2).fit_transform(texts), np.array(labels)
+
+    def embeddings(self):
+        archive = np.load(self.data / "embeddings" / "wordnet_minilm.npz")
+        return archive["X"].astype(float), archive["y"].astype(int)
+
+    def table(self, name, label):
+        frame = pd.read_csv(self.data / "tables" / name)
+        y = np.unique(frame.pop(label), return_inverse=True)[1]
+        return np.ascontiguousarray(frame.to_numpy(float)), y
+
+    def svmlight(self, name):
+        X, y = load_svmlight_file(str(self.data / "libsvm" / f"{name}.gz"))
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+        return X, y.astype(int)
+
+    def load(self, name):
+        if name.endswith("-nouns"):
+            X, y = self.load(name.removesuffix("-nouns"))
+            return X, ((y >= 3) & (y <= 28)).astype(int)
+        named = {
+            "fashion": self.fashion,
+            "fashion-test": lambda: self.fashion("t10k"),
+            "shirts": lambda: self.garments(0, 6),
+            "trousers": lambda: self.garments(1, 2),
+            "tfidf": self.glosses,
+            "embeddings": self.embeddings,
+            "letter": lambda: self.table("letter.csv.gz", "lettr"),
+            "shuttle": lambda: self.table("shuttle.csv.gz", "Class"),
+            "spam": lambda: self.table("spam.csv.gz", "type"),
+        }
+        return named[name]() if name in named else self.svmlight(name)

@@ -1,0 +1,58 @@
+"""Data and comparisons that several test files use."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from separatrix import read_data
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+PUBLIC = ROOT.parent / "shared" / "data"
+
+
+def public(name):
+    if not (PUBLIC / name).exists():
+        pytest.skip(f"the public data set {name} is not in ../shared/data")
+    return PUBLIC / name
+
+
+def public_xy(name, label=None, **options):
+    data = read_data(public(name), label, **options)
+    return data.X, data.y
+
+
+def published(data, setup):
+    records = json.loads(public("published.json").read_text())
+    return next(r["figure"] for r in records if data in r["data"] and setup in r["setup"])
+
+
+def case_names(*prefixes):
+    return sorted(path.name for path in CASES.iterdir() if path.name.startswith(prefixes))
+
+
+def load_case(name):
+    spec = json.loads((CASES / name / "expected.json").read_text())
+    frame = pd.read_csv(
+        CASES / name / "data.csv", keep_default_na=False, float_precision="round_trip"
+    )
+    y = frame.pop("label").to_numpy()
+    weights = frame.pop("weight").to_numpy() if "weight" in frame else None
+    params = {key: np.inf if value == "inf" else value for key, value in spec["params"].items()}
+    return frame, y, weights, params, spec["expect"], spec["rtol"]
+
+
+def assert_close(actual, expected, rtol):
+    """Relative to the largest entry, and absolute where the answer is zero."""
+    expected = np.asarray(expected, dtype=float)
+    actual = np.reshape(actual.toarray() if hasattr(actual, "toarray") else actual, expected.shape)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=rtol * (abs(expected).max() or 1))
+
+
+def blobs(n=120, d=4, k=3, spread=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    y = np.arange(n) % k
+    return rng.normal(size=(k, d))[y] + spread * rng.normal(size=(n, d)), y
