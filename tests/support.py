@@ -36,9 +36,7 @@ def case_names(*prefixes):
 
 def load_case(name):
     spec = json.loads((CASES / name / "expected.json").read_text())
-    frame = pd.read_csv(
-        CASES / name / "data.csv", keep_default_na=False, float_precision="round_trip"
-    )
+    frame = pd.read_csv(CASES / name / "data.csv", keep_default_na=False)
     y = frame.pop("label").to_numpy()
     weights = frame.pop("weight").to_numpy() if "weight" in frame else None
     params = {key: np.inf if value == "inf" else value for key, value in spec["params"].items()}

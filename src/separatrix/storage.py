@@ -18,7 +18,8 @@ from separatrix.readers.source import Location
 def model_of(subject: Any) -> Model:
     if not hasattr(subject, "_model"):
         raise TypeError(
-            f"Expected a separatrix estimator or a result of separability(), not a {type(subject).__name__}. "
+            "Expected a separatrix estimator or a result of "
+            f"separability(), not a {type(subject).__name__}. "
             "For a pipeline, pass its last step and the transformed rows."
         )
     return subject._model()

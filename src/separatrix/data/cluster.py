@@ -126,6 +126,12 @@ def from_arrays(X: Any, y: Any, sample_weight: Any) -> ClusterBlocks:
     )
 
 
-def from_loaders(address: str, loaders: Sequence[Callable[[], Piece]]) -> ClusterBlocks:
-    client = distributed.Client(address, timeout=10)
+def connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from None
+
+
+def from_loaders(client: Any, loaders: Sequence[Callable[[], Piece]]) -> ClusterBlocks:
     return ClusterBlocks(client, [client.submit(load, pure=False) for load in loaders])

@@ -156,14 +156,15 @@ class Dataset:
         totals = train.sum(_class_totals, len(self.classes))
         if not totals.all():
             raise ValueError(
-                f"Class {self.classes.tolist()[totals.argmin()]!r} has too few rows to cross-validate."
+                f"Class {self.classes.tolist()[totals.argmin()]!r} "
+                "has too few rows to cross-validate."
             )
 
         def chunks() -> Iterator[tuple[Matrix, Array, Array]]:
             for piece in train.stream(_fetched):
                 yield from array_chunks(*piece)()
 
-        known = {"classes": self.classes, "class_weight": None, "is_sparse": self.is_sparse}
+        known: Any = {"classes": self.classes, "class_weight": None, "is_sparse": self.is_sparse}
         test = self.blocks.derive(_dealt, fold, count, True, self.class_weight)
         return surveyed(train, chunks, totals=totals, **known), test
 
@@ -251,7 +252,8 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     if bad.any():
         row = bad.argmax()
         raise ValueError(
-            f"Row {row} has the weight {weights[row]}, but a weight must be finite and not negative."
+            f"Row {row} has the weight {weights[row]}, but a weight "
+            "must be finite and not negative."
         )
     return weights
 

@@ -116,8 +116,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if model.coef is not None:
             self.coef_ = model.coef
         else:
-            vars(self).pop("coef_", None)
-        vars(self).update(
+            self.__dict__.pop("coef_", None)
+        self.__dict__.update(
             {name: value for name, value in model.facts.items() if name.endswith("_")}
         )
 
@@ -143,9 +143,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     ) -> Any:
         """`finish` turns a chunk's scores into results. Dask rows give a lazy Dask result."""
         model = model or self._model()
-        if model.certificate is None and not is_dask(
-            X
-        ):  # Other programs' models have no fixed width.
+        # Other programs' models have no fixed width.
+        if model.certificate is None and not is_dask(X):
             model, X = model.matched(as_matrix(X))
         else:
             X = self._validated(X, reset=False)

@@ -166,7 +166,7 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
         def path(train: Dataset, monitor: Monitor) -> Iterator[tuple[int, Model]]:
             for place, ratio in enumerate(ratios.tolist()):
                 for index, model in logistic_path(
-                    train, Cs.tolist(), monitor, ratio, self.fit_intercept
+                    train, monitor, Cs.tolist(), ratio, self.fit_intercept
                 ):
                     yield place * len(Cs) + index, model
 
@@ -202,7 +202,6 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
         monitor, (Cs, ratios) = self._monitor(), self._grid()
         sweep = self._sweep(data, monitor)
         self._warn_if_short(sweep.worst)
-        assert sweep.parameters is not None
         grid_C, grid_ratio = np.tile(Cs, len(ratios)), np.repeat(ratios, len(Cs))
         folds = np.arange(len(sweep.scores))
         chosen = np.full(len(folds), sweep.best(1 / grid_C, self.one_standard_error))

@@ -124,7 +124,7 @@ class SVC(Classifier):
 
     def _adopt(self, model: Model) -> None:
         for name in ("margin_", "intercept_interval_", "_dual_coef"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         super()._adopt(model)
         if model.coef is not None:
             self.coef_ = self._like_input(model.coef)
@@ -256,7 +256,8 @@ class LinearSVC(SparseCoefficients, Classifier):
     def _check_parameters(self) -> None:
         if self.penalty == "l1":
             raise ValueError(
-                "LinearSVC has no penalty='l1'. For sparse coefficients, use LogisticRegression(l1_ratio=1)."
+                "LinearSVC has no penalty='l1'. For sparse coefficients, "
+                "use LogisticRegression(l1_ratio=1)."
             )
         if self.multi_class == "crammer_singer":
             raise ValueError(

@@ -68,7 +68,7 @@ def _worst_lead(block: Block, scores: Matrix) -> Largest:
     return Largest(float(xp.max(xp.where(own, -np.inf, leads))) if block.n_rows else -np.inf)
 
 
-class _NormFitter:
+class NormFitter:
     def __init__(
         self, data: Dataset, norm: str | Norm, growth: Growth, penalize_intercept: bool
     ) -> None:
@@ -194,7 +194,7 @@ def fit_any_norm(
     penalize_intercept: bool,
     monitor: Monitor,
 ) -> Model:
-    fitter = _NormFitter(data, norm, growth, penalize_intercept)
+    fitter = NormFitter(data, norm, growth, penalize_intercept)
     if isinstance(lam, str):
         lam, model, loss = fitter.separating_fit(monitor)
     else:

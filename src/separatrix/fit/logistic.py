@@ -163,8 +163,8 @@ def unsolved(
 
 def logistic_path(
     data: Dataset,
-    Cs: Sequence[float],
     monitor: Monitor,
+    Cs: Sequence[float],
     l1_ratio: float = 0.0,
     fit_intercept: bool = True,
 ) -> Iterator[tuple[int, Model]]:
@@ -177,7 +177,7 @@ def logistic_path(
         if not l1_ratio and np.isfinite(C) and len(known) > 1:
             theta = _extrapolated(known, float(np.log(C)))
         model = fitter.fit(C, l1_ratio, theta, monitor.part(f"{monitor.stage} C = {C:.3g}".strip()))
-        theta = fitter.data.from_user(np.column_stack([model.coef, model.intercept]))
+        theta = fitter.data.from_user(model.theta)
         known = dict([*known.items(), (float(np.log(C)), theta)][-4:])
         yield index, model
 

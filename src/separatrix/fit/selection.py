@@ -1,7 +1,8 @@
 """Choosing C by cross-validation."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Sweep:
 
     scores: Array
     iterations: Array
-    parameters: Array | None  # θ for the whole data's classes, if the models are logistic.
+    parameters: Array  # θ for the whole data's classes, if they were kept.
     worst: Certificate
 
     def best(self, strengths: Array, one_standard_error: bool = False) -> int:
@@ -39,12 +40,14 @@ class Sweep:
 
 def held_out(model: Model, classes: Array, test: Blocks) -> Tally:
     numbers = encode(classes, np.ones(len(classes)), model.classes, None)[0]
-    return test.sum(tally_block, model, numbers)
+    # The predictor alone travels to the blocks.
+    support = model.held_support if model.coef is None else None
+    return test.sum(tally_block, replace(model, certificate=None, held_support=support), numbers)
 
 
 def for_all_classes(model: Model, classes: Array) -> Array:
     """θ with a row for each class, where a fold lacked some: those get a vanishing probability."""
-    theta = np.column_stack([model.coef, model.intercept])
+    theta = model.theta
     if len(model.classes) == len(classes):
         return theta
     full = np.zeros((len(classes), theta.shape[1]))
@@ -63,10 +66,10 @@ def cross_validate(
     score: Callable[[Model, int], float] | None = None,
     keep_parameters: bool = False,
 ) -> Sweep:
-    """Scores by log-loss, or by accuracy without probabilities, unless given `score(model, fold)`."""
-    scores, iterations, parameters, certificates = [], [], [], []
+    """Scores by `score(model, fold)`; else by log-loss, or by accuracy without probabilities."""
+    results: dict[tuple[int, int], tuple[Any, ...]] = {}
+    worst: list[Certificate] = []
     for fold, (train, test) in enumerate(folds):
-        results = {}
         for index, model in path(train, monitor.part(f"fold {fold + 1}")):
             assert model.certificate is not None
             if score is not None:
@@ -74,20 +77,24 @@ def cross_validate(
             else:
                 result = held_out(model, data.classes, test)
                 value = result.accuracy if result.log_loss is None else -result.log_loss
-            theta = for_all_classes(model, data.classes) if keep_parameters else None
-            results[index] = (value, model.facts["n_iter_"].max(), theta)
-            certificates = [max([*certificates, model.certificate], key=lambda c: c.relative_gap)]
-        columns = list(zip(*(results[index] for index in sorted(results)), strict=True))
-        for table, column in zip((scores, iterations, parameters), columns, strict=True):
-            table.append(column)
-    kept = np.array(parameters) if keep_parameters else None
-    return Sweep(np.array(scores), np.array(iterations), kept, certificates[0])
+            theta = for_all_classes(model, data.classes) if keep_parameters else np.zeros(0)
+            results[fold, index] = (value, model.facts["n_iter_"].max(), theta)
+            worst = [max([*worst, model.certificate], key=lambda c: c.relative_gap)]
+    shape = tuple(last + 1 for last in max(results))
+    tables = map(np.array, zip(*(results[key] for key in sorted(results)), strict=True))
+    scores, iterations, parameters = (table.reshape(shape + table.shape[1:]) for table in tables)
+    return Sweep(scores, iterations, parameters, worst[0])
 
 
-def fold_count(data: Dataset) -> int:
-    if data.n_used < 2 * len(data.classes) or data.n_used < FOLDS:
-        raise ValueError(f"Cross-validation needs more rows than these {data.n_used}.")
-    return FOLDS
+def stratified_folds(data: Dataset) -> Iterator[tuple[Dataset, Blocks]]:
+    counts = data.totals
+    if data.in_memory:
+        counts = np.bincount(data.labels[data.weights > 0])
+    if data.n_used < FOLDS or (data.in_memory and (counts > 1).sum() < 2):
+        raise ValueError(
+            f"Cross-validation needs {FOLDS} rows or more, and two classes with two rows each."
+        )
+    return data.folds(FOLDS)
 
 
 def grid_path(fit: Callable[[Dataset, float, Monitor], Model], Cs: Sequence[float]) -> Path:

@@ -19,6 +19,12 @@ from separatrix.readers.schema import Schema, listed
 from separatrix.solvers.monitor import Monitor
 
 LAST_DIGITS = 2.0**-47
+HEADLINES = {
+    "complete": "Separable: complete separation. A linear rule gets every row right.",
+    "quasi-complete": "Not separable: quasi-complete separation. A linear rule gets some rows "
+    "right and none wrong, but leaves the rest on its boundary.",
+    "overlap": "Not separable: the classes overlap.",
+}
 
 
 @dataclass(frozen=True)
@@ -168,9 +174,9 @@ class Separability:
             return None
         assert self._rows is not None
         X, labels, _ = self._rows
-        witness = self.proof.witnesses[0]
-        weights = exact.to_floats(witness.weights) * labels[witness.vectors]
-        return X[witness.vectors].T @ (weights / weights.sum())
+        rows, weights = self._few_vectors
+        weights = weights * labels[rows]
+        return X[rows].T @ (weights / weights.sum())
 
     @cached_property
     def fragile(self) -> bool:
@@ -208,21 +214,18 @@ class Separability:
             terms.append(f"{name} ({'±' if len(signs) == 2 else signs}∞)")
         return listed(terms)
 
+    @property
+    def headline(self) -> str:
+        return HEADLINES[self.kind]
+
     def explain(self, row_numbers: Array | None = None, unit: str = "rows") -> str:
         """The verdict in words. `row_numbers` renames the rows, for example as lines of a file."""
 
         def rows(indices: Array) -> str:
-            return f"{unit} " + listed(
-                (indices if row_numbers is None else row_numbers[indices]).tolist()
-            )
+            numbers = indices if row_numbers is None else row_numbers[indices]
+            return f"{unit} {listed(numbers.tolist())}"
 
-        lines = {
-            "complete": ["Separable: complete separation. A linear rule gets every row right."],
-            "quasi-complete": [
-                "Not separable: quasi-complete separation. The classes touch, but do not cross everywhere."
-            ],
-            "overlap": ["Not separable: the classes overlap."],
-        }[self.kind]
+        lines = [self.headline]
         if not self.separable:
             lines.append(f"No linear rule gets all of these right: {rows(self.conflict_rows)}.")
         if self.common_point is not None:

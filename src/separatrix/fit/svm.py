@@ -1,7 +1,8 @@
 """Support vector machines: one plane for each pair of classes, or for each class."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -31,7 +32,7 @@ def resolve_gamma(data: Dataset, gamma: float | Literal["scale", "auto"] | str) 
 
 
 def _members(labels: Array, weights: Array, sides: Sides) -> Array:
-    return np.flatnonzero((weights > 0) & (sides[1] is None or np.isin(labels, sides)))
+    return np.flatnonzero((weights > 0) & (sides[1] is None or np.isin(labels, np.array(sides))))
 
 
 def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Callable[[], None]:
@@ -160,9 +161,16 @@ def fit_svc(
         if kernel.name == "precomputed" and len(rows) < len(data.labels):
             X = X[:, rows]
         y = np.where(data.labels[rows] == sides[0], 1.0, -1.0)
-        return fit_kernel_plane(
-            X, y, data.weights[rows], C, kernel, cache_bytes, shrinking, monitor
-        )
+        smo = partial(fit_kernel_plane, X, y, data.weights[rows], C, kernel, cache_bytes, shrinking)
+        if kernel.name != "linear":
+            return smo(monitor)
+        # SMO sees only inner products. Where they lose too many digits, the rows still have them.
+        with suppress(NotSeparableError):
+            fit = smo(monitor)
+            rounding = 1e-16 * (np.abs(X).T @ abs(fit.multipliers())).max()
+            if monitor.limit or not (fit.doubtful or rounding > 1e-10 * np.sqrt(fit.square)):
+                return fit
+        return LinearPlane(data.centred(), sides, C, False, True).fit(monitor, guard)
 
     return _assemble(data, pairs(k), solve, MarginClaim(C, False, "free"), kernel, "SVC", monitor)
 

@@ -76,7 +76,7 @@ def _parameters(model: Model) -> Array:
     """θ with the intercept last, in the units that the fit saw."""
     assert model.coef is not None
     if model.scaling is None:
-        return np.column_stack([model.coef, model.intercept])
+        return model.theta
     return np.column_stack(
         [model.coef * model.scaling.scale, model.intercept + model.coef @ model.scaling.centre]
     )
@@ -86,7 +86,8 @@ def _planes(model: Model) -> Iterator[margin.Plane]:
     k, support = len(model.classes), model.support
     sides: Any = pairs(k) if model.rule == "pairs" or k == 2 else [(c, None) for c in range(k)]
     for index, (places, values) in enumerate(model.multipliers()):
-        plane = margin.Plane(*sides[index], model.intercept[index], support.rows[places], values)
+        first, second = sides[index]
+        plane = margin.Plane(first, second, model.intercept[index], support.rows[places], values)
         if model.coef is not None:
             theta = _parameters(model)[index]
             yield replace(plane, coef=theta[:-1], intercept=theta[-1])
@@ -161,7 +162,7 @@ def shortfall(certificate: Certificate | None) -> str | None:
     advice = {
         "time limit": "Allow more time to go further.",
         "iteration limit": "Raise max_iter to go further.",
-        "rounding limit": "float64 cannot prove more here; scaled columns or a stronger penalty may help.",
+        "rounding limit": "That is all float64 can prove; try scaled columns or a smaller C.",
     }
     return (
         f"The fit stopped at the {certificate.status} with a relative gap of "

@@ -19,7 +19,8 @@ class Header:
 
     @classmethod
     def parse(cls, text: str, last_keyword: str) -> "Header":
-        lines, fields = text.splitlines(), {}
+        lines = text.splitlines()
+        fields: dict[str, list[str]] = {}
         for index, line in enumerate(lines):
             if line.split() == [last_keyword]:
                 if not text.endswith(("\n", "\r")):  # Both programs end every line.
@@ -44,7 +45,8 @@ class Header:
         value = self.numbers(key, 1)[0]
         if not least <= value <= limit or value % 1:
             raise ValueError(
-                f"The model file's {key} is {value:.12g}, outside the limits of {least} to {limit:,}."
+                f"The model file's {key} is {value:.12g}, outside the "
+                f"limits of {least} to {limit:,}."
             )
         return int(value)
 

@@ -44,7 +44,8 @@ def read(text: str) -> Model:
     values = finite_numbers(" ".join(header.body).split(), "list of weights")
     if len(values) != shape[0] * shape[1]:
         raise ValueError(
-            f"The model file is truncated or altered: it should hold {shape[0] * shape[1]:,} weights, not {len(values):,}."
+            "The model file is truncated or altered: it should hold "
+            f"{shape[0] * shape[1]:,} weights, not {len(values):,}."
         )
     table = values.reshape(shape).T
     table = table[order] if k > 2 else table[:1] * (1 if order[1] == 0 else -1)
@@ -74,7 +75,7 @@ def write(model: Model) -> tuple[str, list[str]]:
         )
     if model.schema and model.schema.index_base == 0:
         notes.append("LIBLINEAR counts features from 1, so add 1 to each index in your data.")
-    table = np.column_stack([model.coef, model.intercept])
+    table = model.theta
     listing = (
         np.argsort(model.facts["file_order"])
         if "file_order" in model.facts
@@ -84,8 +85,9 @@ def write(model: Model) -> tuple[str, list[str]]:
         table = (np.diff(table, axis=0) if len(table) == 2 else table) * (
             1 if listing[0] == 1 else -1
         )
+    solver = "L2R_LR" if model.rule in ("softmax", "rest-logistic") else "L2R_L1LOSS_SVC_DUAL"
     lines = [
-        f"solver_type {'L2R_LR' if model.rule in ('softmax', 'rest-logistic') else 'L2R_L1LOSS_SVC_DUAL'}",
+        f"solver_type {solver}",
         f"nr_class {k}",
         f"label {spelled(integer_labels(model, notes)[listing])}",
         f"nr_feature {model.n_features}",

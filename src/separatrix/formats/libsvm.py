@@ -106,8 +106,8 @@ def read(text: str) -> Model:
         "coef0": kernel.coef0,
     }
     model = Model(
-        "SVC", classes, vectors.shape[1], "pairs", None, -rho[numbers] * signs, None, kernel, support,
-        params, facts, Schema(index_base=base),
+        "SVC", classes, vectors.shape[1], "pairs", None, -rho[numbers] * signs, None,
+        kernel, support, params, facts, Schema(index_base=base),
     )  # fmt: skip
     return (
         replace(model, coef=dense(vectors.T @ model.expansion()).T)
@@ -154,7 +154,8 @@ def write(model: Model) -> tuple[str, list[str]]:
         raise ValueError(f"A model with a {kernel.name} kernel cannot be exported.")
     if model.coef is None and model.scaling is not None:
         raise ValueError(
-            "LIBSVM's format cannot hold --standardize under a kernel. Export to ONNX, or scale the data first."
+            "LIBSVM's format cannot hold --standardize under a kernel. "
+            "Export to ONNX, or scale the data first."
         )
     if model.has_probabilities and "platt" not in model.facts:
         notes.append("The export gives the same labels, but no probabilities.")

@@ -58,7 +58,7 @@ def _kernel_values(op: _Graph, model: Model, X: str) -> str:
 
 
 def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
-    """The table whose largest entry is the label, and the scores as `decision_function` has them."""
+    """The table whose largest entry is the label, and the values of `decision_function`."""
     k = len(model.classes)
     if len(model.intercept) == 1:
         return op("MatMul", scores, [[0.0, 1.0]]), scores
@@ -75,9 +75,8 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     ranked = op("Add", wins, op("Div", favour, op("Mul", op("Add", op("Abs", favour), 1.0), 3.0)))
     if "file_order" in model.facts:
         wins = op("Sub", wins, model.facts["file_order"] / k)
-    return ranked if model.params.get("break_ties") else wins, scores if model.params.get(
-        "decision_function_shape"
-    ) == "ovo" else ranked
+    shown = scores if model.params.get("decision_function_shape") == "ovo" else ranked
+    return ranked if model.params.get("break_ties") else wins, shown
 
 
 def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
@@ -120,6 +119,5 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
         opset_imports=[helper.make_opsetid("", OPSET)],
     )
     is_lost = model.has_probabilities and model.rule != "softmax"
-    return exported.SerializeToString(), [
-        "The export gives labels and scores, but no probabilities."
-    ] * is_lost
+    notes = ["The export gives labels and scores, but no probabilities."] if is_lost else []
+    return exported.SerializeToString(), notes

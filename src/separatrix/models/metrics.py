@@ -1,6 +1,7 @@
 """How well a model does on labelled rows. Tallies add, so they can be taken block by block."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,8 @@ UNSEEN_CLASS_LOSS = -np.log(np.finfo(float).eps)
 
 @dataclass(frozen=True)
 class Tally:
-    confusion: (
-        Array  # Weights, by true class and then by prediction. The last row is unseen labels.
-    )
+    # Weights, by true class and then by prediction. The last row is unseen labels.
+    confusion: Array
     errors: int  # Rows, whatever their weights.
     loss: float
     in_top: float
@@ -63,7 +63,7 @@ def tally(model: Model, X: Matrix, labels: Array, weights: Array) -> Tally:
     confusion = np.bincount(labels % (k + 1) * k + predicted, weights, (k + 1) * k).reshape(
         k + 1, k
     )
-    loss = np.nan
+    loss: Any = np.nan
     if model.has_probabilities:
         loss = weights @ np.where(
             seen, -model.log_probabilities(scores)[rows, labels], UNSEEN_CLASS_LOSS

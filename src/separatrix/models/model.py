@@ -96,6 +96,28 @@ class Model:
             else self.held_support
         )
 
+    @property
+    def theta(self) -> Array:
+        """A linear model's [W b]."""
+        assert self.coef is not None
+        return np.column_stack([self.coef, self.intercept])
+
+    def in_user_units(self, scaling: Scaling | None) -> "Model":
+        """This model, which was fitted on scaled columns, for the columns as they were."""
+        if scaling is None or self.coef is None:
+            return replace(self, scaling=scaling)
+        coef, facts = self.coef / scaling.scale, dict(self.facts)
+        shift = coef @ scaling.centre
+        if "intercept_interval_" in facts:
+            facts["intercept_interval_"] = facts["intercept_interval_"] - shift
+        if "scalings_" in facts:
+            facts["scalings_"] = facts["scalings_"] / scaling.scale[:, None]
+            for name in ("means_", "xbar_"):
+                facts[name] = facts[name] * scaling.scale + scaling.centre
+        return replace(
+            self, coef=coef, intercept=self.intercept - shift, facts=facts, scaling=scaling
+        )
+
     def multipliers(self) -> Iterator[tuple[Array, Array]]:
         """For each plane: its support vectors' places in `support`, and their y·α."""
         support = self.support
@@ -220,16 +242,21 @@ class Model:
     def weight_norm(self) -> float:
         """‖w‖ of a two-class SVM, in the kernel's feature space if it has one."""
         if self.coef is not None:
-            return float(np.linalg.norm(self.coef))
+            return float(np.linalg.norm(self.coef * (self.scaling.scale if self.scaling else 1)))
         if "margin_" in self.facts:
             return 2 / float(self.facts["margin_"])
         values = self.scores(self.support.vectors) - self.intercept
         return float(np.sqrt(self.support.dual_coef[0] @ values[:, 0]))
 
+    @property
+    def column_names(self) -> Sequence[str] | None:
+        """Those of the data frame that the model was fitted on, if it was."""
+        return self.facts.get("feature_names_in_")
+
     def feature_names(self, given: Sequence[str] | None = None) -> Sequence[str]:
         if self.schema is not None:
             return self.schema.feature_names(self.n_features)
-        given = self.facts.get("feature_names_in_") if given is None else given
+        given = self.column_names if given is None else given
         return [f"x{j}" for j in range(self.n_features)] if given is None else list(given)
 
     def matched(self, X: Matrix) -> tuple["Model", Matrix]:

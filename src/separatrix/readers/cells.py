@@ -18,8 +18,10 @@ GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0} '’]\d{{3}})+(?:[{1}]\d*)?$"
 MONTHS = ["january", "february", "march", "april", "may", "june", "july"]
 MONTHS += ["august", "september", "october", "november", "december"]
 DATE = re.compile(
-    r"(?:[a-z]{3,9},? )??(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ])\s?(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
-    r"[-/., ]\s?(\d{1,4})(?:[t ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?)?"
+    r"(?:[a-z]{3,9},? )??"  # A weekday.
+    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ])\s?"
+    r"(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]\s?(\d{1,4})"
+    r"(?:[t ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?)?"
 )
 SHORT_CODE = 2  # Up to this length, case may be the whole meaning, as in the genotypes Aa and AA.
 
@@ -87,7 +89,8 @@ def numbers(text: pl.Series, mark: str | None, name: str, place: Place) -> Array
         )
         if len(unclear):
             raise ValueError(
-                f"In column {name!r} on {place(unclear[0])}, {text[int(unclear[0])]!r} is ambiguous: the comma "
+                f"In column {name!r} on {place(unclear[0])}, "
+                f"{text[int(unclear[0])]!r} is ambiguous: the comma "
                 "may mark decimals or thousands. Pass --decimal , or --decimal . to say which."
             )
     return values
@@ -136,7 +139,8 @@ def dates(text: pl.Series, order: str | None, name: str, place: Place) -> tuple[
         cell = distinct[differs[0]]
         raise ValueError(
             f"In column {name!r} on {place(text.to_list().index(cell))}, the date {cell!r} is "
-            "ambiguous. Pass --dates dmy or --dates mdy to say whether the day or the month is first."
+            "ambiguous. Pass --dates dmy or --dates mdy to say "
+            "whether the day or the month is first."
         )
     values = text.replace_strict(distinct, read[order or "dmy"], return_dtype=pl.Float64)
     return values.to_numpy(), order

@@ -1,7 +1,7 @@
 """Learning a schema from a table, and reading a table through a schema."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -89,8 +89,8 @@ class Reader:
             order,
         )
 
-    def cell(self, name: str, row: int) -> str:
-        return f"{str(self.table.column(name)[int(row)]).strip()!r} on {self.table.place(row)}"
+    def cell(self, name: str, row: int | np.integer) -> str:
+        return f"{str(self.table.column(name)[int(row)]).strip()!r} on {self.table.place(int(row))}"
 
     def values(self, name: str, column: Column) -> Array:
         """A numeric or date column, with NaN for a cell that is missing or unreadable."""
@@ -99,7 +99,8 @@ class Reader:
         )
         if np.isinf(values).any():
             raise ValueError(
-                f"Column {name!r} has an infinite value: {self.cell(name, np.isinf(values).argmax())}."
+                f"Column {name!r} has an infinite value: "
+                f"{self.cell(name, np.isinf(values).argmax())}."
             )
         if len(stray) > max(len(values) - len(stray), 2):
             raise ValueError(
@@ -107,8 +108,10 @@ class Reader:
             )
         if len(stray):
             self.note(
-                f"Column {name!r} is mostly {'numeric' if column.kind == 'number' else 'dates'}, but has "
-                f"stray text in {counted(len(stray), 'cell')}, such as {self.cell(name, stray[0])}; read as missing."
+                f"Column {name!r} is mostly "
+                f"{'numeric' if column.kind == 'number' else 'dates'}, but has "
+                f"stray text in {counted(len(stray), 'cell')}, such as "
+                f"{self.cell(name, stray[0])}; read as missing."
             )
         return values
 
@@ -149,12 +152,8 @@ class Reader:
                 self.note(
                     f"The label {word!r} is read as a class. Empty those cells if it means missing."
                 )
-        if len(stray) < present.sum() / 2:
-            self.note(
-                f"The labels are mostly numbers, but include {self.cell(name, stray[0])}."
-                if len(stray)
-                else ""
-            )
+        if 0 < len(stray) < present.sum() / 2:
+            self.note(f"The labels are mostly numbers, but include {self.cell(name, stray[0])}.")
         text = self._merged(text, "labels")
         if raw.dtype == pl.Boolean or set(text.filter(present).unique()) <= {"True", "False"}:
             return (text.str.to_lowercase() == "true").to_numpy(), present
@@ -165,14 +164,16 @@ class Reader:
         bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)) & present)
         if len(bad):
             raise ValueError(
-                f"A weight must be a number and not negative, but {name!r} has {self.cell(name, bad[0])}."
+                "A weight must be a number and not negative, but "
+                f"{name!r} has {self.cell(name, bad[0])}."
             )
         return values
 
     def _note_identifier(self, name: str, is_identifier: bool) -> None:
         if is_identifier:
             self.note(
-                f"Column {name!r} looks like an identifier. If it is, pass --drop {shlex.quote(name)}."
+                f"Column {name!r} looks like an identifier. If it is, "
+                f"pass --drop {shlex.quote(name)}."
             )
 
     def _category(self, name: str, weights: Array) -> Column:
@@ -182,7 +183,8 @@ class Reader:
         if text.n_unique() > MAX_LEVELS:
             raise ValueError(
                 f"Column {name!r} has {text.n_unique():,} distinct values, past the limit of "
-                f"{MAX_LEVELS:,} levels. If it is an identifier or free text, pass --drop {shlex.quote(name)}."
+                f"{MAX_LEVELS:,} levels. If it is an identifier or free "
+                f"text, pass --drop {shlex.quote(name)}."
             )
         totals = pl.DataFrame(
             {"level": self._merged(text, f"values in {name!r}"), "weight": weights[counts]}
@@ -238,7 +240,8 @@ class Reader:
         usable = [name for name in names if name not in dropped and name != weight]
         if len(usable) < 2:
             raise ValueError(
-                f"A label and a feature need two columns, but there is only {listed(usable) or 'none'}."
+                "A label and a feature need two columns, but there is "
+                f"only {listed(usable) or 'none'}."
             )
         label = self.named(options.label, "--label") if options.label else usable[-1]
         if not options.label:
@@ -273,7 +276,8 @@ class Reader:
             )
             if order is None:
                 raise ValueError(
-                    f"The file has {counted(len(names), 'column')}, but the model expects {len(unlabelled)} and perhaps the label."
+                    f"The file has {counted(len(names), 'column')}, but the model "
+                    f"expects {len(unlabelled)} and perhaps the label."
                 )
             found = dict(zip(order, names, strict=True))
         if labelled and schema.label is not None:
@@ -285,7 +289,8 @@ class Reader:
                 found[""] = spare[-1]
         if absent := [repr(name or "label") for name in wanted if name not in found]:
             raise ValueError(
-                f"The file lacks {'a column' if len(absent) == 1 else 'columns'} that the model needs: {listed(absent)}."
+                f"The file lacks {'a column' if len(absent) == 1 else 'columns'} "
+                f"that the model needs: {listed(absent)}."
             )
         return found
 
@@ -304,49 +309,56 @@ class Reader:
         ]
         return text.replace_strict(distinct, numbers, return_dtype=pl.Float64).to_numpy()
 
+    def _parts(self, schema: Schema, names: list[str]) -> Iterator[Array]:
+        for name, column in zip(names, schema.columns, strict=True):
+            yield (self._level_numbers if column.kind == "category" else self.values)(name, column)
+
     def _handle_missing(
-        self, parts: list[Array], names: list[str], kept: Array, policy: str
+        self, parts: Iterable[Array], names: list[str], kept: Array, policy: str
     ) -> Array:
-        gaps = {
-            name: gap
-            for name, part in zip(names, parts, strict=True)
-            if (gap := np.isnan(part) & kept).any()
-        }
-        if gaps and policy == "error":
-            name, gap = next(iter(gaps.items()))
-            raise ValueError(
-                f"Column {name!r} has a missing value (NaN) on {self.table.place(gap.argmax())}."
-            )
-        if gaps and policy == "drop":
-            incomplete = np.any(list(gaps.values()), axis=0)
-            self.note(f"Dropped {counted(incomplete.sum(), 'row')} with missing cells.")
+        counts, incomplete = {}, np.zeros_like(kept)
+        for name, part in zip(names, parts, strict=True):
+            gap = np.isnan(part) & kept
+            if gap.any() and policy == "error":
+                place = self.table.place(int(gap.argmax()))
+                raise ValueError(f"Column {name!r} has a missing value (NaN) on {place}.")
+            if gap.any():
+                counts[name], incomplete = int(gap.sum()), incomplete | gap
+        if counts and policy == "drop":
+            self.note(f"Dropped {counted(int(incomplete.sum()), 'row')} with missing cells.")
             return kept & ~incomplete
-        if gaps:
-            where = listed([f"{name} ({gap.sum():,})" for name, gap in gaps.items()])
-            total = sum(int(gap.sum()) for gap in gaps.values())
-            self.note(
-                f"Imputed {counted(total, 'missing cell')} by the mean or the commonest level: {where}."
-            )
+        if counts:
+            where = listed([f"{name} ({count:,})" for name, count in counts.items()])
+            total = counted(sum(counts.values()), "missing cell")
+            self.note(f"Imputed {total} by the mean or the commonest level: {where}.")
         return kept
+
+    def _labelled(self, name: str) -> tuple[Array, Array]:
+        y, kept = self.labels(name)
+        if not kept.all():
+            rows, first = counted(int((~kept).sum()), "row"), self.table.place(int(kept.argmin()))
+            self.note(f"Skipped {rows} with no label, the first on {first}.")
+        return y, kept
+
+    def count_rows(self, schema: Schema) -> int:
+        """How many rows `read` would keep, with its notes, holding one column at a time."""
+        names, kept = (
+            [column.name for column in schema.columns],
+            self._labelled(str(schema.label))[1],
+        )
+        return int(
+            self._handle_missing(self._parts(schema, names), names, kept, schema.missing).sum()
+        )
 
     def read(self, schema: Schema, labelled: bool, dense: bool = False) -> Data:
         """Without `labelled`, every row is kept, so that each gets a prediction."""
         found, kept = self._locate(schema, labelled), np.ones(len(self.table.lines), dtype=bool)
         y = weights = None
         if labelled and schema.label is not None:
-            y, kept = self.labels(found[schema.label])
-            if not kept.all():
-                self.note(
-                    f"Skipped {counted((~kept).sum(), 'row')} with no label, the first on {self.table.place(kept.argmin())}."
-                )
+            y, kept = self._labelled(found[schema.label])
             weights = self.weights(found[schema.weight], kept) if schema.weight in found else None
         names = [found[column.name] for column in schema.columns]
-        parts = [
-            self._level_numbers(name, column)
-            if column.kind == "category"
-            else self.values(name, column)
-            for name, column in zip(names, schema.columns, strict=True)
-        ]
+        parts = list(self._parts(schema, names))
         policy = "impute" if schema.missing == "drop" and not labelled else schema.missing
         kept = self._handle_missing(parts, names, kept, policy)
         for name, column, part in zip(names, schema.columns, parts, strict=True):
@@ -362,9 +374,8 @@ class Reader:
             dense,
         )
         y, weights = (None if values is None else values[kept] for values in (y, weights))
-        return Data(
-            X, y, schema, weights, self.table.lines[kept], [note for note in self.notes if note]
-        )
+        lines, notes = self.table.lines[kept], list(self.notes)
+        return Data(X, y, schema, weights, lines, np.flatnonzero(kept), self.table.unit, notes)
 
 
 def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool) -> Matrix:

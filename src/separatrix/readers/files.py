@@ -23,33 +23,28 @@ def _open(path: Location, options: Options) -> Table | str:
     """A table, or the text of an svmlight file."""
     if str(path).startswith("example:"):
         return example(str(path).removeprefix("example:"))
-    try:
+    with parquet.readable(path):
         if Path(path).is_dir():
             return Table.of(pl.read_parquet(parquet.files(path), glob=False))
         raw = read_bytes(path)
         if raw.startswith(b"PAR1"):
             return Table.of(pl.read_parquet(io.BytesIO(raw)))
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
     if is_workbook(raw):
         return table.from_workbook(raw, options)
     text = decode(raw, options.encoding)
     return text if svmlight.looks_like_svmlight(text) else table.from_text(text, options)
 
 
-def check_labels(y: Array, label: str | None) -> None:
+def check_labels(classes: Array, n_rows: int, label: str | None) -> None:
     """Refuse labels that are measurements or names rather than classes."""
-    count = len(np.unique(y))
-    is_measured = y.dtype.kind == "f" and (count > MAX_FRACTIONAL_LABELS or 2 < count == len(y))
-    if is_measured or MAX_FRACTIONAL_LABELS < count == len(y):
-        where, hint = (
-            ("The labels take", "")
-            if label is None
-            else (f"The label column {label!r} takes", "; --label chooses another column")
-        )
+    count = len(classes)
+    is_fractional = classes.dtype.kind == "f" and (classes % 1).any()
+    is_measured = is_fractional and (count > MAX_FRACTIONAL_LABELS or 2 < count == n_rows)
+    if is_measured or MAX_FRACTIONAL_LABELS < count == n_rows:
+        where = "The label" if label is None else f"The label column {label!r}"
         raise ValueError(
-            f"{where} {count:,} distinct values in {len(y):,} rows, so it looks continuous "
-            f"rather than a set of classes{hint}."
+            f"{where} takes {count:,} distinct values in {n_rows:,} rows, so it looks continuous "
+            f"rather than a set of classes{'; --label chooses another column' * bool(label)}."
         )
 
 
@@ -84,7 +79,8 @@ def read_like(
         )
     if schema is not None and any(column.kind != "number" for column in schema.columns):
         raise ValueError(
-            "This is an svmlight file, but the model was fitted on a table with text or date columns."
+            "This is an svmlight file, but the model was fitted on a "
+            "table with text or date columns."
         )
     return svmlight.read(source, options, None if schema is None else schema.index_base, n_features)
 

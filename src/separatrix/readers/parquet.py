@@ -1,6 +1,8 @@
 """Parquet files that are read a piece at a time and never held whole."""
 
+import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +15,16 @@ from separatrix.readers.source import Location
 from separatrix.readers.table import Table
 
 PIECE_ENTRIES = 4_000_000
-STREAM_ABOVE = 256 << 20  # Bytes on disk. Anything smaller is faster in memory.
+STREAM_ABOVE = 16_000_000  # Cells. Anything smaller is faster in memory.
+
+
+@contextmanager
+def readable(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise ValueError(f"{path} cannot be read as Parquet: {cause}.") from None
 
 
 def files(path: Location) -> list[str]:
@@ -35,10 +46,20 @@ def is_parquet(path: Location) -> bool:
         return file.read(4) == b"PAR1"
 
 
+def whole(path: Location) -> str:
+    """A path that means the same in another process."""
+    return str(Path(path).resolve())
+
+
+def _size(scan: pl.LazyFrame) -> tuple[int, int]:
+    return scan.select(pl.len()).collect().item(), len(scan.collect_schema())
+
+
 def is_large(path: Location) -> bool:
-    return (
-        is_parquet(path) and sum(Path(name).stat().st_size for name in files(path)) > STREAM_ABOVE
-    )
+    if not is_parquet(path):
+        return False
+    with readable(path):
+        return math.prod(_size(pl.scan_parquet(files(path), glob=False))) > STREAM_ABOVE
 
 
 @dataclass(frozen=True)
@@ -53,32 +74,31 @@ class Piece:
     options: Options
 
     def read(self, labelled: bool = True) -> Data:
-        frame = pl.scan_parquet(self.file, glob=False).slice(self.offset, self.length).collect()
-        return Reader(Table.of(frame, self.first_row), self.options).read(
-            self.schema, labelled, dense=True
-        )
+        with readable(self.file):
+            frame = pl.scan_parquet(self.file, glob=False).slice(self.offset, self.length).collect()
+        reader = Reader(Table.of(frame, self.first_row), self.options)
+        return reader.read(self.schema, labelled, dense=True)
 
 
-def learn(path: Location, options: Options) -> tuple[Schema, list[str]]:
-    """The schema, from one column at a time."""
+def learn(path: Location, options: Options) -> tuple[Schema, list[str], int]:
+    """The schema, its notes and the number of rows to fit, from one column at a time."""
     scan = pl.scan_parquet(files(path), glob=False)
-    types = scan.collect_schema()
-    rows = np.arange(1, scan.select(pl.len()).collect().item() + 1)
-    table = Table(
-        types.names(),
-        lambda name: scan.select(pl.col(name)).collect().to_series(),
-        rows,
-        unit="row",
-    )
-    reader = Reader(table, options)
-    return reader.learn(), [note for note in reader.notes if note]
+
+    def column(name: str) -> pl.Series:
+        return scan.select(pl.nth(names.index(name))).collect().to_series()
+
+    with readable(path):
+        names, rows = scan.collect_schema().names(), np.arange(1, _size(scan)[0] + 1)
+        reader = Reader(Table(names, column, rows, unit="row"), options)
+        schema = reader.learn()
+        return schema, reader.notes, reader.count_rows(schema)
 
 
 def pieces(path: Location, schema: Schema, options: Options) -> Iterator[Piece]:
     step = max(PIECE_ENTRIES // max(sum(len(column.features) for column in schema.columns), 16), 1)
     first = 1
     for file in files(path):
-        rows = pl.scan_parquet(file, glob=False).select(pl.len()).collect().item()
+        rows = _size(pl.scan_parquet(file, glob=False))[0]
         for offset in range(0, rows, step):
             yield Piece(file, offset, step, first + offset, schema, options)
         first += rows

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from separatrix.certificate import Array, Matrix
 
@@ -28,6 +28,20 @@ class Column:
 
 
 @dataclass(frozen=True)
+class _Indices(Sequence[str]):
+    """Names for millions of svmlight features, spelled only when asked for."""
+
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, place: Any) -> Any:
+        found = self.numbers[place]
+        return _Indices(found) if isinstance(found, range) else str(found)
+
+
+@dataclass(frozen=True)
 class Schema:
     """For a table, its columns. For an svmlight file, `index_base` and nothing else."""
 
@@ -41,7 +55,7 @@ class Schema:
 
     def feature_names(self, count: int) -> Sequence[str]:
         if self.index_base is not None:
-            return [str(index + self.index_base) for index in range(count)]
+            return _Indices(range(self.index_base, self.index_base + count))
         return [name for column in self.columns for name in column.features]
 
 
@@ -68,12 +82,14 @@ class Data:
     y: Array | None
     schema: Schema
     sample_weight: Array | None
-    lines: Array  # Where each row is in the file, counted from 1.
+    lines: Array  # Where each row is in the file, in `unit`s counted from 1.
+    positions: Array  # Each row's number among the file's rows, skipped ones included.
+    unit: str = "line"
     notes: list[str] = field(default_factory=list)  # Everything that was assumed or changed.
 
     @property
-    def feature_names(self) -> Sequence[str]:
-        return self.schema.feature_names(self.X.shape[1])
+    def feature_names(self) -> list[str]:
+        return list(self.schema.feature_names(self.X.shape[1]))
 
 
 def folded(text: str) -> str:

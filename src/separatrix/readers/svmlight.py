@@ -76,7 +76,8 @@ def parse(text: str, first_line: int = 1) -> tuple[Array, Matrix, Array]:
         repeats = np.flatnonzero((np.diff(X.indices) == 0) & (np.diff(owner) == 0))
         if len(repeats):
             raise ValueError(
-                f"On line {lines[owner[repeats[0]]]}, the index {X.indices[repeats[0]]} appears twice."
+                f"On line {lines[owner[repeats[0]]]}, the index "
+                f"{X.indices[repeats[0]]} appears twice."
             )
     return values[indptr[:-1]], X, lines
 
@@ -105,6 +106,5 @@ def read(text: str, options: Options, base: int | None = None, width: int = 0) -
         line = lines[np.searchsorted(X.indptr, zeros[0], "right") - 1]
         raise ValueError(f"Line {line} has the index 0, but the model's indices start at 1.")
     base = int(not len(zeros)) if base is None else base
-    return Data(
-        rebased(X, base, width), whole_if_possible(labels), Schema(index_base=base), None, lines
-    )
+    X, y = rebased(X, base, width), whole_if_possible(labels)
+    return Data(X, y, Schema(index_base=base), None, lines, np.arange(len(y)))

@@ -162,7 +162,8 @@ def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Ta
             records[place], start = (line, record[: width - count]), min(start, place)
         elif count != width and (place >= start or looks_typed(record.partition(FIELD)[0])):
             raise ValueError(
-                f"On {unit} {line} there are {counted(count, 'field')}, but other rows have {width}."
+                f"On {unit} {line} there are "
+                f"{counted(count, 'field')}, but other rows have {width}."
             )
     sample = [
         [cell.strip() for cell in record.split(FIELD)]
@@ -177,11 +178,9 @@ def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Ta
             f"The first row holds data, so the columns are named column1 to column{width}."
         )
     body = records[start + first :]
-    if len(body) > 2 and TOTALS.fullmatch(
-        opening := folded(body[-1][1].lstrip(FIELD).partition(FIELD)[0])
-    ):
-        if not any(folded(r.partition(FIELD)[0]) == opening for _, r in body[-SAMPLE:-1]):
-            notes.append(f"Skipped the row of totals on {unit} {body.pop()[0]}.")
+    openings = [folded(record.lstrip(FIELD).partition(FIELD)[0]) for _, record in body[-SAMPLE:]]
+    if len(body) > 2 and TOTALS.fullmatch(openings[-1]) and openings.count(openings[-1]) == 1:
+        notes.append(f"Skipped the row of totals on {unit} {body.pop()[0]}.")
     if not body:
         raise ValueError("The file has a header but no rows of data.")
     names = _names([""] * width if header is None else sample[header])

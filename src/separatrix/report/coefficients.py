@@ -10,6 +10,8 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.models.model import Model
+from separatrix.readers.files import as_known_labels
+from separatrix.readers.schema import listed
 
 INTERCEPT = "(intercept)"
 
@@ -89,6 +91,17 @@ class Summary:
     __repr__ = __str__
 
 
+def reference_class(classes: Array, reference: Any) -> int:
+    """The number of the class that a user names, or of the first."""
+    if reference is None:
+        return 0
+    number = int(as_known_labels(np.array([str(reference)]), classes)[0][0])
+    if number < 0:
+        known = listed(classes.tolist())
+        raise ValueError(f"The reference {reference!r} is not among the classes {known}.")
+    return number
+
+
 def summarize(
     model: Model, names: Sequence[str], reference: Any = None, level: float = 0.95
 ) -> Summary:
@@ -97,20 +110,9 @@ def summarize(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
     classes = model.classes.tolist()
-    texts = [str(label) for label in classes]
-    if reference is not None and reference not in classes and str(reference) not in texts:
-        raise ValueError(
-            f"The reference {reference!r} is not among the classes {', '.join(texts)}."
-        )
-    base = (
-        0
-        if reference is None
-        else classes.index(reference)
-        if reference in classes
-        else texts.index(str(reference))
-    )
+    base = reference_class(model.classes, reference)
     others = np.delete(np.arange(len(classes)), base)
-    theta, V = np.column_stack([model.coef, model.intercept]), model.facts["covariance"]
+    theta, V = model.theta, model.facts["covariance"]
     theta = theta if len(theta) > 1 else np.vstack([0 * theta, theta])
     errors = np.sqrt(V[:, others, others] + V[:, [base], base] - 2 * V[:, others, base]).T
     count = len(names) + int(not np.isnan(errors[0, -1]))

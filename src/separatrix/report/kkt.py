@@ -24,6 +24,5 @@ def kkt_table(model: Model, X: Matrix, labels: Array) -> np.recarray:
         ["not a support vector", "on the margin", "inside the margin"],
         "misclassified",
     )
-    return np.rec.fromarrays(
-        [np.arange(len(labels)), alpha, margins, slackness, role], names=FIELDS
-    )
+    columns = [np.arange(len(labels)), alpha, margins, slackness, role]
+    return np.rec.fromarrays(columns, formats=None, names=FIELDS)

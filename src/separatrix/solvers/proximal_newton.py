@@ -57,7 +57,8 @@ class _Model:
         X = self.X
         return lasso_sweep(
             X.data, X.indices, X.indptr, self.columns, self.classes, self.weighted, self.P,
-            self.gradient, self.diagonal, self.ridge, self.lasso, chosen, self.x, self.moves, self.means,
+            self.gradient, self.diagonal, self.ridge, self.lasso, chosen,
+            self.x, self.moves, self.means,
         )  # fmt: skip
 
     def _moves(self, x: Array) -> tuple[Array, Array]:
@@ -171,6 +172,9 @@ class _Run:
 
     def solution(self, point: Point, tol: float) -> Solution:
         point = self.loss.balance(point) if self.free_intercept else point
+        if self.free_intercept and self.loss.n_scores > 1:  # Their common shift is arbitrary.
+            point.theta[-1] -= point.theta[-1].mean()
+            point = self.loss.at(point.theta)
         gradient, primal = self.loss.gradient(point), point.loss + self.penalty(point.theta)
         value_noise, column_noise = self.loss.noise(point, self.free_intercept)
         padded = self.dual(point, gradient, column_noise[:, None]) - value_noise

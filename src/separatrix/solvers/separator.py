@@ -84,7 +84,7 @@ def rounded_witness(
     A = dense(A[:, np.flatnonzero(abs(A).sum(axis=0))])
     u = weights[rows]
     if A.shape[1] > len(A):  # The same dependencies among the rows, in fewer columns.
-        A = np.linalg.qr(A.T, mode="r").T
+        A = np.transpose(np.linalg.qr(A.T, mode="r"))
         A = A[:, abs(A).max(axis=0) > 1e-12]
     rooted = np.sqrt(u)[:, None] * A
     gram = rooted.T @ rooted

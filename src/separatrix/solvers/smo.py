@@ -210,11 +210,10 @@ class Smo:
 
     def _solution(self) -> Solution:
         box, beta, g = self.box, self.beta, self.g
-        gaps = [box.gap(beta, g, self.dual, pad) for pad in (0.0, self.noise)]
+        gap, padded = (box.gap(beta, g, self.dual, pad) for pad in (0.0, self.noise))
         square = 2 * (float(self.y @ beta) - self.dual)
-        return Solution(
-            beta.copy(), box.intercept(beta, g), box.interval(beta, g), self.dual, *gaps, square
-        )
+        intercept, interval = box.intercept(beta, g), box.interval(beta, g)
+        return Solution(beta.copy(), intercept, interval, self.dual, gap, padded, square)
 
     def _suits_single(self) -> bool:
         kernel = self.evaluator.kernel

@@ -1,0 +1,3 @@
+from separatrix.cli.main import run
+
+run()

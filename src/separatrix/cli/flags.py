@@ -1,0 +1,115 @@
+"""The arguments and options of the commands, with their help."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Option
+
+from separatrix.readers.schema import Missing
+
+Family = Literal["logistic", "softmax", "svm", "lda"]
+Picture = Literal["auto", "margin", "regions", "boundaries", "overlap", "path", "gap"]
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, show_default=False, case_sensitive=False)
+
+
+def number(flag: str, text: str | None, *words: str, most: float = 1e300) -> Any:
+    """A positive number, or one of the words that the flag also takes."""
+    if text is None or text.lower() in words:
+        return text and text.lower()
+    try:
+        if 0 < float(text) <= most:
+            return float(text)
+    except ValueError:
+        pass
+    limit = f" up to {most:g}" if most < 1e300 else ""
+    wanted = " or ".join([f"a positive number{limit}", *words])
+    raise BadParameter(f"{text!r} is not {wanted}.", param_hint=flag)
+
+
+def seconds(value: float | None) -> float | None:
+    if value is not None and (math.isnan(value) or value < 0):
+        raise BadParameter(f"{value} is not a number of seconds.", param_hint="--max-time")
+    return value
+
+
+DataPath = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A table, an svmlight file, - for standard input, or example:iris, example:wine, "
+        "example:digits or example:breast-cancer.",
+    ),
+]
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="A separatrix, LIBSVM or LIBLINEAR model file.")
+]
+SubjectPath = Annotated[
+    Path, Argument(metavar="MODEL|PROOF", help="A file written by `fit -o` or `separate -o`.")
+]
+Output = Annotated[Path | None, _option("The file to write.", "-o", "--output", metavar="FILE")]
+Target = Annotated[Path, _option("The file to write.", "-o", "--output", metavar="FILE")]
+Json = Annotated[bool, _option("Print one JSON object.", "--json")]
+Report = Annotated[Path | None, _option("Write a page with figures.", metavar="PAGE.html")]
+
+Label = Annotated[str | None, _option("The classes [default: the last].", metavar="COLUMN")]
+Weight = Annotated[str | None, _option("How many times each row counts.", metavar="COLUMN")]
+Drop = Annotated[list[str] | None, _option("Leave this out; repeatable.", metavar="COLUMN")]
+Categorical = Annotated[
+    list[str] | None, _option("Read these numbers as levels; repeatable.", metavar="COLUMN")
+]
+MissingCells = Annotated[Missing, _option("What to do with missing cells [default: impute].")]
+Header = Annotated[
+    bool | None,
+    _option("Whether a row names the columns [default: judged].", "--header/--no-header"),
+]
+Encoding = Annotated[str | None, _option("Of a text file [default: UTF-8].", metavar="NAME")]
+Decimal = Annotated[Literal[".", ","] | None, _option("The decimal mark, where it is ambiguous.")]
+Dates = Annotated[Literal["dmy", "mdy"] | None, _option("Day or month first, where ambiguous.")]
+Sheet = Annotated[str | None, _option("Of a workbook [default: the first].", metavar="NAME")]
+
+ModelFamily = Annotated[Family, _option("[default: logistic]")]
+Strength = Annotated[
+    str | None,
+    _option(
+        "The weight of the loss against the penalty [default: 1]. inf is no penalty, or the "
+        "hard margin; cv chooses by cross-validation.",
+        "-C",
+        metavar="NUMBER|inf|cv",
+    ),
+]
+KernelName = Annotated[
+    Literal["linear", "rbf", "poly", "sigmoid"] | None, _option("For svm [default: linear].")
+]
+Gamma = Annotated[str | None, _option("For a kernel [default: scale].", metavar="G|scale|auto")]
+Lam = Annotated[
+    str | None,
+    _option("For softmax [default: 1]. auto lowers it until it separates.", metavar="NUMBER|auto"),
+]
+NormName = Annotated[
+    Literal["frobenius", "l1", "max", "group", "nuclear", "spectral"] | None,
+    _option("For softmax [default: frobenius]."),
+]
+Growth = Annotated[str | None, _option("For softmax: the norm's power [default: 2].", metavar="P")]
+Shrinkage = Annotated[str | None, _option("For lda [default: none].", metavar="SHARE|auto")]
+Reference = Annotated[
+    str | None, _option("With -C inf: the class to compare with [default: first].", metavar="CLASS")
+]
+Standardize = Annotated[
+    bool, _option("Fit on columns of unit variance; report the original units.", "--standardize")
+]
+Test = Annotated[str | None, _option("Also score the model on this file.", metavar="DATA")]
+MaxTime = Annotated[float | None, _option("Then return the best so far.", metavar="SECONDS")]
+Scheduler = Annotated[
+    str | None, _option("Fit Parquet files on this Dask cluster.", metavar="ADDRESS")
+]
+
+Proba = Annotated[bool, _option("Add each class's probability.", "--proba")]
+Raw = Annotated[bool, _option("Do not put ' before labels that look like formulas.", "--raw")]
+Exact = Annotated[bool, _option("Bound the rounding too, so the verdict is a proof.", "--exact")]
+Kind = Annotated[Picture, _option("Which figure [default: the one that suits the model].")]
+Format = Annotated[Literal["onnx", "libsvm", "liblinear"], _option("The format to write.")]
+Double = Annotated[bool, _option("For onnx: take float64 input, not float32.", "--double")]

@@ -1,0 +1,124 @@
+"""The commands that use a saved file: predict, verify, plot and export."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.check.arithmetic import Refuted
+from separatrix.cli import terminal
+from separatrix.cli.inputs import Parts, parts_for
+from separatrix.data.threads import slices
+from separatrix.fit.separability import Separability, verify_proof
+from separatrix.fit.verification import labelled_chunks, verify_model
+from separatrix.formats import liblinear, libsvm
+from separatrix.formats.atomic import replacing
+from separatrix.formats.files import read_model
+from separatrix.models.model import Model
+from separatrix.readers.files import as_known_labels
+from separatrix.readers.schema import Options
+
+CELLS_AT_ONCE = 1 << 20
+
+
+def _predictor(path: Path) -> Model:
+    subject = read_model(path)
+    if isinstance(subject, Separability):
+        raise ValueError(f"{path} is a proof, not a model; `separatrix fit -o` writes a model.")
+    return subject
+
+
+def _predictions(trained: Model, parts: Parts, proba: bool, raw: bool) -> Iterator[bytes]:
+    labels = np.array([str(c) if raw else terminal.inert(c) for c in trained.classes.tolist()])
+    heading = [["prediction", *([f"p_{label}" for label in trained.classes] if proba else [])]]
+    told: set[str] = set()
+    for part in parts():
+        for note in part.notes:
+            if note not in told:
+                terminal.warn(note)
+        told.update(part.notes)
+        model, X = trained.matched(part.X)
+        for rows in slices(X.shape[0], CELLS_AT_ONCE // len(model.intercept)):
+            scores = model.scores(X[rows])
+            if proba:
+                table = model.probabilities(scores)
+                columns = [labels[table.argmax(axis=1)].tolist(), *table.T.tolist()]
+            else:
+                columns = [labels[model.decide(scores)].tolist()]
+            yield terminal.csv_bytes([*heading, *zip(*columns, strict=True)])
+            heading = []
+
+
+def predict(
+    model_path: Path, path: str, options: Options, proba: bool, raw: bool, output: Path | None
+) -> None:
+    model = _predictor(model_path)
+    if proba and not model.has_probabilities:
+        raise ValueError("This SVM gives no probabilities; fit --model logistic or lda for those.")
+    parts = parts_for(model, path, options, labelled=False)
+    with ExitStack() as stack:
+        file = sys.stdout.buffer
+        if output is not None:
+            stack.enter_context(terminal.writing())
+            file = stack.enter_context(replacing(output))
+        file.writelines(_predictions(model, parts, proba, raw))
+
+
+def verify(subject_path: Path, path: str, options: Options, exact: bool, as_json: bool) -> bool:
+    subject = read_model(subject_path)
+    parts = parts_for(subject, path, options, labelled=True)
+
+    def pieces() -> Iterator[tuple[Matrix, Array, Array | None]]:
+        for part in parts():
+            assert part.y is not None
+            labels, weights = as_known_labels(part.y, subject.classes)[0], part.sample_weight
+            strangers = (labels < 0) & (True if weights is None else weights > 0)
+            if strangers.any():
+                label, line = str(part.y[strangers.argmax()]), part.lines[strangers.argmax()]
+                raise Refuted(f"{part.unit} {line} has the unknown label {label!r}")
+            yield part.X, labels, weights
+
+    numbers = np.arange(len(subject.classes))
+    if isinstance(subject, Separability):
+        verdict = verify_proof(subject, labelled_chunks(pieces, numbers, None))
+    else:
+        factors = subject.certificate.class_weight if subject.certificate else None
+        verdict = verify_model(subject, labelled_chunks(pieces, numbers, factors), exact)
+    if as_json:
+        terminal.answer(vars(verdict), [])
+    else:
+        print(terminal.printable(f"Verified. {verdict.reason}" if verdict.ok else verdict.reason))
+    return verdict.ok
+
+
+def plot(subject_path: Path, path: str, options: Options, kind: str, output: Path) -> None:
+    from separatrix.report.figures import gallery
+
+    subject = read_model(subject_path)
+    part = next(parts_for(subject, path, options, labelled=True)())
+    assert part.y is not None
+    labels = as_known_labels(part.y, subject.classes)[0]
+    X = part.X
+    if isinstance(subject, Model):
+        subject, X = subject.matched(X)
+    figure = gallery.draw(kind, subject, X, labels, part.sample_weight)
+    with terminal.writing(), replacing(output) as file:
+        figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)
+
+
+def export(model_path: Path, to: str, double: bool, output: Path) -> None:
+    model = _predictor(model_path)
+    if to == "onnx":
+        from separatrix.formats import onnx
+
+        content, notes = onnx.write(model, double)
+    else:
+        text, notes = (libsvm if to == "libsvm" else liblinear).write(model)
+        content = text.encode()
+    with terminal.writing(), replacing(output) as file:
+        file.write(content)
+    for note in notes:
+        terminal.warn(note)

@@ -1,0 +1,111 @@
+"""Figures, with Matplotlib. Each function draws on `ax`, or on new axes, and returns them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.dataset import as_labels, as_matrix, dataset, encode
+from separatrix.data.threads import own_threads
+from separatrix.fit import path
+from separatrix.fit.separability import Separability
+from separatrix.models.model import Model
+from separatrix.report.figures import curves, hulls, planes
+from separatrix.storage import model_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = [
+    "boundaries",
+    "coefficient_path",
+    "cv_curve",
+    "gap",
+    "loss_path",
+    "margin",
+    "overlap",
+    "regions",
+]
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(9, 5.4), layout="constrained").add_subplot()
+
+
+def _named(estimator: Any) -> Model:
+    model, names = model_of(estimator), getattr(estimator, "feature_names_in_", None)
+    return replace(model, facts={**model.facts, "feature_names_in_": names})
+
+
+def _rows(X: Any, y: Any, classes: Array) -> tuple[Matrix, Array]:
+    X = as_matrix(X)
+    return X, encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), classes, None)[0]
+
+
+def margin(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+    """A two-class linear SVM's plane, margins and support vectors, on equal axes.
+
+    With more than two features, the vertical axis is the signed distance to the plane.
+    """
+    model = _named(estimator)
+    return planes.margin(_axes(ax), model, *_rows(X, y, model.classes))
+
+
+def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+    """The region of each class. With more than two features, on a flat slice through the rows."""
+    model = _named(estimator)
+    return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
+
+
+def boundaries(
+    estimators: Mapping[str, Any] | Sequence[Any], X: Any, y: Any, ax: "Axes | None" = None
+) -> "Axes":
+    """The boundaries of several fitted estimators, given as a list or by name."""
+    if not isinstance(estimators, Mapping):
+        estimators = {repr(estimator): estimator for estimator in estimators}
+    models = {name: _named(estimator) for name, estimator in estimators.items()}
+    return planes.boundaries(_axes(ax), models, *_rows(X, y, next(iter(models.values())).classes))
+
+
+def overlap(result: Separability, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+    """The classes' hulls, their common point and the rows in conflict, from `separability`."""
+    return hulls.overlap(_axes(ax), result, *_rows(X, y, result.classes))
+
+
+def _trace(estimator: Any, X: Any, y: Any, sample_weight: Any) -> path.Trace:
+    model = model_of(estimator)
+    X = X if model.scaling is None else model.scaling.apply(as_matrix(X))
+    with own_threads():
+        class_weight = getattr(estimator, "class_weight", None)
+        return path.trace(model, dataset(X, y, sample_weight, class_weight))
+
+
+def loss_path(
+    estimator: Any, X: Any, y: Any, ax: "Axes | None" = None, sample_weight: Any = None
+) -> "Axes":
+    """The loss against λ, refitting around the estimator's own, with the line at log 2."""
+    return curves.loss_path(_axes(ax), _trace(estimator, X, y, sample_weight))
+
+
+def coefficient_path(
+    estimator: Any, X: Any, y: Any, ax: "Axes | None" = None, sample_weight: Any = None
+) -> "Axes":
+    """The coefficients against λ, refitting around the estimator's own."""
+    model, trace = _named(estimator), _trace(estimator, X, y, sample_weight)
+    return curves.coefficient_path(_axes(ax), trace, model.feature_names(), model.classes)
+
+
+def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":
+    """The held-out scores of a fitted `LogisticRegressionCV` against C."""
+    return curves.stored_validation(_axes(ax), model_of(estimator))
+
+
+def gap(estimator: Any, ax: "Axes | None" = None) -> "Axes":
+    """The relative duality gap against the time of the fit."""
+    return curves.gap(_axes(ax), model_of(estimator))

@@ -1,0 +1,88 @@
+"""Whole figures, for the command line and the report."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.dataset import Dataset, as_weights, dataset
+from separatrix.data.threads import own_threads
+from separatrix.fit import comparison, path
+from separatrix.fit.separability import Separability, decide
+from separatrix.models.model import Model
+from separatrix.report.figures import curves, hulls, planes
+from separatrix.solvers.monitor import Monitor
+
+
+def figure_of(*panels: Callable[[Axes], Axes], height: float = 5.4) -> Figure:
+    figure = Figure((9, height * len(panels)), layout="constrained")
+    for number, panel in enumerate(panels):
+        panel(figure.add_subplot(len(panels), 1, number + 1))
+    return figure
+
+
+def of_model(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    return (planes.margin if planes.has_plane(model) else planes.regions)(ax, model, X, labels)
+
+
+def of_proof(ax: Axes, result: Separability, X: Matrix, labels: Array) -> Axes:
+    if not result.separable:
+        return hulls.overlap(ax, result, X, labels)
+    assert result.intercept is not None
+    rule = Model("", result.classes, result.n_features, "softmax", result.coef, result.intercept)
+    facts = {"feature_names_in_": result.feature_names}
+    return planes.regions(ax, replace(rule, facts=facts), X, labels)
+
+
+def _path(model: Model, data: Dataset) -> Figure:
+    if model.rule != "softmax" and "Cs_" in model.facts:
+        return figure_of(lambda ax: curves.stored_validation(ax, model), height=4)
+    trace = path.trace(model, data)
+
+    def validation(ax: Axes) -> Axes:
+        if "Cs_" in model.facts:
+            return curves.stored_validation(ax, model)
+        return curves.validation(ax, trace.lams, path.held_out_scores(model, data), trace.own, "λ")
+
+    return figure_of(
+        lambda ax: curves.loss_path(ax, trace),
+        lambda ax: curves.coefficient_path(ax, trace, model.feature_names(), model.classes),
+        validation,
+        height=3.3,
+    )
+
+
+def draw(
+    kind: str, subject: Model | Separability, X: Matrix, labels: Array, weights: Array | None
+) -> Figure:
+    labels = np.where(as_weights(weights, len(labels)) > 0, labels, -1)
+    if isinstance(subject, Separability):
+        if kind not in ("auto", "overlap"):
+            raise ValueError(f"--kind {kind} draws a model, and this file is a proof.")
+        return figure_of(lambda ax: of_proof(ax, subject, X, labels))
+    model = subject
+    if kind == "gap":
+        return figure_of(lambda ax: curves.gap(ax, model), height=4)
+    if kind in ("auto", "margin", "regions"):
+        drawing = {"auto": of_model, "margin": planes.margin, "regions": planes.regions}[kind]
+        return figure_of(lambda ax: drawing(ax, model, X, labels))
+    scaling = None if kind == "overlap" else model.scaling
+    with own_threads():
+        data = dataset(
+            X if scaling is None else scaling.apply(X),
+            model.classes[labels],
+            as_weights(weights, len(labels)) * (labels >= 0),
+            names=model.feature_names(),
+        )
+        if kind == "path":
+            return _path(model, data)
+        if kind == "overlap":
+            return figure_of(lambda ax: hulls.overlap(ax, decide(data), X, data.labels))
+        models = {
+            name: replace(fit(data, Monitor()).in_user_units(scaling), schema=model.schema)
+            for name, fit in comparison.METHODS.items()
+        }
+    return figure_of(lambda ax: planes.boundaries(ax, models, X, data.labels))

@@ -1,0 +1,194 @@
+"""Rows and boundaries: the margin, the decision regions, and several boundaries at once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from scipy.sparse import diags_array
+
+from separatrix.certificate import Array, MarginClaim, Matrix
+from separatrix.data.arrays import host_rows
+from separatrix.data.threads import slices
+from separatrix.models.model import Model
+from separatrix.report.figures import style, views
+from separatrix.report.figures.style import INK
+from separatrix.report.figures.views import View
+
+GRID_SIDE = 360
+GRID_WORK = 4e9  # Multiplications.
+SLICE = " on a flat slice; rows are projected onto it"
+
+
+def has_plane(model: Model) -> bool:
+    """Whether this is a two-class linear SVM that uses some feature."""
+    is_svm = model.rule in ("pairs", "rest") and len(model.classes) == 2
+    return is_svm and model.coef is not None and bool(model.coef.any())
+
+
+def _support_rows(model: Model, margins: Array) -> Array:
+    """The stored ones, if these are the training rows; else those that reach the margin."""
+    if model.certificate and isinstance(model.certificate.claim, MarginClaim):
+        rows = model.support.rows
+        if len(rows) and rows.max() < len(margins) and (margins[rows] < 1.01).all():
+            return rows
+    return np.flatnonzero(margins < 1 + 1e-6)
+
+
+def _frame(ax: Axes, points: Array) -> tuple[Array, Array]:
+    low, high = points.min(axis=0), points.max(axis=0)
+    pad = 0.06 * np.where(high > low, high - low, np.ptp(points, axis=0).max() or 1)
+    ax.set(xlim=(low[0] - pad[0], high[0] + pad[0]), ylim=(low[1] - pad[1], high[1] + pad[1]))
+    return low - pad, high + pad
+
+
+def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    if not has_plane(model):
+        raise ValueError("The margin figure needs a two-class linear SVM whose w is not zero.")
+    assert model.coef is not None
+    w, b, names = model.coef[0], float(model.intercept[0]), model.feature_names()
+    margins = np.where(labels < 0, np.inf, (2 * labels - 1) * model.scores(X)[:, 0])
+    rows, support = style.some_rows(labels), _support_rows(model, margins)
+    rows = np.union1d(rows, support) if len(support) <= 500 else rows
+    shown = host_rows(X[rows])
+    if model.scaling is not None:  # The margin is a width in the units that the fit saw.
+        w, b = w * model.scaling.scale, b + float(w @ model.scaling.centre)
+        shown, names = model.scaling.apply(shown), [f"{n} (standardised)" for n in names[:3]]
+    view = View.of_features(names) if len(w) <= 2 else views.beside_plane(shown, w, b)
+    points, width = view(shown), 2 / float(np.linalg.norm(w))
+    normal = view.lift @ w * width / 2 if len(w) <= 2 else np.array([0.0, 1.0])
+    tangent, middle = np.array([-normal[1], normal[0]]), points.mean(axis=0)
+    foot = middle - normal * (middle @ normal + (b * width / 2 if len(w) <= 2 else 0))
+
+    entries = style.scatter(ax, points, labels[rows], model.classes)
+    ringed = points[np.isin(rows, support)]
+    entries.append(style.ring(ax, ringed, len(points), f"support vectors ({len(support):,})"))
+    for side, dashes in ((0, "-"), (-1, "--"), (1, "--")):
+        start = foot + side * width / 2 * normal
+        ends = start, start + tangent * np.ptp(points, axis=0).max().clip(width)
+        ax.axline(*map(tuple, ends), color=INK, ls=dashes, lw=1 if side else 1.6, zorder=5)
+    # The arrow crosses the margin where it covers the fewest rows.
+    along = (points - foot) @ tangent
+    spots = np.linspace(np.quantile(along, 0.03), np.quantile(along, 0.97), 15)
+    inside = along[abs((points - foot) @ normal) <= width]
+    spot = spots[np.argmax(abs(spots[:, None] - inside).min(axis=1, initial=1e300))]
+    tips = foot + spot * tangent + np.outer([-1, 1], normal) * width / 2
+    if width > 0.03 * np.ptp(points, axis=0).max():
+        arrow = {
+            "arrowstyle": "<->",
+            "color": style.COLOURS[5],
+            "lw": 1.6,
+            "shrinkA": 0,
+            "shrinkB": 0,
+        }
+        ax.annotate("", tuple(tips[0]), tuple(tips[1]), arrowprops=arrow, zorder=6)
+        entries.append((style.line(color=style.COLOURS[5], lw=1.6), f"2/‖w‖ = {width:.4g}"))
+    low, high = _frame(ax, np.vstack([points, tips]))
+    # Equal scales, in a box that is never thinner than one to two.
+    half = np.maximum(high - low, (high - low).max() / 2) / 2
+    ax.set(xlim=(low + high)[0] / 2 + half[0] * np.array([-1, 1]), aspect="equal")
+    ax.set(ylim=(low + high)[1] / 2 + half[1] * np.array([-1, 1]))
+    entries += [
+        (style.line(color=INK, lw=1.6), "plane"),
+        (style.line(color=INK, lw=1, ls="--"), "margins"),
+    ]
+    title = f"Margin 2/‖w‖ = {width:.4g}{style.share_shown(rows, labels)}"
+    style.caption(ax, title, *view.names)
+    style.legend(ax, entries)
+    return ax
+
+
+def _view(model: Model, X: Matrix) -> tuple[View, str]:
+    """A view, and a caution if the regions in it cannot be exact."""
+    if model.n_features <= 2:
+        return View.of_features(model.feature_names()), ""
+    if model.coef is None or not model.coef.any():
+        units = None if model.scaling is None else diags_array(1 / model.scaling.scale)
+        return views.principal(X, units, "principal component"), SLICE
+    if len(model.classes) == 2:
+        theta = model.theta
+        plane = theta[0] if len(theta) == 1 else theta[1] - theta[0]
+        return views.beside_plane(X, plane[:-1], plane[-1]), ""
+    contrasts = model.coef - (model.coef.mean(axis=0) if model.rule != "pairs" else 0)
+    is_exact = len(model.classes) == 3 and model.rule != "pairs"
+    return views.principal(X, contrasts.T, "component of the scores"), "" if is_exact else SLICE
+
+
+def _grid(model: Model, view: View, low: Array, high: Array) -> tuple[Array, Array, Array]:
+    """The coordinates of a grid, and the model's table of class scores on it."""
+    origin, lift, cost = view.origin, view.lift, 200.0 * len(model.intercept)
+    if model.coef is None:
+        cost += (len(model.support.rows) + 100) * (model.n_features + 100.0)
+    else:  # On the slice, a linear model is one of two features.
+        intercept = model.coef @ origin + model.intercept
+        model = replace(model, coef=model.coef @ lift.T, intercept=intercept, n_features=2)
+        origin, lift = np.zeros(2), np.eye(2)
+    side = int(np.clip(np.sqrt(GRID_WORK / cost), 60, GRID_SIDE))
+    xs, ys = np.linspace(low, high, side).T
+    points = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    bands = slices(len(points), 4_000_000 // (len(model.intercept) + model.n_features))
+    table = [model.class_scores(model.scores(origin + points[band] @ lift)) for band in bands]
+    return xs, ys, np.vstack(table).reshape(side, side, -1)
+
+
+def _borders(ax: Axes, xs: Array, ys: Array, table: Array, **look: Any) -> None:
+    """Each class's lead over the best of the others changes sign on its border."""
+    winner, top = table.argmax(axis=2), np.sort(table, axis=2)[..., -2:]
+    present = np.unique(winner)
+    for number in present[:-1] if len(present) == 2 else present if len(present) > 2 else ():
+        lead = table[..., number] - np.where(winner == number, top[..., 0], top[..., 1])
+        if look.get("linestyles", "-") != "-":  # Dashes drawn from both sides would merge.
+            rival = np.where(winner == number, np.argsort(table, axis=2)[..., -2], winner)
+            lead = np.ma.masked_where(rival < number, lead)
+        ax.contour(xs, ys, lead, levels=[0], **look)
+
+
+def regions(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    if model.kernel.name == "precomputed":
+        raise ValueError("A precomputed kernel has no feature space to draw.")
+    rows, k = style.some_rows(labels), len(model.classes)
+    shown = host_rows(X[rows])
+    view, caution = _view(model, shown)
+    points = view(shown)
+    low, high = _frame(ax, points)
+    xs, ys, table = _grid(model, view, low, high)
+    ax.imshow(
+        table.argmax(axis=2),
+        cmap=ListedColormap([style.colour(number) for number in range(k)]),
+        clim=(-0.5, k - 0.5),
+        extent=(low[0], high[0], low[1], high[1]),
+        origin="lower",
+        aspect="auto",
+        alpha=0.15,
+        interpolation="nearest",
+    )
+    _borders(ax, xs, ys, table, colors=INK, linewidths=0.8, zorder=4)
+    entries = style.scatter(ax, points, labels[rows], model.classes)
+    if k > 5:
+        cells = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+        style.name_clusters(ax, cells, table.argmax(axis=2).ravel(), model.classes)
+    style.caption(ax, f"Decision regions{caution}{style.share_shown(rows, labels)}", *view.names)
+    style.legend(ax, entries)
+    return ax
+
+
+def boundaries(ax: Axes, models: Mapping[str, Model], X: Matrix, labels: Array) -> Axes:
+    first, rows = next(iter(models.values())), style.some_rows(labels)
+    shown = host_rows(X[rows])
+    view, _ = _view(first, shown)
+    points = view(shown)
+    low, high = _frame(ax, points)
+    entries = style.scatter(ax, points, labels[rows], first.classes)
+    for number, (name, model) in enumerate(models.items()):
+        dashes, shade = style.DASHES[number % 4], (INK, style.COLOURS[5], "#7a4fa3")[number % 3]
+        grid = _grid(model, view, low, high)
+        _borders(ax, *grid, colors=shade, linestyles=dashes, linewidths=1.4, zorder=4)
+        entries.append((style.line(color=shade, ls=dashes, lw=1.4), style.short(name)))
+    if len(first.classes) > 5:
+        style.name_clusters(ax, points, labels[rows], first.classes)
+    caution = SLICE * (first.n_features > 2)
+    style.caption(ax, f"Boundaries{caution}{style.share_shown(rows, labels)}", *view.names)
+    style.legend(ax, entries)
+    return ax
