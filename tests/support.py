@@ -11,6 +11,8 @@ from separatrix import read_data
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
+FIXTURES = ROOT / "tests" / "fixtures"
+PLANTS = FIXTURES / "plants.csv"
 PUBLIC = ROOT.parent / "shared" / "data"
 
 
@@ -54,3 +56,9 @@ def blobs(n=120, d=4, k=3, spread=1.0, seed=0):
     rng = np.random.default_rng(seed)
     y = np.arange(n) % k
     return rng.normal(size=(k, d))[y] + spread * rng.normal(size=(n, d)), y
+
+
+def write_csv(path, X, y, **extra):
+    frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])])
+    frame.assign(**extra, label=y).to_csv(path, index=False)
+    return path

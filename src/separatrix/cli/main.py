@@ -34,6 +34,7 @@ def run() -> None:
     except MemoryError:
         _fail("There is not enough memory for this data and model.")
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit flushes again.
+        if error.filename is None:  # Standard output failed, and exit would flush it again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             _fail(f"{error.filename or 'Output'}: {error.strerror}." if error.errno else str(error))

@@ -1,0 +1,59 @@
+"""Blocks and compiled loops against plain NumPy, and derivatives against differences."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+from scipy.special import log_softmax
+from support import assert_close, blobs
+
+from separatrix.data.blocks import make_block
+from separatrix.data.dataset import dataset
+from separatrix.loops.exponential import exp_in_place, exp_in_place_single
+from separatrix.problems.curvature import Curvature
+from separatrix.problems.softmax import SoftmaxLoss
+
+storages = pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])
+
+
+@storages
+@pytest.mark.parametrize("columns", [1, 3, 10, 21])
+def test_block_products(store, columns, rng):
+    X = rng.normal(size=(53, 11)) * (rng.random((53, 11)) < 0.4)
+    X[3] = 0  # An empty row exposes off-by-one errors.
+    weights = np.append(0, rng.random(52))
+    block, A = make_block(store(X), np.zeros(53, int), weights), np.c_[X, np.ones(53)][1:]
+    V, U, w = rng.normal(size=(12, columns)), rng.random((52, columns)), weights[1:]
+    assert_close(block.matmul(V), A @ V, 1e-13)
+    assert_close(block.rmatmul(U), A.T @ U, 1e-13)
+    assert_close(block.squares(U), (A * A).T @ U, 1e-13)
+    assert_close(block.gram(w - 0.5), A.T * (w - 0.5) @ A, 1e-13)
+    moves = A @ V - (U * (A @ V)).sum(axis=1, keepdims=True)
+    assert_close(block.softmax_product(U, w, V), A.T @ (w[:, None] * U * moves), 1e-13)
+
+
+@storages
+@pytest.mark.parametrize(("n", "k", "scores"), [(40, 2, 1), (40, 3, 3), (30000, 7, 7)])
+def test_loss_and_its_derivatives(store, n, k, scores, rng):
+    X, y = blobs(n, 4, k)
+    weights = rng.random(n) + 0.5
+    loss = SoftmaxLoss(dataset(store(X), y, weights), scores)
+    theta, step = rng.normal(size=(2, 5, scores))
+    point, ahead, behind = (loss.at(theta + h * step) for h in (0, 1e-5, -1e-5))
+    table = np.c_[np.zeros((n, k - scores)), X @ theta[:-1] + theta[-1]]
+    assert_close(point.loss, -weights @ log_softmax(table, axis=1)[np.arange(n), y], 1e-13)
+    assert_close(np.vdot(loss.gradient(point), step), (ahead.loss - behind.loss) / 2e-5, 1e-7)
+    bend = (loss.gradient(ahead) - loss.gradient(behind)) / 2e-5
+    curvature = Curvature.exact(loss.data.blocks, point)
+    assert_close(curvature.product(step), bend, 1e-7)
+    assert_close(np.einsum("aibj,jb->ia", curvature.matrix(np.arange(scores)), step), bend, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("exp", "dtype", "least"),
+    [(exp_in_place, np.float64, -700), (exp_in_place_single, np.float32, -59)],
+)
+def test_vector_exponential_is_within_four_roundings(exp, dtype, least):
+    values = np.linspace(least, 1, 100_001, dtype=dtype)
+    expected = np.exp(values.astype(float))
+    exp(values)
+    np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps)
