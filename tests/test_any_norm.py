@@ -133,7 +133,7 @@ def test_result_5_every_lam_below_the_bound_separates(norm):
 
 
 def test_the_logistic_direction_tends_to_the_maximum_margin():
-    rows, labels = blobs(40, 3, 2, spread=0.4)
+    rows, labels = X[y < 2], y[y < 2]
     w = sx.SVC(np.inf, "linear").fit(rows, labels).coef_[0]
     fits = [sx.LogisticRegression(C).fit(rows, labels).coef_[0] for C in (1, 1e4, 1e8, 1e16)]
     distances = [np.linalg.norm(v / np.linalg.norm(v) - w / np.linalg.norm(w)) for v in fits]

@@ -28,7 +28,9 @@ def test_block_products(store, columns, rng):
     assert_close(block.squares(U), (A * A).T @ U, 1e-13)
     assert_close(block.gram(w - 0.5), A.T * (w - 0.5) @ A, 1e-13)
     moves = A @ V - (U * (A @ V)).sum(axis=1, keepdims=True)
-    assert_close(block.softmax_product(U, w, V), A.T @ (w[:, None] * U * moves), 1e-13)
+    assert_close(
+        block.softmax_product(block.for_products(U), w, V), A.T @ (w[:, None] * U * moves), 1e-13
+    )
 
 
 @storages

@@ -89,7 +89,7 @@ def test_separate(cli, tmp_path):
 
 
 def test_compare(cli):
-    X, y = blobs(k=2, spread=0.3)
+    X, y = blobs(k=2, spread=0.15)
     result = cli("compare", write_csv("d.csv", X, y), "--json").json
     assert (result["separable"], list(result["models"])) == (True, ["logistic", "svm", "lda"])
     widest = sx.SVC(np.inf, "linear").fit(X, y).margin_

@@ -113,8 +113,9 @@ def test_fits_repeat_exactly_even_side_by_side(make):
     X, y = blobs(2500, 40, 3, spread=5)
     alone = make().fit(X, y).decision_function(X)
     with ThreadPoolExecutor(3) as pool:
-        for model in pool.map(lambda _: make().fit(X, y), range(3)):
-            np.testing.assert_array_equal(model.decision_function(X), alone)
+        models = list(pool.map(lambda _: make().fit(X, y), range(3)))
+    for model in models:
+        np.testing.assert_array_equal(model.decision_function(X), alone)
 
 
 def test_pipeline_search_and_pickle():
@@ -153,7 +154,7 @@ def test_bad_input_is_named(store, X, y, weights, message):
 def test_inference_agrees_with_statsmodels():
     X, y = blobs(300, spread=2)
     summary = sx.LogisticRegression(C=np.inf).fit(X + 1000, y).summary()
-    theirs = sm.MNLogit(y, sm.add_constant(X + 1000, prepend=False)).fit(disp=False, tol=1e-12)
+    theirs = sm.MNLogit(y, sm.add_constant(X + 1000, prepend=False)).fit(disp=False)
     for ours, expected in (
         (summary.coef, theirs.params),
         (summary.standard_errors, theirs.bse),

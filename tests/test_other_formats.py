@@ -32,7 +32,10 @@ def test_recorded_probabilities(cli, model, data, record, tolerance):
     )
     theirs = pd.read_csv(public(MODELS + record), sep=r"\s+")
     assert ours["prediction"].tolist() == theirs.pop("labels").tolist()
-    assert_close(ours[[f"p_{label}" for label in theirs]].to_numpy(), theirs, tolerance)
+    assert (
+        abs(ours[[f"p_{label}" for label in theirs]] - theirs.to_numpy()).max(axis=None)
+        <= tolerance
+    )
 
 
 def test_recorded_labels():
@@ -140,8 +143,8 @@ def test_an_export_says_what_it_cannot_keep(cli):
 def test_damaged_text_models_are_refused_or_usable(cli, tmp_path, rng, to, flags):
     X, y = blobs(12, 2)
     cli("fit", write_csv("d.csv", X, y), *flags.split(), "-o", "m")
-    cli("export", "m", "--to", to, "-o", "m")
-    path = tmp_path / "m"
+    cli("export", "m", "--to", to, "-o", "text")
+    path = tmp_path / "text"
     text = path.read_text()
     for end in range(len(text)):
         path.write_text(text[:end])

@@ -38,7 +38,7 @@ def test_path_scores_equal_separate_fits(cv, scoring):
 
 
 def test_one_standard_error_rule_takes_more_penalty():
-    X, y = blobs(150, 20, spread=4)
+    X, y = blobs(150, 20, spread=2)
     best, simple = (
         sx.LogisticRegressionCV(30, one_standard_error=rule).fit(X, y) for rule in (False, True)
     )

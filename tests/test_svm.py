@@ -68,9 +68,12 @@ def test_precomputed_and_callable_kernels_match_the_builtin():
 
 def test_sigmoid_kernel_predicts_but_is_uncertified():
     X, y = blobs(k=2, spread=0.5)
-    model = sx.SVC(kernel="sigmoid").fit(X, y)
+    model = sx.SVC(kernel="sigmoid", gamma=0.05).fit(X, y)
     assert model.certificate_.status == "uncertified"
-    assert model.score(X, y) > 0.9
+    assert (
+        model.predict(X).tolist()
+        == svm.SVC(kernel="sigmoid", gamma=0.05).fit(X, y).predict(X).tolist()
+    )
     assert "positive semidefinite" in sx.verify(model, X, y).reason
 
 

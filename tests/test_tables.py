@@ -11,6 +11,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from support import PLANTS, public
 
@@ -25,9 +26,9 @@ def joined(text, separator, change=str):
     return "".join(separator.join(map(change, row)) + "\n" for row in cells(text))
 
 
-def saved(text, method):
+def parquet(text):
     buffer = io.BytesIO()
-    getattr(pd.read_csv(io.StringIO(text)), method)(buffer, index=False)
+    pl.read_csv(text.encode(), null_values="NA", try_parse_dates=True).write_parquet(buffer)
     return buffer.getvalue()
 
 
@@ -53,7 +54,7 @@ FORMS = {
     "bzip2": lambda t: bz2.compress(t.encode()),
     "xz": lambda t: lzma.compress(t.encode()),
     "workbook": workbook,
-    "parquet": lambda t: saved(t, "to_parquet"),
+    "parquet": parquet,
 }
 
 

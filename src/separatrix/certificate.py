@@ -90,15 +90,16 @@ class MarginClaim:
 
 @dataclass(frozen=True)
 class DiscriminantClaim:
-    """Σ·coefᵀ = (μ − μ̄)ᵀ, where Σ = Σ_c shares[c]·covariance_c + diag(target).
+    """Σ·coefᵀ = (μ − μ̄)ᵀ, where Σ = Σ_c kept[c]·scatter_c / N + diag(target).
 
+    Shrinkage sets `kept` and `target`. Without `priors`, they are the classes' shares of N.
     Columns are measured in units of `scale`, which is zero for one that never varies within
     a class. If Σ is singular, the equations hold within `span`, whose columns are
     orthonormal; outside it, no direction spreads by more than `rank_tol`.
     """
 
-    priors: Array
-    shares: Array
+    priors: Array | None
+    kept: Array
     rank_tol: float
     target: Array = field(repr=False)
     scale: Array = field(repr=False)

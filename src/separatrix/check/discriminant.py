@@ -32,7 +32,7 @@ def _check_rank(
 
 def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array) -> float:
     """The largest error in any equation, relative to the size of that equation's terms."""
-    k, d = len(claim.priors), theta.shape[1] - 1
+    k, d = len(claim.kept), theta.shape[1] - 1
     origin = np.zeros(d)
     if not isinstance(ar, Balls):  # Offsets would swamp float64.
         origin = next(dense(X[w > 0][:1])[0] for X, _, w in chunks() if w.any())
@@ -52,7 +52,7 @@ def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array)
     W = ar.lift(theta[:, :-1].T)
     image, offsets, variance = claim.target[:, None] * W, means.T @ W, claim.target.copy()
     for X, labels, weights in chunks():
-        rows, shares = dense(X) - origin, (weights * (claim.shares / totals)[labels])[:, None]
+        rows, shares = dense(X) - origin, (weights * (claim.kept / totals.sum())[labels])[:, None]
         U = shares * (ar.product(rows, W) - offsets[labels])
         by_class = ar.product((labels == np.arange(k)[:, None]).astype(float), U)
         image = image + ar.product(rows.T, U) - means @ by_class
@@ -61,7 +61,9 @@ def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array)
     def contrast(table: Any) -> Any:
         return table if k > 2 else table[..., 1:] - table[..., :1]
 
-    centre = means @ claim.priors / ar.lift(claim.priors).sum()
+    priors = totals if claim.priors is None else ar.lift(claim.priors)
+    priors = priors / priors.sum()
+    centre = means @ priors
     inverse = (claim.scale > 0)[:, None] / np.where(claim.scale > 0, claim.scale, 1.0)[:, None]
     wanted = contrast(means - centre[:, None]) * inverse
     error = image * inverse - wanted
@@ -73,7 +75,5 @@ def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array)
 
     middles = (means + centre[:, None] if k > 2 else means.sum(axis=1, keepdims=True)) / 2
     terms = W * (middles + origin[:, None])
-    error = ar.upper(
-        abs(contrast(np.log(ar.lift(claim.priors))) - terms.sum(axis=0) - theta[:, -1])
-    )
+    error = ar.upper(abs(contrast(np.log(priors)) - terms.sum(axis=0) - theta[:, -1]))
     return float(np.maximum(worst, (error / (1 + ar.upper(abs(terms).sum(axis=0)))).max()))

@@ -98,6 +98,8 @@ def _kernel_values(kernel: Kernel, X: Matrix, S: Matrix) -> tuple[Array, Any]:
 
 def _kernel_product(ar: Floats, kernel: Kernel, X: Matrix, plane: Plane, V: Array) -> Array:
     S = plane.vectors
+    if not len(V):
+        return ar.lift(np.zeros((X.shape[0], V.shape[1])))
     if kernel.name == "precomputed":
         return ar.product(dense(X[:, plane.rows]), V)
     if kernel.function is not None:

@@ -47,14 +47,22 @@ class Block(ABC):
         return (self.put(scores)[:, None] * self.xp.ones_like(self.weights)[None, :]).T
 
     def like_scores(self, values: Matrix, dtype: Any) -> Matrix:
-        """A table with a row for each of ours, laid out as `matmul` would."""
-        return values.astype(dtype, order="F") if self.xp is np else self.xp.astype(values, dtype)
+        """A table with a row for each of ours, laid out as `matmul` would: class by class."""
+        if self.xp is np:
+            return values.astype(dtype, order="F", copy=False)
+        return self.xp.astype(values, dtype)
+
+    def for_products(self, P: Matrix) -> Matrix:
+        """Probabilities in the layout that `softmax_product` takes."""
+        return P
 
     def put(self, values: Array) -> Matrix:
         """A parameter-sized array on this block's device, in its precision."""
         return self.xp.asarray(values, dtype=self.weights.dtype, device=self.weights.device)
 
     def pick(self, values: Matrix, rows: Matrix) -> Matrix:
+        if self.xp is np and values.ndim == 2 and values.flags.f_contiguous:
+            return values.T.take(rows, axis=1).T
         return values[rows] if self.xp is np else self.xp.take(values, rows, axis=0)
 
     @abstractmethod
@@ -88,6 +96,10 @@ class Block(ABC):
     @abstractmethod
     def take(self, rows: Matrix, single: bool = False) -> Self:
         """A compact copy of some rows, in float32 if `single`."""
+
+    @abstractmethod
+    def single(self) -> Self:
+        """The whole block in float32, contiguous."""
 
     @abstractmethod
     def shifted(self, shift: Array) -> Self:
@@ -137,13 +149,15 @@ class DenseBlock(Block):
 
     def _tiles(self, rows: int = 0, count: int | None = None) -> list[slice]:
         size = TILE_BYTES if self.xp is np else 64 * TILE_BYTES
-        rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 1024)
+        rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 256)
         return slices(self.n_rows if count is None else count, max(rows, 16))
 
     def _read(self, part: Any) -> Matrix:
         if self.index is not None:
             part = self.index[part] if isinstance(part, slice) else self.pick(self.index, part)
-        rows = self.X[part, :] if isinstance(part, slice) else self.pick(self.X, part)
+        rows = (
+            self.X[part, :] if isinstance(part, slice) or self.xp is np else self.pick(self.X, part)
+        )
         rows = self.xp.astype(rows, self.weights.dtype, copy=False)
         return rows if self.shift is None else rows - self.shift
 
@@ -151,7 +165,9 @@ class DenseBlock(Block):
         if V.ndim == 1:
             return rows @ V[:-1] + V[-1]
         # Column-major results make sums over the classes contiguous.
-        return (V[:-1, :].T @ rows.T).T + V[-1, :]
+        scores = V[:-1, :].T @ rows.T
+        scores += V[-1, :][:, None]
+        return scores.T
 
     def _total(
         self, terms: Callable[[slice], tuple[Matrix, Matrix]], count: int | None = None
@@ -159,8 +175,11 @@ class DenseBlock(Block):
         product = ones = 0.0
         for part in self._tiles(count=count):
             rows, U = terms(part)
-            product, ones = product + rows.T @ U, ones + self.xp.sum(U, axis=0)
-        return np.concatenate([to_host(product), to_host(ones)[None]])
+            product, ones = (
+                product + (U.T if U.ndim > 1 else U) @ rows,
+                ones + self.xp.sum(U, axis=0),
+            )
+        return np.concatenate([to_host(product).T, to_host(ones)[None]])
 
     def matmul(self, V: Array) -> Matrix:
         V = self.put(V)
@@ -252,6 +271,12 @@ class DenseBlock(Block):
             X[part, :] = self._read(rows[part]) if xp is np else xp.astype(self._read(rows), dtype)
         weights = xp.astype(self.pick(self.weights, rows), dtype)
         return type(self)(X, self.pick(self.labels, rows), weights)
+
+    def single(self) -> Self:
+        if self.xp is not np or self.index is not None or self.shift is not None:
+            return self.take(self.xp.arange(self.n_rows, device=self.weights.device), single=True)
+        X = np.ascontiguousarray(self.X, np.float32)
+        return type(self)(X, self.labels, self.weights.astype(np.float32))
 
     def select(self, rows: Matrix) -> Self:
         index = rows if self.index is None else self.pick(self.index, rows)

@@ -20,6 +20,7 @@ try:
     import dask
     import dask.array
     import distributed
+    from dask.task_spec import Task
 except ImportError:
     raise MissingExtraError("A cluster", "dask") from None
 
@@ -59,7 +60,7 @@ class ClusterBlocks(Blocks):
         # One graph for all blocks costs one message; a submission each would cost many.
         name = f"{function.__name__.strip('_')}-{uuid4().hex}"
         graph = {
-            (name, i): dask.task_spec.Task((name, i), caller, function, part, *own_parts(args, i))
+            (name, i): Task((name, i), caller, function, part, *own_parts(args, i))
             for i, part in enumerate(self.parts)
         }
         return self.client.get(graph, list(graph), sync=False)

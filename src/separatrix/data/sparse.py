@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.block import GRAM_TILE_ROWS, Block
 from separatrix.data.threads import slices
 from separatrix.loops import sparse as loops
+from separatrix.loops.lanes import padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,26 +22,25 @@ class SparseBlock(Block):
     def _packed(self, values: Array) -> Array:
         return np.ascontiguousarray(values, dtype=self.X.dtype)
 
-    def constant(self, scores: Array) -> Array:
-        return np.tile(scores, (self.n_rows, 1))
+    def _padded(self, table: Array) -> Array:
+        return padded(len(table), table.shape[1], self.X.dtype, table)
 
     def matmul(self, V: Array) -> Array:
-        out = np.empty((self.n_rows, *V.shape[1:]), self.X.dtype)
+        out = np.empty((*V.shape[1:], self.n_rows), self.X.dtype)
         if V.size == len(V):
             loops.times_vector(*self._csr, self._packed(V).ravel(), out.ravel())
         else:
-            loops.times_matrix(*self._csr, self._packed(V), out)
-        return out
+            loops.times_matrix(*self._csr, self._padded(V), out)
+        return out.T
 
     def _transposed(self, data: Array, U: Array) -> Array:
-        out = np.zeros((self.width, *U.shape[1:]), self.X.dtype)
-        if out.size == len(out):
-            loops.transposed_times_vector(
-                data, *self._csr[1:], self._packed(U).ravel(), out.ravel()
-            )
-        else:
-            loops.transposed_times_matrix(data, *self._csr[1:], self._packed(U), out)
-        return out
+        if U.ndim == 1 or U.shape[1] == 1:
+            out = np.zeros(self.width, self.X.dtype)
+            loops.transposed_times_vector(data, *self._csr[1:], self._packed(U).ravel(), out)
+            return out if U.ndim == 1 else out[:, None]
+        out = padded(self.width, U.shape[1], self.X.dtype)
+        loops.transposed_times_matrix(data, *self._csr[1:], self._packed(U.T), out)
+        return out[:, : U.shape[1]]
 
     def rmatmul(self, U: Array) -> Array:
         return self._transposed(self.X.data, U)
@@ -48,13 +48,13 @@ class SparseBlock(Block):
     def squares(self, U: Array) -> Array:
         return self._transposed(self.X.data**2, U)
 
-    def softmax_product(self, P: Array, weights: Array, V: Array) -> Array:
-        out = np.zeros(V.shape, self.X.dtype)
-        loops.softmax_hessian_product(*self._csr, self._packed(P), weights, self._packed(V), out)
-        return out
+    def for_products(self, P: Array) -> Array:
+        return self._padded(P)
 
-    def like_scores(self, values: Array, dtype: Any) -> Array:
-        return values.astype(dtype, order="C")
+    def softmax_product(self, P: Array, weights: Array, V: Array) -> Array:
+        out = padded(self.width, V.shape[1], self.X.dtype)
+        loops.softmax_hessian_product(*self._csr, P, weights, self._padded(V), out)
+        return out[:, : V.shape[1]]
 
     def gram(self, weights: Array, rows: Array | None = None) -> Array:
         if rows is not None:
@@ -80,15 +80,18 @@ class SparseBlock(Block):
         if not np.isfinite(self.X.data).all():
             high[self.X.indices[~np.isfinite(self.X.data)]] = np.nan
         has_zero = counts < self.n_rows
-        return np.minimum(low, 0, where=has_zero, out=low), np.maximum(
-            high, 0, where=has_zero, out=high
-        )
+        np.minimum(low, 0, where=has_zero, out=low)
+        return low, np.maximum(high, 0, where=has_zero, out=high)
 
     def take(self, rows: Array, single: bool = False) -> Self:
         dtype = np.float32 if single else self.X.dtype
         X = self.X[rows]
         X.data = X.data.astype(dtype, copy=False)
         return type(self)(X, self.labels[rows], self.weights[rows].astype(dtype))
+
+    def single(self) -> Self:
+        X = type(self.X)((self.X.data.astype(np.float32), *self._csr[1:]), self.X.shape)
+        return type(self)(X, self.labels, self.weights.astype(np.float32))
 
     def shifted(self, shift: Array) -> Self:
         data, indices, indptr = self._csr

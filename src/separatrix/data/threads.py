@@ -24,7 +24,7 @@ _lock = threading.Lock()
 _local = threading.local()
 _users = 0
 _threads = 1
-_limits: list[Any] = []
+_taken: list[tuple[Any, int]] = []  # BLAS libraries, with the thread counts to give back.
 
 
 @cache
@@ -37,17 +37,35 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "separatrix")
 
 
+def _resize(libraries: Sequence[tuple[Any, int]]) -> None:
+    """threadpoolctl obeys only the first living thread that asks, so a passing thread asks.
+
+    If the caller is that thread already, its own request goes through.
+    """
+
+    def ask() -> None:
+        for library, count in libraries:
+            if library.num_threads != count:
+                library.set_num_threads(count)
+
+    if libraries:
+        passing = threading.Thread(target=ask)
+        passing.start()
+        passing.join()
+        ask()
+
+
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Take over from BLAS until the last of the fits now running has ended."""
     global _users, _threads
     with _lock:
-        blas = _blas("scipy.linalg" in sys.modules)
-        counts = [library.num_threads for library in blas.lib_controllers]
+        libraries = _blas("scipy.linalg" in sys.modules).lib_controllers
+        counts = [(library, library.num_threads) for library in libraries]
         if _users == 0:
-            _threads = min(counts, default=os.cpu_count() or 1)
-        if max(counts, default=1) > 1:
-            _limits.append(blas.limit(limits=1))
+            _threads = min((count for _, count in counts), default=os.cpu_count() or 1)
+        _taken.extend((library, count) for library, count in counts if count > 1)
+        _resize([(library, 1) for library, count in counts if count > 1])
         _users += 1
     try:
         with np.errstate(all="ignore"):  # Trial steps may overflow; the gap decides.
@@ -55,8 +73,9 @@ def own_threads() -> Iterator[None]:
     finally:
         with _lock:
             _users -= 1
-            while _users == 0 and _limits:
-                _limits.pop().restore_original_limits()
+            if _users == 0:
+                _resize(_taken)
+                _taken.clear()
 
 
 def thread_count() -> int:

@@ -172,33 +172,31 @@ def fit_discriminant(
             f"LDA is dense, and {data.n_used:,} rows by {d:,} columns is past its limit: "
             f"{MAX_SIDE:,} columns, or {MAX_SIDE**2:,} entries if columns outnumber rows."
         )
+    has_priors = priors is not None
     priors, totals = _priors(priors, data), data.totals[:, None]
     means = data.blocks.sum(_class_sums, k) / totals
     correction, squares = data.blocks.sum(_deviations, means) / totals
     means += correction
     variances = np.maximum(squares - correction**2, 0)
     variances[np.sqrt(variances) <= 1e-15 * abs(means)] = 0
-    shares, target = data.totals / data.total_weight, np.zeros(d)
+    shares, kept, target = data.totals / data.total_weight, np.ones(k), np.zeros(d)
     pooled = shares @ variances
     if shrinkage == "auto":
         intensities, targets = _ledoit_wolf(data, means, variances)
-        shares, target = shares * (1 - intensities), (shares * intensities) @ targets
+        kept, target = 1 - intensities, (shares * intensities) @ targets
     elif shrinkage:
-        shares, target = (
-            shares * (1 - float(shrinkage)),
-            np.full(d, float(shrinkage) * pooled.mean()),
-        )
+        kept, target = kept - float(shrinkage), np.full(d, float(shrinkage) * pooled.mean())
 
     is_shrunk = bool(target.all())
     scale = np.sqrt(target if is_shrunk else pooled)
     inverse = (scale > 0) / np.where(scale > 0, scale, 1.0)
-    values, V = _spectrum(data, means, shares / data.totals, inverse)
+    values, V = _spectrum(data, means, kept / data.total_weight, inverse)
     if is_shrunk:
         whiten, span = _Whitener(np.sqrt(values**2 + 1), V, 1.0), None
     else:
-        kept = values > max(rank_tol, 1e-15 * d)
-        whiten, span = _Whitener(values[kept], V[:, kept], 0.0), V[:, kept]
-        span = None if kept.sum() == (scale > 0).sum() else span
+        spreads = values > max(rank_tol, 1e-15 * d)
+        whiten = _Whitener(values[spreads], V[:, spreads], 0.0)
+        span = None if spreads.sum() == (scale > 0).sum() else whiten.V
         differs = np.ptp(means, axis=0) > 1e-13 * abs(means).max(axis=0)
         _warn_of_separating_columns(data, np.flatnonzero((scale == 0) & differs))
 
@@ -225,9 +223,9 @@ def fit_discriminant(
     }
     if store_covariance:
         facts["covariance_"] = data.blocks.sum(
-            _scatter, means, shares / data.totals, None
+            _scatter, means, kept / data.total_weight, None
         ) + np.diag(target)
-    claim = DiscriminantClaim(priors, shares, rank_tol, target, scale, span)
+    claim = DiscriminantClaim(priors if has_priors else None, kept, rank_tol, target, scale, span)
     return Model(
         "LinearDiscriminantAnalysis",
         data.classes,

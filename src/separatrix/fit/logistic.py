@@ -14,6 +14,7 @@ from separatrix.fit.verification import settle
 from separatrix.models.model import Model
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers import newton
+from separatrix.solvers.hessians import Hessians
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.preconditioners import Ridge
 
@@ -26,7 +27,7 @@ class SoftmaxFitter:
         self.intercept = intercept
         k = len(data.classes)
         self.loss = SoftmaxLoss(self.data, n_scores or (k if k > 2 else 1))
-        self._hessians = newton.Hessians(self.loss)
+        self._hessians = Hessians(self.loss)
 
     def start(self) -> Array:
         return self.loss.start(self.intercept == "free")

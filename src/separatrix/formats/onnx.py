@@ -63,7 +63,7 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     if len(model.intercept) == 1:
         return op("MatMul", scores, [[0.0, 1.0]]), scores
     if model.rule != "pairs":
-        return scores, scores
+        return scores, scores if k > 2 else op("MatMul", scores, [[-1.0], [1.0]])
     sides = np.zeros((len(model.intercept), k))
     for plane, (i, j) in enumerate(pairs(k)):
         sides[plane, i], sides[plane, j] = 1, -1

@@ -6,7 +6,7 @@ exp(x) = 2ᵏ·exp(r) with |r| ≤ log(2)/2, by the Taylor series to degree 13: 
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.loops.jit import fused_jit
+from separatrix.loops.jit import fused_jit, vector_jit
 
 TILE = 256
 
@@ -43,7 +43,7 @@ def exp_in_place_single(values: Array) -> None:
         values[i] = series * power if x > f(-60.0) else f(0.0)
 
 
-@fused_jit
+@vector_jit
 def softmax_residuals(
     scores: Array,
     moves: Array,
@@ -53,54 +53,51 @@ def softmax_residuals(
     residuals: Array,
     sums: Array,
 ) -> tuple[float, float]:
-    """residuals = softmax(scores + t·moves) − Y. Returns the loss and its slope in t.
+    """residuals = softmax(scores + t·moves) − Y, all (k, n). Returns the loss and its slope in t.
 
     `sums` gains each class's weighted residual in row 0 and curvature in row 1.
     """
-    n, k = scores.shape
-    flat = np.zeros(k * TILE)
+    (k, n), real = scores.shape, scores.dtype.type
+    flat = np.zeros(k * TILE, real)
     tile = flat.reshape(k, TILE)
-    top, own, others = np.empty(TILE), np.empty(TILE), np.empty(TILE)
+    top, own, others = np.empty(TILE, real), np.empty(TILE, real), np.empty(TILE, real)
     loss = slope = 0.0
     for start in range(0, n, TILE):
-        size = min(TILE, n - start)
-        Z, D = scores[start : start + size], moves[start : start + size]
-        R, w = residuals[start : start + size], weights[start : start + size]
-        top[:] = -np.inf
+        size, first, step = np.uint64(min(TILE, n - start)), np.uint64(start), real(t)
+        top[:], others[:] = -np.inf, 0
         for c in range(k):
             for i in range(size):
-                tile[c, i] = Z[i, c] + t * D[i, c]
-                top[i] = max(top[i], tile[c, i])
+                tile[c, i] = z = scores[c, first + i] + step * moves[c, first + i]
+                top[i] = z if z > top[i] else top[i]
         for c in range(k):
             for i in range(size):
                 tile[c, i] -= top[i]
         for i in range(size):
-            top[i] = -tile[labels[start + i], i]
-        exp_in_place(flat)
+            top[i] = -tile[labels[first + i], i]
+        if flat.itemsize == 8:
+            exp_in_place(flat.view(np.float64))
+        else:
+            exp_in_place_single(flat.view(np.float32))
         for i in range(size):
-            own[i] = tile[labels[start + i], i]
-            tile[labels[start + i], i] = 0.0
-        others[:] = 0.0
+            own[i], tile[labels[first + i], i] = tile[labels[first + i], i], 0
         for c in range(k):
             for i in range(size):
                 others[i] += tile[c, i]
         for i in range(size):
-            loss += w[i] * (top[i] + np.log1p(others[i] + (own[i] - 1)))
-            tile[labels[start + i], i] = -others[i]
-            own[i] = 1 / (own[i] + others[i])
-        others[:] = 0.0
+            rest = others[i] if top[i] == 0 else others[i] + own[i] - real(1)
+            loss += weights[first + i] * (top[i] + np.log1p(rest))
+            tile[labels[first + i], i] = -others[i]
+            own[i] = real(1) / (own[i] + others[i])
         for c in range(k):
+            surplus = curvature = rise = real(0)
             for i in range(size):
-                R[i, c] = r = tile[c, i] * own[i]
-                others[i] += r * D[i, c]
-                tile[c, i] = r
-            total = curvature = 0.0
-            for i in range(size):
-                total += w[i] * tile[c, i]
-                curvature += w[i] * abs(tile[c, i]) * (1 - abs(tile[c, i]))
-            sums[0, c] += total
+                residuals[c, first + i] = r = tile[c, i] * own[i]
+                weighted = weights[first + i] * r
+                surplus += weighted
+                curvature += abs(weighted) * (real(1) - abs(r))
+                rise += weighted * moves[c, first + i]
+            sums[0, c] += surplus
             sums[1, c] += curvature
-        for i in range(size):
-            slope += w[i] * others[i]
-        flat[:] = 0.0
+            slope += rise
+        flat[:] = 0
     return loss, slope

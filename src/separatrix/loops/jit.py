@@ -19,4 +19,5 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., An
 jit = _compiler()
 # May reorder sums and fuse multiplications, so no error bound may depend on their order.
 vector_jit = _compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
+inline_jit = _compiler(inline="always")
 fused_jit = _compiler(fastmath={"contract"})

@@ -11,7 +11,7 @@ from separatrix.data.block import Block
 from separatrix.models.model import Model
 
 TOP = 5
-UNSEEN_CLASS_LOSS = -np.log(np.finfo(float).eps)
+MAX_ROW_LOSS = -np.log(np.finfo(float).eps)  # As in scikit-learn. It covers unseen labels too.
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,8 @@ def tally(model: Model, X: Matrix, labels: Array, weights: Array) -> Tally:
     )
     loss: Any = np.nan
     if model.has_probabilities:
-        loss = weights @ np.where(
-            seen, -model.log_probabilities(scores)[rows, labels], UNSEEN_CLASS_LOSS
-        )
+        losses = np.where(seen, -model.log_probabilities(scores)[rows, labels], np.inf)
+        loss = weights @ np.minimum(losses, MAX_ROW_LOSS)
     table = model.class_scores(scores)
     in_top = seen & ((table > table[rows, labels][:, None]).sum(axis=1) < TOP)
     errors = int(((predicted != labels) & (weights > 0)).sum())

@@ -12,7 +12,9 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
-from separatrix.problems.softmax import Point, one_hot, row_curvature
+from separatrix.problems.softmax import Point, probabilities, row_curvature
+
+THIN_FROM_CLASSES, THIN_FROM_WIDTH = 4, 64
 
 
 def _draw(block: Block, chances: Matrix) -> tuple[Matrix, Matrix]:
@@ -36,12 +38,26 @@ def _importance(block: Block, R: Matrix) -> Matrix:
 def _thin(block: Block, R: Matrix, threshold: float, single: bool) -> tuple[Block, Matrix]:
     xp = block.xp
     rows, chances = _draw(block, _importance(block, R) / threshold)
-    sample = block.take(rows, single)
+    if rows.shape[0] > 0.8 * block.n_rows and single and _precision(block) == np.float32:
+        R = block.like_scores(R, xp.float32)  # Too few rows would go to repay a copy.
+        return block, R if _is_thinnable(block, R) else _without_subnormals(block, R)
+    sample = block.select(rows) if single and _is_thinnable(block, R) else block.take(rows, single)
     dtype = sample.weights.dtype
     sample = replace(sample, weights=sample.weights / xp.astype(chances, dtype))
     R = sample.like_scores(block.pick(R, rows), dtype)
-    # Subnormal numbers are slow, and these entries add nothing.
-    return sample, xp.where(xp.abs(R) > 1e-12, R, 0.0) if single else R
+    return sample, _without_subnormals(sample, R) if single and not _is_thinnable(sample, R) else R
+
+
+def _without_subnormals(block: Block, R: Matrix) -> Matrix:
+    """They are slow, and add nothing."""
+    return R * block.xp.astype(block.xp.abs(R) > 1e-12, R.dtype)
+
+
+def _is_thinnable(block: Block, R: Matrix) -> bool:
+    is_single = (
+        isinstance(block.X, np.ndarray) and block.X.dtype == block.weights.dtype == np.float32
+    )
+    return is_single and R.shape[1] >= THIN_FROM_CLASSES and block.width > THIN_FROM_WIDTH
 
 
 def _first(_: Block, pair: tuple[Block, Matrix]) -> Block:
@@ -52,17 +68,29 @@ def _second(_: Block, pair: tuple[Block, Matrix]) -> Matrix:
     return pair[1]
 
 
-def _factors(block: Block, R: Matrix) -> Matrix:
+def _factors(block: Block, R: Matrix, floors: Array | None = None, phase: float = 0.0) -> Any:
     """What a product needs of each row: w·p(1 − p) for one score, and p for several."""
     if R.shape[1] == 1:
         return block.weights[:, None] * row_curvature(block, R)
-    return R + block.like_scores(one_hot(block, R.shape[1]), R.dtype)
+    if floors is None or not _is_thinnable(block, R):
+        return block.for_products(probabilities(block, R))
+    from separatrix.loops.thinned import thin
+
+    return list(thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase))
 
 
-def _product(block: Block, factors: Matrix, V: Array) -> Array:
+def _product(block: Any, factors: Any, V: Array) -> Array:
     if V.shape[1] == 1:
         return block.sandwich(factors, V)
-    return block.softmax_product(factors, block.weights, V)
+    if not isinstance(factors, list):
+        return block.softmax_product(factors, block.weights, V)
+    from separatrix.loops.lanes import padded
+    from separatrix.loops.thinned import hessian_product
+
+    rows = np.arange(block.n_rows) if block.index is None else block.index
+    Vt, out = (padded(V.shape[1], len(V), np.float32, values) for values in (V.T, None))
+    hessian_product(block.X, rows, block.weights, *factors, Vt, out)
+    return out[:, : len(V)].T
 
 
 def _class_grams(block: Block, R: Matrix, classes: range, rates: Array | None) -> Array:
@@ -86,9 +114,10 @@ def _precision(block: Block) -> Any:
     return np.float32 if block.weights.dtype == block.xp.float32 else np.float64
 
 
-def _cross_gram(block: Block, factors: Matrix, classes: Array) -> Array:
+def _cross_gram(block: Block, R: Matrix, classes: Array) -> Array:
     xp = block.xp
-    P = xp.take(factors, xp.asarray(classes, device=factors.device), axis=1)
+    P = xp.take(probabilities(block, R).T, xp.asarray(classes, device=R.device), axis=0).T
+    P = xp.where(P > 1e-12, P, 0.0) if _precision(block) == np.float32 else P
     return block.cross_gram(xp.sqrt(block.weights)[:, None] * P)
 
 
@@ -98,8 +127,9 @@ def _moments(block: Block, R: Matrix) -> tuple[Array, Array]:
     return block.rmatmul(weights), block.squares(weights)
 
 
-def _pooled_gram(block: Block, R: Matrix) -> Array:
-    return block.gram(block.weights * block.xp.mean(row_curvature(block, R), axis=1))
+def _pooled_gram(block: Block, R: Matrix, rate: float) -> Array:
+    weights = block.weights * block.xp.mean(row_curvature(block, R), axis=1)
+    return _sampled(block, rate * weights, weights)
 
 
 def _count(block: Block) -> int:
@@ -140,7 +170,7 @@ class Curvature:
         k, width, _ = diagonal.shape
         if k == 1:
             return diagonal.reshape(1, width, 1, width)
-        H = -self.blocks.sum(_cross_gram, self.factors, classes).reshape(k, width, k, width)
+        H = -self.blocks.sum(_cross_gram, self.residuals, classes).reshape(k, width, k, width)
         H[np.arange(k), :, np.arange(k)] = diagonal  # p − p² would lose its digits.
         return H
 
@@ -148,16 +178,26 @@ class Curvature:
         """Σ h x and Σ h x² for each column and score, where h = w p (1 − p)."""
         return self.blocks.sum(_moments, self.residuals)
 
-    def pooled_gram(self) -> Array:
-        return self.blocks.sum(_pooled_gram, self.residuals)
+    def pooled_gram(self, rows: float) -> Array:
+        """The mean of the diagonal blocks, from about this many rows at most."""
+        return self.blocks.sum(_pooled_gram, self.residuals, rows / max(self.totals.mean(), 1e-30))
 
 
 def sampled(
-    blocks: Blocks, residuals: Beside, totals: Array, rows: float, single: bool
+    blocks: Blocks,
+    residuals: Beside,
+    totals: Array,
+    rows: float,
+    single: bool,
+    per_class: float | None = None,
 ) -> Curvature:
-    """A copy of about `rows` rows, or fewer if the curvature sits in few."""
+    """A copy of about `rows` rows, or fewer if the curvature sits in few.
+
+    With `per_class`, dense products may also keep only that many probabilities of each class.
+    """
     threshold = max(float(totals.sum()), 1e-300) / rows
     pairs = blocks.map(_thin, residuals, threshold, single)
     sample, residuals = blocks.derive(_first, pairs), blocks.map(_second, pairs)
-    factors = sample.map(_factors, residuals)
+    floors = None if per_class is None else np.maximum(totals / per_class, 1e-30)
+    factors = sample.map(_factors, residuals, floors, threshold * 1e6 % 1)
     return Curvature(sample, residuals, factors, totals, np.float32 if single else np.float64)

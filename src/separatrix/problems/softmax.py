@@ -37,11 +37,16 @@ def one_hot(block: Block, scores: int) -> Matrix:
 
 def row_curvature(block: Block, R: Matrix) -> Matrix:
     size = block.xp.abs(R)
-    return size * (1 - size)
+    size *= 1 - size
+    return size
 
 
 def probabilities(block: Block, R: Matrix) -> Matrix:
-    return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
+    if block.xp is not np or R.shape[1] == 1:
+        return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
+    P = R.copy(order="F")
+    P[np.arange(len(P)), block.labels] += 1
+    return P
 
 
 def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
@@ -66,9 +71,10 @@ def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix,
     if block.xp is np and Z.shape[1] > 1 and Z.size > COMPILE_ABOVE:
         from separatrix.loops.exponential import softmax_residuals
 
-        R, sums = np.empty_like(Z), np.zeros((2, Z.shape[1]))
-        return R, (*softmax_residuals(Z, moves, t, block.labels, w, R, sums), *sums)
-    R, losses = _residuals(block, Z + t * moves)
+        tables = (np.ascontiguousarray(table.T) for table in (Z, moves))
+        R, sums = np.empty(Z.shape[::-1], Z.dtype), np.zeros((2, Z.shape[1]))
+        return R.T, (*softmax_residuals(*tables, t, block.labels, w, R, sums), *sums)
+    R, losses = _residuals(block, Z + float(t) * moves)
     slope = block.xp.sum(w @ (R * moves))
     return R, (
         float(w @ losses),
@@ -83,7 +89,7 @@ def _scores(block: Block, theta: Array) -> Matrix:
 
 
 def _advance(_: Block, Z: Matrix, moves: Matrix, t: float) -> Matrix:
-    scores = t * moves
+    scores = float(t) * moves
     scores += Z
     return scores
 
@@ -153,15 +159,17 @@ class SoftmaxLoss:
         return Line(blocks, point.theta, point.scores, step, blocks.map(_scores, step))
 
     def gradient(self, point: Point) -> Array:
-        return self.data.blocks.sum(_gradient, point.residuals)
+        return np.ascontiguousarray(self.data.blocks.sum(_gradient, point.residuals), float)
 
     def balance(self, point: Point) -> Point:
         """Solve for the intercept alone, which makes the probabilities a feasible dual point."""
+        size = np.inf
         for _ in range(50):
             imbalance = self.imbalance(point)
             if not imbalance > 1e-15 * point.loss:
                 break
-            hessian = -self.data.blocks.sum(_overlap, point.residuals)
+            if size > 1e-3:  # Otherwise the last Hessian still serves.
+                hessian = -self.data.blocks.sum(_overlap, point.residuals)
             np.fill_diagonal(hessian, point.curvature + 1e-300)
             free = np.arange(self.n_scores) != (
                 point.curvature.argmax() if self.n_scores > 1 else -1
@@ -179,7 +187,7 @@ class SoftmaxLoss:
             if size < 1e-6 and not self.imbalance(moved) < imbalance / 2:
                 break
             point = moved
-            if size < 1e-7:  # Convergence is quadratic, so the next step would be noise.
+            if size < 1e-9:  # The next step would be noise.
                 break
         return point
 

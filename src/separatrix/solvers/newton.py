@@ -2,9 +2,9 @@
 
     minimise f(θ) = L(θ) + ridge·‖W‖²/2
 
-After Lin, Weng and Keerthi (JMLR 2008), with Hessians sampled by curvature as in Xu et al.
-(NeurIPS 2016). Values and gradients are always float64 sums over all rows. Only the Hessian
-is approximate, and it climbs a ladder of fidelity whenever progress stalls.
+After Lin, Weng and Keerthi (JMLR 2008). The approach may run in float32, on a sampled
+Hessian, and climbs a ladder of fidelity whenever progress stalls. The gap that ends a fit is
+always a float64 sum over all rows.
 
 Two duality gaps can end a fit. With the intercept's gradient at zero, the probabilities are
 a dual point whose gap is ‖∇f‖²/(2·ridge). Linearised along an exact Newton step they are
@@ -13,30 +13,17 @@ another, whose gap is at most ∇fᵀH⁻¹∇f; this one needs no penalty and i
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.problems.curvature import Curvature, sampled
 from separatrix.problems.softmax import Line, Point, SoftmaxLoss
-from separatrix.solvers import preconditioners
+from separatrix.solvers.hessians import Fidelity, Hessians
 from separatrix.solvers.line_search import search
-from separatrix.solvers.linear import Operator, conjugate_gradients
 from separatrix.solvers.monitor import Monitor
-from separatrix.solvers.preconditioners import Ridge, WholeHessian
+from separatrix.solvers.preconditioners import Ridge
 
-SMALL_WORK = 4e8  # Multiplications in one whole Hessian. Below it, we polish.
-WHOLE_SAMPLED_SIZE = 700
-WHOLE_EXACT_SIZE = 3_000
-MAX_CG_STEPS = 400
 AIM = 0.9  # Of tol. The rest is left for the checker's rounding.
-
-
-class Fidelity(IntEnum):
-    SAMPLED = 0  # Products from a float32 sample of the rows.
-    PRODUCTS = 1  # Exact products, approximate preconditioner.
-    WHOLE = 2  # The whole Hessian, factored.
 
 
 @dataclass(frozen=True)
@@ -47,93 +34,6 @@ class Solution:
     primal: float
     dual: float
     doubtful: bool  # Rounding may matter, so the checker should have the last word.
-
-
-class Hessians:
-    """Supplies Newton steps. It outlives one fit, so a path can reuse its preconditioner."""
-
-    def __init__(self, loss: SoftmaxLoss) -> None:
-        data = self._data = loss.data
-        self._scores = loss.n_scores
-        free = max(loss.n_scores - 1, 1)
-        self.size = free * data.width
-        density = (
-            min(8 * (data.n_entries / data.n_used / data.width) ** 2, 1) if data.is_sparse else 1
-        )
-        self.is_small = data.n_used * self.size**2 * density + self.size**3 / 2 <= SMALL_WORK
-        reach = data.reach[data.reach > 0]
-        self._suits_single = reach.max() < 1e6 and reach.min() > 1e-9 and data.least_weight > 1e-9
-        self.fidelity = Fidelity.WHOLE if self.is_small else Fidelity.SAMPLED
-        self._preconditioner: Operator | None = None
-        self._built_at = self._ridge_then = self._rent = 0.0
-        self.condition = np.inf
-
-    def climb(self, ridge: Ridge) -> bool:
-        affordable = self.size <= WHOLE_EXACT_SIZE or not ridge.strength.any()
-        if self.fidelity >= (Fidelity.WHOLE if affordable else Fidelity.PRODUCTS):
-            return False
-        self.fidelity, self._preconditioner = Fidelity(self.fidelity + 1), None
-        return True
-
-    def _curvature(self, point: Point) -> Curvature:
-        data = self._data
-        if self.fidelity > Fidelity.SAMPLED:
-            return Curvature.exact(data.blocks, point)
-        rows = max(8 * self.size, data.n_used / 8)
-        rows = min(rows, 12 * point.curvature.sum() * data.n_used / data.total_weight + rows / 8)
-        if not data.blocks.can_copy:
-            rows = min(rows, data.n_used / 16)
-        # Near zero loss, 1 − p is too small for float32.
-        single = self._suits_single and 1e-4 < point.loss / data.total_weight < 1e4
-        return sampled(data.blocks, point.residuals, point.curvature, max(rows, 1), single)
-
-    def _build(self, curvature: Curvature, ridge: Ridge) -> tuple[Operator, float]:
-        """A preconditioner, and its price in Hessian products."""
-        boost = 1 + 3 * self.fidelity
-        if self._scores > 1 and self.size <= WHOLE_SAMPLED_SIZE:
-            sample = curvature.sample(boost * 8 * self.size, curvature.dtype == np.float32)
-            return WholeHessian(sample, ridge), 6
-        apply, price = preconditioners.block_diagonal(self._data, curvature, ridge, boost)
-        return lambda residual: preconditioners.centred(apply(residual)), price
-
-    def step(
-        self, point: Point, gradient: Array, ridge: Ridge, forcing: float, monitor: Monitor
-    ) -> Array:
-        curvature = self._curvature(point)
-        if self.fidelity == Fidelity.WHOLE:
-            self._preconditioner = whole = WholeHessian(curvature, ridge)
-            self.condition = whole.inverse.condition
-            if self.condition < 1e11:
-                return whole(-gradient)
-            forcing = min(forcing, 1e-3)
-        elif (
-            self._preconditioner is None
-            or self._rent <= 0
-            or not 0.75 < point.loss / self._built_at < 1.5
-            or not 0.2 * self._ridge_then <= ridge.strength[0] <= 5 * self._ridge_then
-        ):
-            self._preconditioner = None  # Free the old one first.
-            self._preconditioner, self._rent = self._build(curvature, ridge)
-            self._built_at, self._ridge_then = max(point.loss, 1e-300), ridge.strength[0]
-
-        def product(V: Array) -> Array:
-            image = curvature.product(V)
-            image += ridge.gradient(V)
-            return image
-
-        scale = max(float(abs(gradient).max()), 1e-300)
-        step, count = conjugate_gradients(
-            product,
-            self._preconditioner,
-            (gradient / -scale).astype(curvature.dtype, copy=False),
-            forcing,
-            30 if self.fidelity == Fidelity.WHOLE else MAX_CG_STEPS,
-            lambda: monitor.out_of_time,
-        )
-        self._rent -= count - 2 if self._rent else 0
-        if count == MAX_CG_STEPS:
-            self.climb(ridge)
-        return np.multiply(step, scale, dtype=float)
 
 
 def descend(line: Line, point: Point, ridge: Ridge, slope: float) -> tuple[float, Point] | None:
@@ -158,8 +58,8 @@ class _Run:
         self.free_intercept = bool(ridge.kept[-1]) and ridge.strength[-1] == 0
         self.penalized = ridge.kept & (ridge.strength > 0)
 
-    def gradient(self, point: Point) -> Array:
-        gradient = self.loss.gradient(point)
+    def gradient(self, point: Point, loss: SoftmaxLoss | None = None) -> Array:
+        gradient = (loss or self.loss).gradient(point)
         gradient += self.ridge.gradient(point.theta)
         gradient[~self.ridge.kept] = 0
         return gradient
@@ -194,6 +94,41 @@ class _Run:
         return self.solution(point, gradient, decrement, doubtful)
 
 
+def _forcing(value: float, previous: float, gap: float, wanted: float) -> float:
+    """How far conjugate gradients should shrink the residual."""
+    if gap <= 400 * wanted:  # Aim to land just inside the tolerance.
+        return float(np.clip(0.6 * np.sqrt(wanted / max(gap, 1e-300)), 0.1, 0.5))
+    return 0.5 if previous > 0.05 * value else 0.25
+
+
+def _approach(run: _Run, theta: Array) -> tuple[Array, float]:
+    """Newton steps in float32, for as long as they pay. Returns θ and the last decrement."""
+    hessians, ridge, monitor = run.hessians, run.ridge, run.monitor
+    point, previous, best, stalls = hessians.single.at(theta), np.inf, np.inf, 0
+    while hessians.fidelity == Fidelity.SINGLE and hessians.suits_single(point):
+        gradient, value = (
+            run.gradient(point, hessians.single),
+            point.loss + ridge.value(point.theta),
+        )
+        gap, wanted = run.gradient_gap(gradient), max(AIM * monitor.tol, 1e-9) * value
+        if gap <= 0.8 * wanted or previous < 1e-10 * value or monitor.limit:
+            break
+        monitor.report(min(gap, previous) / value)
+        step = hessians.step(
+            point, gradient, ridge, _forcing(value, previous, gap, wanted), monitor
+        )
+        previous = -float(np.vdot(gradient, step))
+        found = descend(hessians.single.line(point, step), point, ridge, -previous)
+        monitor.iterations += 1
+        hessians.note_length(1 if found is None else found[0])
+        stalls = stalls + 1 if best / 2 < previous < 1e-2 * value else 0
+        best = min(best, previous)
+        if found is None or stalls >= 3:
+            hessians.climb(ridge)
+        point = point if found is None else found[1]
+    return point.theta, previous
+
+
 def minimize(
     loss: SoftmaxLoss,
     ridge: Ridge,
@@ -206,9 +141,17 @@ def minimize(
     hessians = hessians or Hessians(loss)
     run = _Run(loss, ridge, monitor, hessians)
     polish = hessians.is_small
-    point = loss.at(theta)
-    gradient = run.gradient(point)
     best, stalls, previous = np.inf, 0, np.inf
+    if hessians.fidelity == Fidelity.SINGLE:
+        theta, previous = _approach(run, theta)
+    point = loss.at(theta)
+    if run.strength and previous < 1e-2 * point.loss:  # Most often, the approach has arrived.
+        point, gradient, solution = run.by_gradient(point)
+        if not solution.doubtful:
+            monitor.report(1 - solution.dual / solution.primal)
+            return solution
+    else:
+        gradient = run.gradient(point)
     while True:
         value = point.loss + ridge.value(point.theta)
         wanted = AIM * monitor.tol * value
@@ -222,10 +165,9 @@ def minimize(
         if monitor.limit:
             return run.by_gradient(point)[2]
 
-        forcing = 0.5 if previous > 0.05 * value else 0.25
-        if gap <= 400 * wanted:  # Aim to land just inside the tolerance.
-            forcing = float(np.clip(0.6 * np.sqrt(wanted / max(gap, 1e-300)), 0.1, 0.5))
-        step = hessians.step(point, gradient, ridge, forcing, monitor)
+        step = hessians.step(
+            point, gradient, ridge, _forcing(value, previous, gap, wanted), monitor
+        )
         decrement = -float(np.vdot(gradient, step))
         line = loss.line(point, step)
         converging = decrement < previous / 4
@@ -250,6 +192,7 @@ def minimize(
         del line
         monitor.iterations += 1
         if found is not None:
+            hessians.note_length(found[0])
             point = found[1]
             gradient = run.gradient(point)
         is_slow = found is None or found[0] < 0.3 or not decrement < best / 2

@@ -4,6 +4,7 @@ With several scores, adding one vector to every class changes no probability. Th
 has no such part, so `centred` removes it from each step.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,10 @@ from separatrix.solvers.linear import Inverse, Operator
 
 GROUP_BYTES = 1 << 22
 BLOCK_WIDTH = 2_500
-ROWS_PER_COLUMN = 6
+ROWS_PER_COLUMN = 5
+# With more columns than rows, most directions feel only the ridge, and a full diagonal
+# would spread out their one eigenvalue.
+DIAGONAL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,38 +74,62 @@ class WholeHessian:
 
 def class_blocks(curvature: Curvature, ridge: Ridge, rows: float) -> Operator:
     """One block a class, each from its own sample of the rows."""
+    from separatrix.loops.triangular import solve_in_place
+
     k, width = len(curvature.totals), len(ridge.kept)
+    factors = np.empty((k, width * (width + 1) // 2), curvature.dtype)
+    triangle = np.tri(width, dtype=bool)
 
-    def invert(gram: Array) -> Inverse:
-        gram[np.diag_indices(width)] += ridge.strength
+    def factorize(task: tuple[int, Array]) -> None:
+        c, gram = task
         gram[~ridge.kept] = gram[:, ~ridge.kept] = 0
-        return Inverse.of(gram, _nudge(curvature))
+        diagonal = gram.diagonal() + ridge.strength
+        diagonal[~(diagonal > 0)] = 1
+        for nudge in (_nudge(curvature) + 1e-15) * 30.0 ** np.arange(14):
+            np.fill_diagonal(gram, diagonal * (1 + nudge))
+            with suppress(np.linalg.LinAlgError):
+                factors[c] = np.linalg.cholesky(gram)[triangle]
+                return
+        factors[c] = np.eye(width)[triangle]  # Only overflow gets here.
 
-    inverses: list[Inverse] = []
     for group in slices(k, max(GROUP_BYTES // (4 * width**2), 4) // 2 * 2):
-        inverses += parallel_map(invert, list(curvature.class_grams(range(k)[group], rows)))
+        grams = curvature.class_grams(range(k)[group], rows)
+        parallel_map(factorize, list(enumerate(grams, group.start)))
 
     def apply(residual: Array) -> Array:
-        columns = np.ascontiguousarray(residual.T)
-        groups = slices(k, max(GROUP_BYTES // (4 * width**2), 1))
-        solved = parallel_map(lambda g: [inverses[c](columns[c]) for c in range(k)[g]], groups)
-        return np.ascontiguousarray(np.concatenate(solved).T, dtype=residual.dtype)
+        B = residual.T.astype(curvature.dtype, order="C")
+        groups = slices(k, max(GROUP_BYTES // (2 * width**2), 1))
+        parallel_map(lambda group: solve_in_place(factors[group], B[group]), groups)
+        return np.multiply(B.T, ridge.kept[:, None], order="C", dtype=residual.dtype)
 
     return apply
 
 
-def shared_basis(curvature: Curvature, ridge: Ridge) -> Operator:
-    """One Gram matrix for all classes, each at its own scale: for when blocks would not fit."""
-    gram = curvature.pooled_gram().astype(float)[ridge.kept][:, ridge.kept]
-    strength = ridge.strength[ridge.kept]
-    # A basis that is orthonormal under gram + ridge, and makes the ridge diagonal.
-    factor = Inverse.of(gram + np.diag(strength), _nudge(curvature)).factor
-    share, rotation = np.linalg.eigh((factor * strength) @ factor.T)
-    basis = np.zeros((len(strength), len(ridge.kept)), curvature.dtype)
-    basis[:, ridge.kept] = rotation.T @ factor
-    share = np.clip(share, 1e-12, 1)[:, None]
-    scale = (share + (1 - share) * curvature.totals / curvature.totals.mean()).astype(basis.dtype)
-    return lambda residual: (basis.T @ (basis @ residual / scale)).astype(residual.dtype)
+class SharedBasis:
+    """One Gram matrix for all classes, each at its own scale.
+
+    It is right while all rows have the same probabilities, and small enough for any k.
+    """
+
+    def __init__(self, curvature: Curvature, ridge: Ridge, rows: float) -> None:
+        gram = curvature.pooled_gram(rows).astype(float)[ridge.kept][:, ridge.kept]
+        strength = ridge.strength[ridge.kept]
+        # A basis that is orthonormal under gram + ridge, and makes the ridge diagonal.
+        factor = Inverse.of(gram + np.diag(strength), _nudge(curvature)).factor
+        share, rotation = np.linalg.eigh(((factor * strength) @ factor.T).astype(curvature.dtype))
+        self._basis = np.zeros((len(strength), len(ridge.kept)), curvature.dtype)
+        self._basis[:, ridge.kept] = rotation.T @ factor
+        self._share, self._level = np.clip(share, 1e-12, 1)[:, None], curvature.totals.mean()
+        self.rescale(curvature.totals, 1.0)
+
+    def rescale(self, totals: Array, ridge_factor: float) -> None:
+        """Follow the classes' curvatures and the ridge, which costs nothing."""
+        scale = ridge_factor * self._share + (1 - self._share) * totals / self._level
+        self._scale = np.maximum(scale, 1e-20).astype(self._basis.dtype)
+
+    def __call__(self, residual: Array) -> Array:
+        step = self._basis.T @ (self._basis @ residual / self._scale)
+        return step.astype(residual.dtype, copy=False)
 
 
 def centred_diagonal(curvature: Curvature, ridge: Ridge) -> Operator:
@@ -111,8 +139,9 @@ def centred_diagonal(curvature: Curvature, ridge: Ridge) -> Operator:
     means = first / mass * ridge.kept[-1]
     means[-1] = 0
     diagonal = np.maximum(second - first * means, 1e-6 * second)
+    diagonal *= DIAGONAL_SHARE
     diagonal += ridge.strength[:, None]
-    diagonal[-1] = mass
+    diagonal[-1] = mass * DIAGONAL_SHARE
     inverse = (ridge.kept[:, None] / np.maximum(diagonal, 1e-30)).astype(first.dtype, copy=False)
 
     def apply(residual: Array) -> Array:
@@ -126,13 +155,15 @@ def centred_diagonal(curvature: Curvature, ridge: Ridge) -> Operator:
 
 
 def block_diagonal(
-    data: Dataset, curvature: Curvature, ridge: Ridge, boost: float = 1
+    data: Dataset, curvature: Curvature, ridge: Ridge, boost: float = 1, is_start: bool = False
 ) -> tuple[Operator, float]:
-    """The best of the three that the data's shape affords, and its price in Hessian products."""
+    """The best of the three that the shape affords, and the next one's price in products."""
     k, width = len(curvature.totals), data.width
     if width > (BLOCK_WIDTH / 4 if data.is_sparse else min(BLOCK_WIDTH, 2 * data.n_used)):
-        return centred_diagonal(curvature, ridge), 0
-    price = 3 + width**2 / max(curvature.n_rows, 1)
-    if k * width**2 > max(data.n_entries, 1 << 23):
-        return shared_basis(curvature, ridge), price
-    return class_blocks(curvature, ridge, boost * max(ROWS_PER_COLUMN * width, 2000)), price
+        return centred_diagonal(curvature, ridge), 2
+    rows, price = boost * max(ROWS_PER_COLUMN * width, 2000), 3 + width / 25
+    if k == 1:
+        return WholeHessian(curvature.sample(2 * rows, curvature.dtype == np.float32), ridge), price
+    if is_start or k * width**2 > max(1.5 * data.n_entries, 1 << 24):
+        return SharedBasis(curvature, ridge, 2 * rows), price / 10
+    return class_blocks(curvature, ridge, rows), price
