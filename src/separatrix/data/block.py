@@ -189,10 +189,12 @@ class DenseBlock(Block):
         return self.xp.concat(parts, axis=0)
 
     def rmatmul(self, U: Matrix) -> Array:
-        if U.ndim == 1 and 6 * int(self.xp.count_nonzero(U)) < self.n_rows:
+        if U.ndim == 1 and 4 * int(self.xp.count_nonzero(U)) < self.n_rows:
             rows = self.xp.nonzero(U)[0]
             U = self.pick(U, rows)
             return self._total(lambda part: (self._read(rows[part]), U[part]), rows.shape[0])
+        if U.ndim == 1 and self._is_plain:
+            return np.append(to_host(U @ self.X), float(self.xp.sum(U)))
         return self._total(lambda part: (self._read(part), U[part, ...]))
 
     def squares(self, U: Matrix) -> Array:
@@ -219,7 +221,8 @@ class DenseBlock(Block):
 
         return self._fused(V, respond)
 
-    def _scaled(self, part: Any, factors: Matrix) -> Matrix:
+    def scaled(self, part: Any, factors: Matrix) -> Matrix:
+        """Some rows as (x, 1), each times its factor."""
         xp, rows = self.xp, self._read(part)
         scaled = xp.empty((rows.shape[0], self.width), dtype=factors.dtype, device=factors.device)
         if xp is np:
@@ -237,7 +240,7 @@ class DenseBlock(Block):
             roots = xp.sqrt(sign * self.pick(weights, chosen))
             chosen = chosen if rows is None else self.pick(rows, chosen)
             for part in slices(chosen.shape[0], step) if chosen.shape[0] or sign > 0 else ():
-                scaled = self._scaled(chosen[part], roots[part])
+                scaled = self.scaled(chosen[part], roots[part])
                 if total is None:
                     total = scaled.T @ scaled
                 elif sign > 0:
@@ -249,7 +252,7 @@ class DenseBlock(Block):
     def cross_gram(self, P: Matrix) -> Array:
         xp, total = self.xp, 0.0
         for part in self._tiles(GRAM_TILE_ROWS):
-            rows = self._scaled(part, xp.ones_like(P[part, 0])).T
+            rows = self.scaled(part, xp.ones_like(P[part, 0])).T
             spread = P[part, :].T[:, None, :] * rows[None, :, :]
             spread = xp.reshape(spread, (P.shape[1] * self.width, rows.shape[1]))
             total += spread @ spread.T

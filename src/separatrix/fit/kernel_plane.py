@@ -38,6 +38,7 @@ def fit_kernel_plane(
         affordable = min(
             (3 * work / NEWTON_STEPS) ** (1 / 3), np.sqrt(work / n), work / (NEWTON_STEPS * 8 * n)
         )
+        affordable = min(affordable, work / (10 * n * X.shape[1]))
         max_rank = int(min(affordable, max(cache_bytes, 8e6) / (16 * n), n))
         if not kernel.is_semidefinite or max_rank < 1:
             return None

@@ -32,7 +32,7 @@ def solve_pairs(
             difference = max(top - g[t] + can_fall[t], 0.0)
             violations += difference > tolerance
             scores[t] = difference * difference / max(own + diagonal[t] - 2 * row[t], floor)
-        if violations == 0:
+        if violations == 0 or top == -np.inf:
             return step
         # Non-negative floats sort as their bits do, and an integer maximum vectorises.
         best = 0
@@ -56,20 +56,37 @@ def solve_pairs(
 @vector_jit
 def subtract_rows(rows: Array, slots: Array, weights: Array, start: int, g: Array) -> None:
     """g −= Σ weight·row, over the columns from `start` that g covers."""
-    for place in range(slots.size):
-        row, weight = rows[slots[place], start : start + g.size], weights[place]
+    last, columns = slots.size - 1, slice(start, start + g.size)
+    for h in range(0, slots.size, 4):  # Four rows share each visit to g.
+        i, j, k = min(h + 1, last), min(h + 2, last), min(h + 3, last)
+        a, b = weights[h], weights[i] * (i > h)
+        c, d = weights[j] * (j > i), weights[k] * (k > j)
+        A, B = rows[slots[h]][columns], rows[slots[i]][columns]
+        C, D = rows[slots[j]][columns], rows[slots[k]][columns]
         for t in range(g.size):
-            g[t] -= weight * row[t]
+            g[t] -= a * A[t] + b * B[t] + c * C[t] + d * D[t]
 
 
 @jit
-def gather_square(rows: Array, slots: Array, columns: Array) -> Array:
-    out = np.empty((slots.size, columns.size), rows.dtype)
+def gather(
+    rows: Array, slots: Array, columns: Array, places: Array, mirrored: Array, out: Array
+) -> None:
+    """out[places] = rows[slots][:, columns], and the `mirrored` rows of out by symmetry."""
     for a in range(slots.size):
-        row = rows[slots[a]]
+        row, target = rows[slots[a]], out[places[a]]
         for b in range(columns.size):
-            out[a, b] = row[np.uint64(columns[b])]
-    return out
+            target[b] = row[np.uint64(columns[b])]
+    for start in range(0, places.size, 16):
+        for b in mirrored:
+            for a in places[start : start + 16]:
+                out[b, a] = out[a, b]
+
+
+@jit
+def place(values: Array, rows: Array, columns: Array, out: Array) -> None:
+    for a in range(rows.size):
+        for b in range(columns.size):
+            out[rows[a], np.uint64(columns[b])] = values[a, b]
 
 
 @jit

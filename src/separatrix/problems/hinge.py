@@ -38,6 +38,10 @@ def slacks(block: Block, y: Matrix, theta: Array) -> Matrix:
     return 1 - y * block.matmul(theta)
 
 
+def _moved(block: Block, y: Matrix, s: Matrix, step: Array) -> Matrix:
+    return s - y * block.matmul(step)
+
+
 def largest(block: Block, values: Matrix, among: Matrix = None) -> Largest:
     values = values if among is None else block.xp.where(among, values, -np.inf)
     return Largest(float(block.xp.max(values)) if block.n_rows else -np.inf)
@@ -52,9 +56,8 @@ def _hinge(block: Block, s: Matrix, squared: bool, scale: float, pad: float) -> 
 def _dual_sums(block: Block, y: Matrix, a: Matrix) -> tuple[Array, ...]:
     """Σ α (x, 1) and Σ α·a, for each class."""
     sides = [block.xp.where(y == sign, block.weights * a, 0.0) for sign in (1, -1)]
-    return np.array([block.rmatmul(side) for side in sides]), np.array(
-        [float(side @ a) for side in sides]
-    )
+    squares = np.array([float(side @ a) for side in sides])
+    return np.array([block.rmatmul(side) for side in sides]), squares
 
 
 def _pins(block: Block, y: Matrix, s: Matrix, a: Matrix, C: float) -> tuple[Largest, Largest]:
@@ -87,16 +90,20 @@ class HingeProblem:
             return half_square + self.C * hinge
         return half_square / (1 - max(worst.value, 0)) ** 2 if worst.value < 1 else np.inf
 
-    def dual(self, a: Beside) -> float:
-        """The dual value, once the heavier class is scaled down to balance the other."""
+    def moved(self, s: Beside, step: Array) -> Beside:
+        return self.blocks.map(_moved, self.signs, s, step)
+
+    def dual_and_pull(self, a: Beside) -> tuple[float, Array]:
+        """The dual value, once the heavier class is scaled down to balance; and Σ α y (x, 1)."""
         sums, squares = self.blocks.sum(_dual_sums, self.signs, a)
         totals = sums[:, -1]
         scale = totals.min() / np.maximum(totals, 1e-300) if self.free_intercept else np.ones(2)
         w = scale[0] * sums[0, :-1] - scale[1] * sums[1, :-1]
-        value = (
-            scale @ totals - w @ w / 2 - (scale**2 @ squares / (4 * self.C) if self.squared else 0)
-        )
-        return max(float(value), 0.0)
+        softness = scale**2 @ squares / (4 * self.C) if self.squared else 0
+        return max(float(scale @ totals - w @ w / 2 - softness), 0.0), sums[0] - sums[1]
+
+    def dual(self, a: Beside) -> float:
+        return self.dual_and_pull(a)[0]
 
     def intercept_interval(self, theta: Array, s: Beside, a: Beside) -> tuple[float, float]:
         """All optimal intercepts. Its ends meet, or cross by rounding, if a multiplier is free."""

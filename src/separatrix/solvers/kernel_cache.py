@@ -8,6 +8,7 @@ from separatrix.loops import smo as loops
 from separatrix.models.kernel import TILE_ENTRIES, KernelEvaluator
 
 MIN_ROWS = 16
+CHEAP_WIDTH = 250
 
 
 class KernelCache:
@@ -17,6 +18,7 @@ class KernelCache:
         entries = int(size_bytes / np.dtype(evaluator.dtype).itemsize)
         self._flat = np.empty(min(max(entries, MIN_ROWS * n), n * n), evaluator.dtype)
         self._clock = 0
+        self.is_costly = not isinstance(points, np.ndarray) or points.shape[-1] > CHEAP_WIDTH
         self._lay_out(np.zeros(0, dtype=int), np.zeros(0, dtype=int))
 
     def _lay_out(self, owners: Array, ages: Array) -> None:
@@ -35,6 +37,14 @@ class KernelCache:
         self._points = self._points[np.flatnonzero(kept)]
         self._lay_out((np.cumsum(kept) - 1)[self._owner[slots]], self._used_at[slots])
 
+    def _columns(self, rows: int) -> list[slice]:
+        n = len(self._slot)
+        return slices(n, min(TILE_ENTRIES // rows, max(-(-n // thread_count()), 256)))
+
+    @property
+    def holds_all(self) -> bool:
+        return len(self._rows) == len(self._slot)
+
     def _fetch(self, wanted: Array) -> Array:
         self._clock += 1
         missing = wanted[self._slot[wanted] < 0]
@@ -43,31 +53,56 @@ class KernelCache:
             slots = np.argsort(self._used_at, kind="stable")[: len(missing)]
             evicted = self._owner[slots]
             self._slot[evicted[evicted >= 0]] = -1
-            self._owner[slots], self._slot[missing], self._used_at[slots] = (
-                missing,
-                slots,
-                self._clock,
-            )
-            left, n = self._evaluator.as_left(self._points[missing]), len(self._slot)
+            self._owner[slots], self._slot[missing] = missing, slots
+            self._used_at[slots] = self._clock
+            left = self._evaluator.as_left(self._points[missing])
 
             def fill(part: slice) -> None:
                 self._rows[slots, part] = self._evaluator.tile(left, self._points[part])
 
-            step = min(TILE_ENTRIES // len(missing), max(-(-n // thread_count()), 256))
-            parallel_map(fill, slices(n, step))
+            parallel_map(fill, self._columns(len(missing)))
         return self._slot[wanted]
 
     def square(self, chosen: Array) -> Array:
-        """K among the chosen points. Whole rows are made only if most exist already."""
-        if len(chosen) <= len(self._rows) and (self._slot[chosen] >= 0).mean() > 0.8:
-            return loops.gather_square(self._rows, self._fetch(chosen), chosen)
-        points = self._points[chosen]
-        left = self._evaluator.as_left(points)
-        parts = slices(len(chosen), max(-(-len(chosen) // thread_count()), 128))
-        return np.vstack(parallel_map(lambda p: self._evaluator.tile(left[p], points), parts))
+        """K among the chosen points. It makes no whole row: most of them may not move."""
+        is_held = self._slot[chosen] >= 0
+        held, absent = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+        out = np.empty((len(chosen), len(chosen)), self._rows.dtype)
 
-    def subtract(self, chosen: Array, weights: Array, g: Array) -> None:
-        """g −= K[:, chosen]·weights."""
+        def parts(count: int) -> list[slice]:
+            return slices(count, max(-(-count // thread_count()), 128))
+
+        def copy(part: slice) -> None:
+            loops.gather(
+                self._rows, self._slot[chosen[held[part]]], chosen, held[part], absent, out
+            )
+
+        def make(part: slice) -> None:
+            values = self._evaluator.tile(self._evaluator.as_left(points[part]), points)
+            loops.place(values, absent[part], absent, out)
+
+        parallel_map(copy, parts(len(held)))
+        if len(absent):
+            points = self._points[chosen[absent]]
+            parallel_map(make, parts(len(absent)))
+        return out
+
+    def subtract(self, chosen: Array, weights: Array, g: Array, is_settled: Array) -> None:
+        """g −= K[:, chosen]·weights.
+
+        A cheap row whose multiplier went straight to a bound is seldom wanted again, and
+        fresh memory for it would cost as much as making it.
+        """
+        passes = is_settled & (self._slot[chosen] < 0) & (not self.is_costly)
+        if passes.any():
+            left = self._evaluator.as_left(self._points[chosen[passes]])
+            pull = weights[passes].astype(self._evaluator.dtype)
+
+            def apply_once(part: slice) -> None:
+                g[part] -= pull @ self._evaluator.tile(left, self._points[part])
+
+            parallel_map(apply_once, self._columns(len(pull)))
+            chosen, weights = chosen[~passes], weights[~passes]
         for batch in slices(len(chosen), len(self._rows)):
             slots = self._fetch(chosen[batch])
 

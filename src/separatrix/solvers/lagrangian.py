@@ -1,19 +1,12 @@
-"""The linear SVM, by an augmented Lagrangian with semismooth Newton steps inside.
+"""The linear SVM, by an augmented Lagrangian.
 
-After Yan and Li (Optimization Methods and Software, 2020). Each round fixes the multipliers
-a and minimises a smoothed objective whose gradient is
-
-    w − Σ weight·y·x·clip(a + σs, 0, C),
-
-then takes the clipped values as the new multipliers and raises σ. Only rows strictly inside
-the clip's range enter the Hessian. Once that set settles, one step solves the KKT equations,
-and the clip leaves exact zeros. Slacks are updated, never recomputed: those near zero then
-keep their relative precision, which σ would otherwise amplify away.
+After Yan and Li (Optimization Methods and Software, 2020). Each round minimises a smoothed
+objective around the multipliers a, takes clip(a + σs, 0, C) as the new ones, and raises σ.
+Rows far from the margin sit out a round; the bounds always count them all.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,89 +14,39 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside
 from separatrix.problems.hinge import HingeProblem, Iterate
-from separatrix.solvers.linear import conjugate_gradients, solve_once
 from separatrix.solvers.monitor import Monitor
+from separatrix.solvers.semismooth import Round, clip
 
-DIRECT_WIDTH = 2_500
 GROWTH = 4.0
 MAX_ROUNDS = 90
 POLISHED = 1e-14
-
-
-def _clip(block: Block, u: Matrix, upper: float) -> Matrix:
-    if block.xp is np:
-        return np.minimum(np.maximum(u, 0.0), upper)
-    return block.xp.clip(u, 0.0, upper)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    raw: Matrix  # a + σs
-    clipped: Matrix
-    free: Matrix  # The row's weight if the clip passes it, else zero.
-
-
-def _activate(
-    block: Block, y: Matrix, s: Matrix, a: Matrix, sigma: float, upper: float, old: _Rows | None
-) -> tuple[_Rows, tuple[Any, ...]]:
-    """The rows' state, their pull on θ (as a change from `old`), and two counts."""
-    xp, w = block.xp, block.weights
-    raw = a + sigma * s
-    clipped = _clip(block, raw, upper)
-    rows = _Rows(raw, clipped, w * xp.astype((raw > 0) & (raw < upper), w.dtype))
-    pull = block.rmatmul(w * y * (clipped if old is None else clipped - old.clipped))
-    moved = clipped - a
-    return rows, (pull, int(xp.count_nonzero(rows.free)), float((w * moved) @ moved))
-
-
-def _gram(block: Block, rows: _Rows, old: _Rows | None) -> tuple[Array, int]:
-    change = rows.free if old is None else rows.free - old.free
-    count = int(block.xp.count_nonzero(change))
-    return block.gram(change) if count else np.zeros((1, 1)), count
-
-
-def _free_rows(block: Block, rows: _Rows) -> Block:
-    return block.take(block.xp.nonzero(rows.free)[0])
-
-
-def _diagonal(block: Block) -> Array:
-    return block.squares(block.weights[:, None])[:, 0]
-
-
-def _product(block: Block, v: Array) -> Array:
-    return block.sandwich(block.weights, v)
-
-
-def _aim(block: Block, y: Matrix, rows: _Rows, step: Array, sigma: float, upper: float) -> Any:
-    """How the margins move, and the few rows whose multiplier changes within a full step."""
-    moves = y * block.matmul(step)
-    ahead = _clip(block, rows.raw - sigma * moves, upper)
-    which = block.xp.nonzero(ahead != rows.clipped)[0]
-    raw, clipped, m, w = (
-        block.pick(v, which) for v in (rows.raw, rows.clipped, moves, block.weights)
-    )
-    kept = (moves, raw, clipped, sigma * m, w * m)
-    return kept, _bend(block, kept, 1.0, upper)
-
-
-def _bend(block: Block, aimed: tuple[Matrix, ...], t: float, upper: float) -> tuple[float, float]:
-    """The loss's share of φ'(t) − φ'(0), and of φ''(t)."""
-    _, raw, clipped, rate, weight = aimed
-    u = raw - t * rate
-    inside = block.xp.astype((u > 0) & (u < upper), u.dtype)
-    return float(weight @ (clipped - _clip(block, u, upper))), float((weight * inside) @ rate)
-
-
-def _advance(_: Block, s: Matrix, aimed: tuple[Matrix, ...], t: float) -> Matrix:
-    return s - t * aimed[0]
-
-
-def _multipliers(_: Block, rows: _Rows) -> Matrix:
-    return rows.clipped
+SCREEN_FROM_ROWS = 3_000
 
 
 def _zeros(block: Block) -> Matrix:
     return block.xp.zeros_like(block.weights)
+
+
+def _near(block: Block, s: Matrix, a: Matrix, upper: float, window: float) -> tuple[Matrix, int]:
+    is_near = ((a > 0) | (s > -window)) & ((a < upper) | (s < window))
+    return is_near, int(block.xp.count_nonzero(is_near))
+
+
+def _near_rows(block: Block, is_near: Matrix) -> Block:
+    return block.take(block.xp.nonzero(is_near)[0])
+
+
+def _near_values(_: Block, values: Matrix, is_near: Matrix) -> Matrix:
+    return values[is_near]
+
+
+def _update(
+    block: Block, s: Matrix, old: Matrix, a: Matrix, is_near: Matrix, sigma: float, upper: float
+) -> tuple[Matrix, tuple[float, int]]:
+    """The new multipliers, and how far the slacks moved."""
+    new, moves = clip(block, a + sigma * s, upper), s - old
+    new = new if is_near is None else block.xp.where(is_near, new, a)
+    return new, (float(moves @ moves), block.n_rows)
 
 
 class Lagrangian:
@@ -114,97 +57,55 @@ class Lagrangian:
         self.sigma = sigma
         self.theta = np.zeros(problem.width) if start is None else start.theta
         self.slacks = problem.slacks(self.theta)
-        warm = start is not None and not problem.squared
-        self.anchor = start.multipliers if start and warm else self.blocks.map(_zeros)
-        self._gram = np.zeros((problem.width,) * 2 if problem.width <= DIRECT_WIDTH else (0, 0))
-        self._gram_rows: Beside | None = None
-        self._gram_age = 0
+        if start is None or problem.squared:
+            self.anchor, self.pull = self.blocks.map(_zeros), np.zeros(problem.width)
+        else:
+            self.anchor, self.pull = start.multipliers, problem.dual_and_pull(start.multipliers)[1]
+        self._window, self._n_rows = np.inf, 0
 
-    def _activate(self, old: Beside | None) -> tuple[Beside, tuple[Any, ...]]:
-        problem = self.problem
-        return self.blocks.map_sum(
-            _activate, problem.signs, self.slacks, self.anchor, self.sigma, problem.upper, old
+    def _screened(self) -> tuple[HingeProblem, Beside, Beside, Beside | None]:
+        problem, blocks = self.problem, self.blocks
+        if self._n_rows >= SCREEN_FROM_ROWS:
+            near, count = blocks.map_sum(
+                _near, self.slacks, self.anchor, problem.upper, self._window
+            )
+            if count < self._n_rows / (2.5 if blocks.can_copy else 16):
+                y, s, a = (
+                    blocks.map(_near_values, values, near)
+                    for values in (problem.signs, self.slacks, self.anchor)
+                )
+                return replace(problem, blocks=blocks.derive(_near_rows, near), signs=y), s, a, near
+        return problem, self.slacks, self.anchor, None
+
+    def _round(self, accuracy: float, predicts: bool) -> Beside:
+        part, s, a, near = self._screened()
+        inner = Round(part, self.theta, s, a, self.pull, self.sigma, self.monitor)
+        if predicts:
+            inner.predict()
+        inner.minimize(accuracy)
+        old, self.theta = self.slacks, self.theta + inner.shift
+        self.slacks = inner.slacks if near is None else self.problem.moved(old, inner.shift)
+        a, (squares, self._n_rows) = self.blocks.map_sum(
+            _update, self.slacks, old, self.anchor, near, self.sigma, self.problem.upper
         )
-
-    def _direction(self, rows: Beside, n_free: int, gradient: Array) -> Array:
-        size = self.problem.width - (not self.problem.free_intercept)
-        ridge = np.append(np.ones(self.problem.width - 1), 0.0 if n_free else 1e-3 * self.sigma)
-        step = np.zeros_like(gradient)
-        if self.problem.width > DIRECT_WIDTH:
-            free = self.blocks.derive(_free_rows, rows)
-            inverse = 1 / (ridge + self.sigma * free.sum(_diagonal))
-            inverse[size:] = 0
-            return conjugate_gradients(
-                lambda v: ridge * v + self.sigma * free.sum(_product, v),
-                lambda residual: inverse * residual,
-                -gradient,
-                0.02,
-                1000,
-                lambda: self.monitor.out_of_time,
-            )[0]
-        # Updates leave rounding behind, so start afresh once that costs little extra.
-        if self._gram_age >= 3 * n_free:
-            self._gram_rows, self._gram_age = None, 0
-            self._gram[:] = 0
-        change, count = self.blocks.sum(_gram, rows, self._gram_rows)
-        self._gram += change
-        self._gram_rows, self._gram_age = rows, self._gram_age + count
-        hessian = self.sigma * self._gram[:size, :size]
-        np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), 0) + ridge[:size])
-        step[:size] = solve_once(hessian, -gradient[:size])
-        return step
-
-    def _move(self, rows: Beside, step: Array, slope: float) -> float:
-        """An exact line search: the slope is piecewise linear and rises."""
-        problem = self.problem
-        aimed, bent = self.blocks.map_sum(
-            _aim, problem.signs, rows, step, self.sigma, problem.upper
-        )
-        square = float(step[:-1] @ step[:-1])
-        low, high, t = 0.0, 1.0, 1.0
-        for attempt in range(100):
-            now = slope + t * square + bent[0]
-            if abs(now) <= -0.01 * slope or (t == 1 and now < 0):
-                break
-            low, high = (t, high) if now < 0 else (low, t)
-            t -= now / max(square + bent[1], 1e-300)
-            if not low < t < high or attempt % 4 == 3:
-                t = float(np.sqrt(low * high)) if low else high / (8 + attempt**3)
-            bent = self.blocks.sum(_bend, aimed, t, problem.upper)
-        self.theta = self.theta + t * step
-        self.slacks = self.blocks.map(_advance, self.slacks, aimed, t)
-        return t
-
-    def _minimize(self, accuracy: float) -> Beside:
-        rows, (pull, n_free, moved) = self._activate(None)
-        for _ in range(200 + 2 * min(self.problem.width, DIRECT_WIDTH)):
-            gradient = np.append(self.theta[:-1], 0.0) - pull
-            gradient[-1] *= self.problem.free_intercept
-            step = self._direction(rows, n_free, gradient)
-            decrement = -float(gradient @ step)
-            if not 0 < decrement < np.inf:
-                break
-            t = self._move(rows, step, -decrement)
-            rows, (change, n_free, moved) = self._activate(rows)
-            pull = pull + change
-            self.monitor.iterations += 1
-            floor = 1e-24 * (moved / self.sigma + self.theta[:-1] @ self.theta[:-1])
-            is_done = t > 0.5 and decrement <= accuracy * moved / self.sigma
-            if is_done or decrement <= floor or self.monitor.limit:
-                break
-        return self.blocks.map(_multipliers, rows)
+        self._window = 2 * np.sqrt(squares / self._n_rows)
+        return a
 
     def rounds(self, growth: float = GROWTH) -> Iterator[Iterate]:
         """The squared hinge keeps its anchor at zero, and reaches σ = 2C by continuation."""
-        problem = self.problem
+        problem, gap = self.problem, 1.0
         for _ in range(MAX_ROUNDS):
             last = problem.squared and self.sigma >= 2 * problem.C
-            a = self._minimize(1e-9 if last else 1e-3)
-            yield Iterate(self.theta, a, problem.primal(self.theta, self.slacks), problem.dual(a))
+            accuracy = 1e-9 if last else 1e-3 if problem.squared else 0.2
+            a = self._round(accuracy, not problem.squared and gap < 0.6)
+            dual, pull = problem.dual_and_pull(a)
+            iterate = Iterate(self.theta, a, problem.primal(self.theta, self.slacks), dual)
+            yield iterate
+            gap = iterate.relative_gap
             if problem.squared:
                 self.sigma = min(growth * self.sigma, 2 * problem.C)
             else:
-                self.anchor, self.sigma = a, growth * self.sigma
+                self.anchor, self.pull, self.sigma = a, pull, growth * self.sigma
 
 
 def first_sigma(problem: HingeProblem, reach: Array) -> float:

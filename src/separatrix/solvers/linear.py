@@ -54,18 +54,21 @@ class Inverse:
             nudge = max(30 * nudge, 16 * float(np.finfo(A.dtype).eps))
 
     def __call__(self, b: Array) -> Array:
-        return (self.factor @ b.astype(self.factor.dtype, copy=False)) @ self.factor
+        return self.factor.T @ (self.factor @ b.astype(self.factor.dtype, copy=False))
 
 
-def solve_once(A: Array, b: Array) -> Array:
-    """A⁻¹b, where no second right-hand side would repay an inverse. Overwrites A."""
+def solve_once(A: Array, b: Array, diagonal: Array) -> Array:
+    """Solve with A's upper triangle and this diagonal, where an inverse would not repay."""
     if len(A) > LEAF:
-        from scipy.linalg.lapack import dposv
+        from scipy.linalg import get_lapack_funcs
 
-        _, x, failure = dposv(A.T, b, lower=True)
+        work = A.copy()
+        np.fill_diagonal(work, diagonal)
+        _, x, failure = get_lapack_funcs("posv", [A])(work.T, b, lower=True, overwrite_a=True)
         if not failure:
             return x
-    return Inverse.of(A)(b)
+    upper = np.triu(A, 1)
+    return Inverse.of(upper + upper.T + np.diag(diagonal))(b)
 
 
 def conjugate_gradients(

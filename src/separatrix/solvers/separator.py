@@ -91,7 +91,7 @@ def rounded_witness(
     kept = independent_columns(gram, 1e-11)
     A, gram = A[:, kept], gram[kept][:, kept]
     for _ in range(3):
-        u = u - weights[rows] * (A @ solve_once(gram.copy(), u @ A))
+        u = u - weights[rows] * (A @ solve_once(gram, u @ A, gram.diagonal()))
     if not u.min() > 1e-11 * weights.max():
         return None
     basis = rows[lu(u[:, None] * A, p_indices=True, check_finite=False)[0] < A.shape[1]]

@@ -12,17 +12,24 @@ kernel values; the gap is always taken from float64 ones.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, relative_gap
+from separatrix.data.threads import slices
 from separatrix.loops.smo import solve_pairs
 from separatrix.models.kernel import KernelEvaluator
+from separatrix.solvers import free_set
 from separatrix.solvers.kernel_cache import KernelCache
 from separatrix.solvers.monitor import Monitor
 
-WORKING_SET = 512
+WORKING_SET = 1024
+PLAIN_VIOLATION = 0.1
 SINGLE_ABOVE = 2_000  # Rows.
+SINGLE_NOISE = 2.0**29  # float32's rounding over float64's.
+MAX_NEWTON_SIZE = 2_000
+CRAWL = 25  # Pair steps for each row. Healthy runs take up to ten.
 
 # Given the work done so far, in multiplications: β from another method, or None to go on.
 Rescue = Callable[[float], Array | None]
@@ -46,6 +53,10 @@ class Box:
             float(np.max(g, where=beta < self.high, initial=-np.inf)),
             float(np.min(g, where=beta > self.low, initial=np.inf)),
         )
+
+    def is_near(self, beta: Array, g: Array, top: float, bottom: float) -> Array:
+        """The rows that some intercept in [bottom, top] would move."""
+        return ((beta > self.low) | (g >= bottom)) & ((beta < self.high) | (g <= top))
 
     def intercept(self, beta: Array, g: Array) -> float:
         free = (beta > self.low) & (beta < self.high)
@@ -75,12 +86,18 @@ class Solution:
     square: float  # ‖w‖²
 
 
-def _working_set(box: Box, beta: Array, g: Array, previous: Array) -> Array:
-    """The worst violators on each side, and the free part of the last set, against zigzag."""
+def _working_set(box: Box, beta: Array, g: Array, previous: Array, rng: Any) -> Array:
+    """Violators on each side, and the free part of the last set, against zigzag.
+
+    The very worst violators are often neighbours, of which only a few would move. So among
+    plain violators the choice is random.
+    """
     if len(g) <= WORKING_SET + WORKING_SET // 4:
         return np.arange(len(g))
     kept = previous[(beta[previous] > box.low[previous]) & (beta[previous] < box.high[previous])]
-    chosen = kept[-WORKING_SET // 2 :]
+    chosen, g = kept[-WORKING_SET // 2 :], g - box.intercept(beta, g)
+    plain = np.flatnonzero(abs(g) > PLAIN_VIOLATION)
+    g[plain] = np.sign(g[plain]) * (PLAIN_VIOLATION + rng.random(len(plain)))
     count = (WORKING_SET - len(chosen)) // 2
     for scores in (np.where(beta < box.high, -g, np.inf), np.where(beta > box.low, g, np.inf)):
         scores[chosen] = np.inf
@@ -109,65 +126,95 @@ class Smo:
         self.diagonal = abs(evaluator.diagonal(self.points))
         self.beta, self.g, self.dual = np.zeros(len(y)), y.copy(), 0.0
         self._exact = (self.beta.copy(), self.g.copy(), 0.0)  # The last state with all g fresh.
-        self._work, self._next_rescue = 0.0, 2e7 + 30.0 * len(y) * WORKING_SET
-        self._is_rescued = False
+        self._work, self._next_rescue = 0.0, 2e7 + 50.0 * CRAWL * len(y) * min(len(y), WORKING_SET)
+        self._work_at_newton = 0.0
+        self._is_rescued, self._rng = False, np.random.default_rng(0)
+        self._is_rough = np.zeros(len(y), dtype=bool)  # Whose g there came from float32.
+        self._roughness, self._before_shrinking = 0.0, (self.beta.copy(), self.g.copy())
         # Past this dual value, a hard margin is thinner than the kernel's rounding.
         self.ceiling = 1e13 / max(self.diagonal.max(), 1e-300) if box.is_hard else np.inf
 
-    def _converge(self, cache: KernelCache, active: Array, target: float, rescue: Rescue) -> None:
-        """Optimise the active rows, dropping those that look settled, until their gap is small."""
+    def _converge(
+        self, cache: KernelCache, active: Array, target: float, rescue: Rescue, blur: float = 1.0
+    ) -> Array:
+        """Optimise the active rows until their gap is small. Returns those never dropped.
+
+        The rounding in g is `blur` times float64's.
+        """
         box, beta, g = self.box[active], self.beta[active], self.g[active]
         chosen = np.zeros(0, dtype=int)
         best, waited = np.inf, 0
+        # Dropped rows must be made up for later, which costly ones would not repay.
+        shrinks = self.shrinking and not (cache.is_costly and cache.holds_all and len(g) < 30_000)
         while not self.monitor.limit and self.dual < self.ceiling:
             top, bottom = box.interval(beta, g)
-            gap = box.gap(beta, g, self.dual)
+            gap, spread = box.gap(beta, g, self.dual), top - bottom
             self.monitor.report(relative_gap(abs(self.dual) + gap, abs(self.dual)))
             best, waited = (gap, 0) if gap < 0.9 * best else (best, waited + 1)
-            is_noise = top - bottom < 1e-15 * (1 + abs(top)) or (
-                waited > 30 and top - bottom < self.noise
-            )
+            is_noise = spread < 1e-15 * (1 + abs(top)) or (waited > 30 and spread < self.noise)
+            free = np.flatnonzero((beta > box.low) & (beta < box.high))
+            if (
+                gap < 1e-3 * abs(self.dual) and not box.is_hard
+            ):  # Stop where rounding would mislead.
+                self.beta[active] = beta
+                is_noise |= gap < 0.02 * (box.high - box.low)[free].sum() * blur * self.noise
             if gap <= target * abs(self.dual) or is_noise:
                 break
-            kept = ((beta > box.low) | (g >= bottom)) & ((beta < box.high) | (g <= top))
-            if (
-                self.shrinking
-                and len(g) > 2 * WORKING_SET
-                and kept.mean() < 0.7
-                and top - bottom < 2
-            ):
+            is_due = self._work - self._work_at_newton > 2 * len(free) ** 3 + 1e7
+            if is_due and gap < 0.03 * abs(self.dual) and 1 < len(free) <= MAX_NEWTON_SIZE:
+                self._work_at_newton = self._work
+                if self._solve_free(cache, free, box[free], beta, g):
+                    continue
+            kept = box.is_near(beta, g, top, bottom)
+            if shrinks and len(g) > 1.5 * WORKING_SET and kept.mean() < 0.6 and spread < 1:
                 self.beta[active] = beta
+                if len(active) == len(self.y):
+                    self._before_shrinking = (beta.copy(), g.copy())
                 cache.keep(kept)
                 chosen = (np.cumsum(kept) - 1)[chosen[kept[chosen]]]
                 active, box, beta, g = active[kept], box[kept], beta[kept], g[kept]
-            chosen = _working_set(box, beta, g, chosen)
-            ordered = np.sort(chosen)
-            new, local = beta[ordered], g[ordered]
-            tolerance = (top - bottom) * (0.1 if len(chosen) < len(g) else 0.01)
-            budget = int(min(20 * WORKING_SET, self.monitor.max_iter - self.monitor.iterations))
-            part = box[ordered]
-            steps = solve_pairs(
-                cache.square(ordered), new, local, part.low, part.high, tolerance, budget
-            )
-            self.monitor.iterations += steps
-            change = new - beta[ordered]
-            if not change.any():
-                break
-            self.dual += float(change @ (g[ordered] + local)) / 2
-            beta[ordered] = new
-            cache.subtract(ordered[change != 0], change[change != 0], g)
-            self._work += (
-                50.0 * steps * (len(chosen) + 50) + 8.0 * len(g) * np.count_nonzero(change) + 3e6
-            )
-            if self._work > self._next_rescue and self._is_rescued:
+            chosen = _working_set(box, beta, g, chosen, self._rng)
+            if not self._improve(cache, np.sort(chosen), box, beta, g, spread):
                 break
             if self._work > self._next_rescue:
-                self._next_rescue = 3 * self._work
-                rescued = rescue(self._work)
-                if rescued is not None:
+                if self._is_rescued:
+                    break
+                self._next_rescue, self.beta[active] = 3 * self._work, beta
+                if (rescued := rescue(self._work)) is not None:
                     self.beta, self._next_rescue, self._is_rescued = rescued, 2 * self._work, True
-                    return
-        self.beta[active] = beta
+                    return active[:0]
+        self.beta[active], self.g[active] = beta, g
+        return active
+
+    def _solve_free(self, cache: KernelCache, free: Array, box: Box, beta: Array, g: Array) -> bool:
+        least, most, before = box.low - beta[free], box.high - beta[free], g[free]
+        change = free_set.step(cache.square(free), before, least, most)
+        if change is None:
+            return False
+        inside = np.clip(beta[free] + change, box.low, box.high)
+        beta[free] = np.where(change == least, box.low, np.where(change == most, box.high, inside))
+        cache.subtract(free, change, g, np.zeros(len(free), dtype=bool))
+        self.dual += float(change @ (before + g[free])) / 2
+        return True
+
+    def _improve(
+        self, cache: KernelCache, chosen: Array, box: Box, beta: Array, g: Array, spread: float
+    ) -> bool:
+        """Optimise pairs within one working set, and update β and g in place."""
+        new, local, part = beta[chosen], g[chosen], box[chosen]
+        tolerance = spread * (0.1 if len(chosen) < len(g) else 0.01)
+        budget = int(min(20 * WORKING_SET, self.monitor.max_iter - self.monitor.iterations))
+        steps = solve_pairs(
+            cache.square(chosen), new, local, part.low, part.high, tolerance, budget
+        )
+        self.monitor.iterations += steps
+        self._work += 50.0 * steps * (len(chosen) + 50)
+        change = new - beta[chosen]
+        self.dual += float(change @ (g[chosen] + local)) / 2
+        beta[chosen], moved = new, change != 0
+        is_settled = (new == part.low) | (new == part.high)
+        cache.subtract(chosen[moved], change[moved], g, is_settled[moved])
+        return bool(moved.any())
 
     @property
     def noise(self) -> float:
@@ -179,6 +226,41 @@ class Smo:
         root = np.sqrt(self.diagonal)
         return 2.0**-52 * amplified * (1 + root.max() * float(np.linalg.norm(self.beta * root)))
 
+    def _times(self, rows: Array, beta: Array) -> Array:
+        moved = np.flatnonzero(beta)
+        vectors, out = self.points[moved], np.zeros(len(rows))
+        for part in slices(len(rows), 4096):  # Often enough for Ctrl-C.
+            out[part] = self.evaluator.times(self.points[rows[part]], vectors, beta[moved])
+        return out
+
+    def _sharpen(self, wanted: Array) -> None:
+        """Replace these rows' float32 values of g by float64 ones."""
+        rows, (beta, g, _) = np.flatnonzero(wanted & self._is_rough), self._exact
+        error = self.y[rows] - self._times(rows, beta) - g[rows]
+        g[rows] += error
+        self.g[rows] += error
+        self._is_rough[rows] = False
+
+    def _leave_single(self, single: KernelEvaluator, points: Matrix, current: Array) -> None:
+        """Take g in float64 for the support vectors. Elsewhere only its side of b matters."""
+        support, self._is_rough = np.flatnonzero(self.beta), self.beta == 0
+        (old_beta, old_g), coef = self._before_shrinking, self.beta[support]
+        moved = np.flatnonzero(self.beta != old_beta)
+        vectors, change = points[moved], (self.beta - old_beta)[moved].astype(np.float32)
+        stale = np.setdiff1d(np.flatnonzero(self._is_rough), current, assume_unique=True)
+        for part in slices(len(stale), 8192):
+            rows = stale[part]
+            self.g[rows] = old_g[rows] - single.times(points[rows], vectors, change)
+        self.g[support] = self.y[support] - self.evaluator.times_self(self.points[support], coef)
+        self.dual = float(self.beta @ (self.y + self.g)) / 2
+        self._exact = (self.beta.copy(), self.g.copy(), self.dual)
+        self._roughness = 100 * SINGLE_NOISE * self.noise
+        self._sharpen(self._room(self.box.intercept(self.beta, self.g)) <= 2 * self._roughness)
+
+    def _room(self, b: float) -> Array:
+        """How far the g of a row at a bound may move before it adds to the gap."""
+        return np.where(self.beta < self.box.high, b - self.g, self.g - b)
+
     def _refresh(self) -> None:
         """Bring g up to date in float64, for every row whose place in the gap may have changed.
 
@@ -186,25 +268,21 @@ class Smo:
         """
         old_beta, old_g, old_dual = self._exact
         change = self.beta - old_beta
-        moved = np.flatnonzero(change)
-        vectors, self.g = self.points[moved], old_g.copy()
-
-        def update(rows: Array) -> None:
-            for start in range(0, len(rows), 4096):  # Often enough for Ctrl-C.
-                part = rows[start : start + 4096]
-                self.g[part] -= self.evaluator.times(self.points[part], vectors, change[moved])
-
-        self.g[moved] -= self.evaluator.times_self(vectors, change[moved])
+        moved, stale = change != 0, change == 0
+        self._sharpen(moved)
+        self.g = old_g.copy()
+        self.g[moved] -= self.evaluator.times_self(
+            self.points[np.flatnonzero(moved)], change[moved]
+        )
         self.dual = old_dual + float(change @ (old_g + self.g)) / 2
         drift = np.sqrt(self.diagonal * abs(change @ (old_g - self.g))) + self.noise
         free = (self.beta > self.box.low) & (self.beta < self.box.high)
-        stale = change == 0
-        is_lazy = old_beta.any() and (free & ~stale).any() and self.evaluator.kernel.is_semidefinite
+        is_lazy = old_beta.any() and (free & moved).any() and self.evaluator.kernel.is_semidefinite
         if is_lazy:
-            b = self.g[free & ~stale].mean()
-            room = np.where(self.beta < self.box.high, b - self.g, self.g - b)
-            stale &= free | (room <= 2 * drift + 1e-3)
-        update(np.flatnonzero(stale))
+            room = self._room(self.g[free & moved].mean())
+            stale &= free | (room <= 2 * drift + 1e-3 + self._roughness * self._is_rough)
+        self._sharpen(stale)
+        self.g[stale] -= self._times(np.flatnonzero(stale), change)
         if not is_lazy:
             self._exact = (self.beta.copy(), self.g.copy(), self.dual)
 
@@ -221,31 +299,43 @@ class Smo:
         is_builtin = kernel.function is None and kernel.name != "precomputed"
         return is_builtin and len(self.y) > SINGLE_ABOVE and error * self.box.high.max() < 1e-3
 
-    def solve(self, target: float, rescue: Rescue) -> Solution:
-        everything = np.arange(len(self.y))
-        if self._suits_single():
-            single = replace(self.evaluator, dtype=np.float32)
-            cache = KernelCache(single, single.prepare(self.X), self.cache_bytes)
-            self._converge(cache, everything, max(0.2 * target, 1e-7), rescue)
-            del cache
+    def _near_rows(self) -> Array:
+        top, bottom = self.box.interval(self.beta, self.g)
+        window = 2 * (top - bottom) if self.shrinking and len(self.y) > WORKING_SET else np.inf
+        return np.flatnonzero(self.box.is_near(self.beta, self.g, top + window, bottom - window))
+
+    def _approach(self, target: float, rescue: Rescue) -> None:
+        """Converge on float32 kernel values, then again on what float64 shows is left.
+
+        The second change is small, and so is the error that float32 makes in it.
+        """
+        single = replace(self.evaluator, dtype=np.float32)
+        points, rows = single.prepare(self.X), np.arange(len(self.y))
+        cache = KernelCache(single, points, self.cache_bytes)
+        current = self._converge(cache, rows, max(0.2 * target, 1e-7), rescue, SINGLE_NOISE)
+        self._leave_single(single, points, current)
+        if self._solution().gap > target * abs(self.dual) and not self.monitor.limit:
+            rows = self._near_rows()
+            if np.isin(rows, current).all():
+                cache.keep(np.isin(current, rows))
+            else:
+                del cache
+                cache = KernelCache(single, points[rows], self.cache_bytes)
+            self._converge(cache, rows, max(0.5 * target, 1e-9), rescue)
             self._refresh()
+
+    def solve(self, target: float, rescue: Rescue) -> Solution:
+        if self._suits_single():
+            self._approach(target, rescue)
         best, stalls = self._solution(), 0
         while stalls < 3 and not self.monitor.limit and self.dual < self.ceiling:
             if best.dual and best.gap <= target * abs(best.dual):
                 break
-            top, bottom = self.box.interval(self.beta, self.g)
-            window = (
-                2 * (top - bottom) if self.shrinking and len(self.y) > 2 * WORKING_SET else np.inf
-            )
-            near = (self.beta > self.box.low) | (self.g >= bottom - window)
-            near &= (self.beta < self.box.high) | (self.g <= top + window)
-            points = self.points if near.all() else self.points[everything[near]]
-            self._converge(
-                KernelCache(self.evaluator, points, self.cache_bytes),
-                everything[near],
-                0.5 * target,
-                rescue,
-            )
+            rows = self._near_rows()
+            points = self.points if len(rows) == len(self.y) else self.points[rows]
+            cache = KernelCache(self.evaluator, points, self.cache_bytes)
+            self._converge(cache, rows, 0.5 * target, rescue)
+            del cache
             self._refresh()
             latest = self._solution()
             stalls += not (latest.gap < 0.7 * best.gap or latest.dual > best.dual * (1 + 1e-7))
