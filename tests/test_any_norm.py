@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from support import assert_close, blobs, public_xy
 
 import separatrix as sx
@@ -57,6 +57,18 @@ def test_elastic_net_agrees_with_cvxpy(ratio):
     )
     assert model.certificate_.primal == pytest.approx(best, rel=2e-6)
     assert 0 < np.count_nonzero(model.coef_) < model.coef_.size
+
+
+@pytest.mark.parametrize("norm", ["frobenius", "max"])
+@pytest.mark.parametrize(("lam", "growth"), [(0.1, np.log1p), (1e-6, 0.5), (1, 0.05)])
+@pytest.mark.parametrize(
+    "data", [blobs(spread=1.5), load_iris(return_X_y=True)], ids=["overlap", "iris"]
+)
+def test_slow_growth_on_inseparable_classes(norm, lam, growth, data):
+    X, y = data
+    model = sx.SoftmaxRegression(lam, norm, growth).fit(X, y)
+    assert model.certificate_.status == "optimal"
+    assert sx.verify(model, X, y, exact=not callable(growth)).ok
 
 
 class Doubled:

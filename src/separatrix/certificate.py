@@ -63,11 +63,21 @@ class LogisticClaim:
 
 
 @dataclass(frozen=True)
+class Floor:
+    """An unpenalised fit to some rows, or all. Leaving out rows and classes only lowers L."""
+
+    fit: LogisticClaim
+    classes: Array
+    rows: Array | None = field(repr=False)
+
+
+@dataclass(frozen=True)
 class NormClaim:
     """θ minimises L(θ) + lam·R(‖θ‖) globally.
 
     Each dual point gives a line below the least loss at radius t. Between `knots[i]` and
-    `knots[i + 1]` the line numbered `lines[i]` is the one to use; -1 is the line at zero.
+    `knots[i + 1]` the line numbered `lines[i]` is the one to use; -1 is the level line,
+    at zero or at the least loss of all, which `floor` then proves.
     """
 
     lam: float
@@ -77,6 +87,7 @@ class NormClaim:
     dual_points: Array = field(repr=False)
     knots: Array = field(repr=False)
     lines: Array = field(repr=False)
+    floor: Floor | None = None
 
 
 @dataclass(frozen=True)

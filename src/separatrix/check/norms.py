@@ -5,13 +5,14 @@ into pieces and names a line for each. With R replaced by a line below it, the l
 on a piece is at one of its ends.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Chunks, Growth, Norm, NormClaim
+from separatrix.certificate import Array, Chunks, Floor, Growth, Norm, NormClaim
+from separatrix.check import softmax
 from separatrix.check.arithmetic import Floats, Refuted
-from separatrix.check.softmax import balanced, sums
 
 DUALS = {
     "frobenius": "frobenius",
@@ -59,16 +60,34 @@ def _grow(ar: Floats, growth: Growth, radii: Array) -> Array:
     return np.where(radii > 0, ar.lift(np.where(radii > 0, radii, 1)) ** growth, ar.lift(0.0))
 
 
+def _least_loss(ar: Floats, chunks: Chunks, floor: Floor) -> float:
+    if floor.fit.ridge or floor.fit.lasso or floor.fit.intercept != "free":
+        raise Refuted("the floor under the loss is not an unpenalised fit")
+
+    def chosen() -> Iterator[tuple[Any, Array, Array]]:
+        start = 0
+        for X, labels, weights in chunks():
+            kept = np.isin(labels, floor.classes)
+            if floor.rows is not None:
+                kept &= np.isin(start + np.arange(len(labels)), floor.rows)
+            yield X, np.searchsorted(floor.classes, labels) * kept, weights * kept
+            start += len(labels)
+
+    return softmax.bounds(ar, chosen, floor.fit, floor.fit.dual_point, 1e-6)[1]
+
+
 def bounds(ar: Floats, chunks: Chunks, claim: NormClaim, theta: Array) -> tuple[float, float]:
     normed = slice(None) if claim.intercept == "penalized" else slice(-1)
     radius = _size(ar, claim.norm, ar.lift(theta[:, normed]), dual=False)
     penalty = claim.lam * _grow(ar, claim.growth, np.array([radius]))[0]
-    primal = float(ar.upper(sums(ar, chunks, theta).loss + penalty))
+    primal = float(ar.upper(softmax.sums(ar, chunks, theta).loss + penalty))
 
-    heights, slopes = np.zeros((2, len(claim.dual_points) + 1))  # The last line is L ≥ 0.
+    heights, slopes = np.zeros((2, len(claim.dual_points) + 1))  # The last line is level.
+    if claim.floor is not None:
+        heights[-1] = _least_loss(ar, chunks, claim.floor)
     for index, dual_point in enumerate(claim.dual_points):
-        point = sums(ar, chunks, dual_point)
-        point = balanced(ar, chunks, point) if claim.intercept == "free" else point
+        point = softmax.sums(ar, chunks, dual_point)
+        point = softmax.balanced(ar, chunks, point) if claim.intercept == "free" else point
         heights[index] = ar.lower(point.entropy)
         slopes[index] = _size(ar, claim.norm, point.gradient[:, normed], dual=True)
 
@@ -76,7 +95,7 @@ def bounds(ar: Floats, chunks: Chunks, claim: NormClaim, theta: Array) -> tuple[
     if knots[0] != 0 or (np.diff(knots) <= 0).any():
         raise Refuted("the certificate's radii do not rise from zero")
     grown = _grow(ar, growth, knots)
-    dual = ar.lower(claim.lam * grown[-1])  # Holds beyond the last knot.
+    dual = ar.lower(claim.lam * grown[-1] + heights[-1])  # Holds beyond the last knot.
     for end in (slice(-1), slice(1, None)):
         t = ar.lift(knots[end])
         if callable(growth):

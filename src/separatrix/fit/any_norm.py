@@ -1,17 +1,28 @@
 """Softmax regression as L(θ) + λ·R(‖θ‖), for any norm and any increasing R."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate, Growth, Matrix, Norm, NormClaim, relative_gap
+from separatrix.certificate import (
+    Array,
+    Certificate,
+    Floor,
+    Growth,
+    LogisticClaim,
+    Matrix,
+    Norm,
+    NormClaim,
+    relative_gap,
+)
 from separatrix.data.block import Block
 from separatrix.data.blocks import Largest
-from separatrix.data.dataset import Dataset
-from separatrix.errors import NotSeparableError
-from separatrix.fit.logistic import SoftmaxFitter
+from separatrix.data.dataset import Dataset, dataset
+from separatrix.errors import NotSeparableError, SeparationError
+from separatrix.fit.logistic import SoftmaxFitter, fit_logistic
 from separatrix.fit.verification import settle
 from separatrix.models.model import Model
 from separatrix.problems import norms
@@ -68,6 +79,23 @@ def _worst_lead(block: Block, scores: Matrix) -> Largest:
     return Largest(float(xp.max(xp.where(own, -np.inf, leads))) if block.n_rows else -np.inf)
 
 
+def _floor(data: Dataset, monitor: Monitor) -> tuple[Floor, float] | None:
+    """The least loss of all. Under a slow R, no sloping line reaches far enough to replace it."""
+    part, rows = data, None
+    with suppress(ValueError):  # There is no such fit, or it is past a limit.
+        try:
+            model = fit_logistic(part, np.inf, monitor.inner(1e-9, 100))
+        except SeparationError as error:
+            data.require_memory("A floor from the boundary rows")
+            rows = error.separability.boundary_rows
+            part = dataset(data.rows(rows), data.classes[data.labels[rows]], data.weights[rows])
+            model = fit_logistic(part, np.inf, monitor.inner(1e-9, 100))
+        proof = model.certificate
+        if proof and proof.status == "optimal" and isinstance(proof.claim, LogisticClaim):
+            return Floor(proof.claim, np.searchsorted(data.classes, part.classes), rows), proof.dual
+    return None
+
+
 class NormFitter:
     def __init__(
         self, data: Dataset, norm: str | Norm, growth: Growth, penalize_intercept: bool
@@ -79,6 +107,7 @@ class NormFitter:
         )
         self.data, self.loss = self.fitter.data, self.fitter.loss
         self.theta = self.fitter.start()
+        self._floor: Floor | None = None
 
     @cached_property
     def _oracle(self) -> Oracle:
@@ -104,6 +133,15 @@ class NormFitter:
             direct = self.fitter.solve(*penalty, self.theta, monitor)
             self.theta = direct.theta
             return self.fitter.model(direct, *penalty, monitor), direct.loss
+        model, loss = self._searched(lam, monitor)
+        is_stuck = model.certificate and model.certificate.status == "rounding limit"
+        if is_stuck and self._floor is None and (found := _floor(data, monitor)):
+            self._floor, self._search.floor = found
+            return self._searched(lam, monitor)
+        return model, loss
+
+    def _searched(self, lam: float, monitor: Monitor) -> tuple[Model, float]:
+        growth, data = self.R.growth, self.data
         solution = self._search.minimize(lam, self.R, monitor)
         self.theta, rows = solution.theta, data.to_user(solution.theta)
         dual_points = np.array([data.to_user(point) for point in solution.dual_points])
@@ -115,6 +153,7 @@ class NormFitter:
             dual_points.reshape(-1, *rows.shape),
             solution.knots,
             solution.lines,
+            self._floor,
         )
         status = monitor.ending(relative_gap(solution.primal, solution.dual))
         certificate = Certificate(

@@ -205,6 +205,8 @@ def verify_model(model: Model, chunks: Chunks, exact: bool) -> Verdict:
         return Verdict(False, result, f"Not verified: the {what} is {result:.2g}, above {tol:g}.")
     how = "proved in ball arithmetic" if exact else "recomputed from the data"
     reason = f"The {what} is at most {result:.2g}, within {tol:g}, {how}."
-    if isinstance(certificate.claim, LogisticClaim) and certificate.claim.aliases is not None:
+    claim = certificate.claim
+    claim = claim.floor.fit if isinstance(claim, NormClaim) and claim.floor else claim
+    if isinstance(claim, LogisticClaim) and claim.aliases is not None:
         reason += " This is the optimum without the aliased columns."
     return Verdict(True, result, reason)

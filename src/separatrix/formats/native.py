@@ -35,7 +35,7 @@ RECORDS: dict[str, Any] = {
         *(Model, Support, Scaling, Schema, Column, Findings),
         *(certificate.Certificate, certificate.Kernel, certificate.SeparationProof),
         *(certificate.LogisticClaim, certificate.NormClaim, certificate.MarginClaim),
-        *(certificate.DiscriminantClaim, certificate.Witness),
+        *(certificate.DiscriminantClaim, certificate.Witness, certificate.Floor),
     )
 }
 

@@ -1,4 +1,4 @@
-"""Coordinate descent on sparse rows and columns."""
+"""Dual coordinate descent on sparse rows."""
 
 import numpy as np
 
@@ -76,56 +76,3 @@ def dual_sweeps(
         budget -= 1
     theta[-1] = b
     return active, gap
-
-
-@vector_jit
-def lasso_sweep(
-    data: Array,
-    indices: Array,
-    indptr: Array,
-    columns: Array,
-    classes: Array,
-    weighted: Array,
-    P: Array,
-    gradient: Array,
-    diagonal: Array,
-    ridge: Array,
-    lasso: Array,
-    chosen: Array,
-    x: Array,
-    moves: Array,
-    means: Array,
-) -> float:
-    """One sweep of a proximal Newton subproblem over the `chosen` coordinates, in CSC form.
-
-    `moves[c, i]` is the change in a score since the start, and `means[i]` is Σ p·moves.
-    With one score, `weighted` is the curvature and P is empty. Returns the worst violation.
-    """
-    worst = 0.0
-    coupled = P.size > 0
-    for q in chosen:
-        j, c = columns[q], classes[q]
-        start, stop = np.uint64(indptr[j]), np.uint64(indptr[j + 1])
-        slope = gradient[q] + ridge[q] * x[q]
-        if coupled:
-            for e in range(start, stop):
-                i = np.uint64(indices[e])
-                slope += data[e] * weighted[c, i] * (moves[c, i] - means[i])
-        else:
-            for e in range(start, stop):
-                i = np.uint64(indices[e])
-                slope += data[e] * weighted[0, i] * moves[0, i]
-        curvature = diagonal[q] + ridge[q]
-        pulled = curvature * x[q] - slope
-        new = 0.0 if abs(pulled) <= lasso[q] else (pulled - np.sign(pulled) * lasso[q]) / curvature
-        change = new - x[q]
-        if change != 0:
-            worst = max(worst, abs(change) * curvature)
-            x[q] = new
-            for e in range(start, stop):
-                moves[c, np.uint64(indices[e])] += change * data[e]
-            if coupled:
-                for e in range(start, stop):
-                    i = np.uint64(indices[e])
-                    means[i] += change * data[e] * P[c, i]
-    return worst

@@ -20,6 +20,7 @@ from separatrix.solvers.preconditioners import Ridge, block_diagonal
 EXPLICIT_SIZE = 1_000
 MAX_ROUNDS = 25
 MAX_STEPS = 40
+MAX_STALLS = 3
 MAX_STIFFNESS = 3e3  # σ over its natural scale. Beyond it the differences lose accuracy.
 
 
@@ -113,7 +114,7 @@ class BallSolver:
         pull = self.multiplier if self.multiplier.any() else self.loss.gradient(self.point)
         reach = float(np.linalg.norm(theta[self.normed])) or radius
         natural = max(float(np.linalg.norm(pull)) / reach, 1e-9 * self.point.loss / reach**2)
-        sigma = 10 * natural
+        sigma, best, stalls = 10 * natural, np.inf, 0
         for _ in range(MAX_ROUNDS):
             offset = self.multiplier / sigma
             gradient = self._minimize(radius, sigma, accuracy, monitor)
@@ -123,7 +124,9 @@ class BallSolver:
             ).T
             entropy = self.point.loss - float(np.vdot(gradient, self.point.theta))
             bound = entropy - radius * self.norm.dual(gradient[self.normed].T.copy())
-            if self.loss.at(inside).loss - bound <= accuracy or monitor.out_of_time:
+            gap = self.loss.at(inside).loss - bound
+            best, stalls = (gap, 0) if gap < 0.8 * best else (best, stalls + 1)
+            if gap <= accuracy or stalls >= MAX_STALLS or monitor.out_of_time:
                 break
             sigma = min(6 * sigma, MAX_STIFFNESS * natural)
         return inside, self.point

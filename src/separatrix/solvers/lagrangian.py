@@ -19,6 +19,7 @@ from separatrix.solvers.semismooth import Round, clip
 
 GROWTH = 4.0
 MAX_ROUNDS = 90
+MAX_FAILURES = 3
 POLISHED = 1e-14
 SCREEN_FROM_ROWS = 3_000
 
@@ -61,7 +62,7 @@ class Lagrangian:
             self.anchor, self.pull = self.blocks.map(_zeros), np.zeros(problem.width)
         else:
             self.anchor, self.pull = start.multipliers, problem.dual_and_pull(start.multipliers)[1]
-        self._window, self._n_rows = np.inf, 0
+        self._window, self._n_rows, self._failures = np.inf, 0, 0
 
     def _screened(self) -> tuple[HingeProblem, Beside, Beside, Beside | None]:
         problem, blocks = self.problem, self.blocks
@@ -82,7 +83,7 @@ class Lagrangian:
         inner = Round(part, self.theta, s, a, self.pull, self.sigma, self.monitor)
         if predicts:
             inner.predict()
-        inner.minimize(accuracy)
+        self._failures += not inner.minimize(accuracy)
         old, self.theta = self.slacks, self.theta + inner.shift
         self.slacks = inner.slacks if near is None else self.problem.moved(old, inner.shift)
         a, (squares, self._n_rows) = self.blocks.map_sum(
@@ -101,6 +102,8 @@ class Lagrangian:
             dual, pull = problem.dual_and_pull(a)
             iterate = Iterate(self.theta, a, problem.primal(self.theta, self.slacks), dual)
             yield iterate
+            if self._failures >= MAX_FAILURES:
+                return
             gap = iterate.relative_gap
             if problem.squared:
                 self.sigma = min(growth * self.sigma, 2 * problem.C)
@@ -126,22 +129,22 @@ def minimize(
     """The best iterate, once its gap is at `target`, progress ends or the dual passes `ceiling`."""
     best, stalls = start, 0
     solver = Lagrangian(problem, sigma, monitor, start)
-    highest = 0.0
+    highest, was_done = 0.0, False
     for iterate in solver.rounds():
         monitor.report(iterate.relative_gap)
         if iterate.dual > ceiling:
             return iterate
-        is_better = best is None or iterate.relative_gap <= best.relative_gap
+        is_better = best is None or iterate.relative_gap <= max(best.relative_gap, POLISHED)
         is_climbing = iterate.dual > 1.01 * highest or solver.sigma < min(problem.C, 1e30)
         is_halved = best is None or iterate.relative_gap < best.relative_gap / 2
         stalls = 0 if is_halved or (is_climbing and iterate.relative_gap > 1e-3) else stalls + 1
         highest = max(highest, iterate.dual)
         best = iterate if is_better or best is None else best
-        if (
-            best.relative_gap <= target
-            or monitor.limit
-            or stalls >= (3 if best.relative_gap < 1e-10 else 10)
-        ):
+        is_stalled = stalls >= (3 if best.relative_gap < 1e-10 else 10)
+        # The gap is quadratic in the error of θ, so polishing takes one round more.
+        is_done = best.relative_gap <= target and (target > POLISHED or was_done)
+        if is_done or monitor.limit or is_stalled:
             break
+        was_done = best.relative_gap <= target
     assert best is not None
     return best

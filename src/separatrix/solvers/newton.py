@@ -36,19 +36,6 @@ class Solution:
     doubtful: bool  # Rounding may matter, so the checker should have the last word.
 
 
-def descend(line: Line, point: Point, ridge: Ridge, slope: float) -> tuple[float, Point] | None:
-    """The step length along a line, and the point there; None if rounding hides all descent."""
-    start, pull = ridge.value(point.theta), ridge.gradient(line.step)
-    rise, bend = float(np.vdot(pull, point.theta)), float(np.vdot(pull, line.step))
-
-    def probe(t: float) -> tuple[float, float, tuple[object, ...]]:
-        loss, loss_slope, probed = line.probe(t)
-        return loss + start + t * (rise + t * bend / 2), loss_slope + rise + t * bend, probed
-
-    found = search(probe, point.loss + start, slope)
-    return None if found is None else (found[0], line.accept(*found))
-
-
 class _Run:
     def __init__(
         self, loss: SoftmaxLoss, ridge: Ridge, monitor: Monitor, hessians: Hessians
@@ -63,6 +50,25 @@ class _Run:
         gradient += self.ridge.gradient(point.theta)
         gradient[~self.ridge.kept] = 0
         return gradient
+
+    def step(self, point: Point, gradient: Array, forcing: float) -> Array:
+        return self.hessians.step(point, gradient, self.ridge, forcing, self.monitor)
+
+    def descend(self, line: Line, point: Point, slope: float) -> tuple[float, Point] | None:
+        """The step length along a line, and the point there; None if rounding hides all descent."""
+        start, pull = self.ridge.value(point.theta), self.ridge.gradient(line.step)
+        rise, bend = float(np.vdot(pull, point.theta)), float(np.vdot(pull, line.step))
+
+        def probe(t: float) -> tuple[float, float, tuple[object, ...]]:
+            loss, loss_slope, probed = line.probe(t)
+            return loss + start + t * (rise + t * bend / 2), loss_slope + rise + t * bend, probed
+
+        found = search(probe, point.loss + start, slope)
+        self.monitor.iterations += 1
+        if found is None:
+            return None
+        self.hessians.note_length(found[0])
+        return found[0], line.accept(*found)
 
     def gradient_gap(self, gradient: Array) -> float:
         if not self.strength:
@@ -114,13 +120,9 @@ def _approach(run: _Run, theta: Array) -> tuple[Array, float]:
         if gap <= 0.8 * wanted or previous < 1e-10 * value or monitor.limit:
             break
         monitor.report(min(gap, previous) / value)
-        step = hessians.step(
-            point, gradient, ridge, _forcing(value, previous, gap, wanted), monitor
-        )
+        step = run.step(point, gradient, _forcing(value, previous, gap, wanted))
         previous = -float(np.vdot(gradient, step))
-        found = descend(hessians.single.line(point, step), point, ridge, -previous)
-        monitor.iterations += 1
-        hessians.note_length(1 if found is None else found[0])
+        found = run.descend(hessians.single.line(point, step), point, -previous)
         stalls = stalls + 1 if best / 2 < previous < 1e-2 * value else 0
         best = min(best, previous)
         if found is None or stalls >= 3:
@@ -165,9 +167,7 @@ def minimize(
         if monitor.limit:
             return run.by_gradient(point)[2]
 
-        step = hessians.step(
-            point, gradient, ridge, _forcing(value, previous, gap, wanted), monitor
-        )
+        step = run.step(point, gradient, _forcing(value, previous, gap, wanted))
         decrement = -float(np.vdot(gradient, step))
         line = loss.line(point, step)
         converging = decrement < previous / 4
@@ -188,11 +188,9 @@ def minimize(
             on_divergence()
             on_divergence = None
 
-        found = descend(line, point, ridge, -decrement)
+        found = run.descend(line, point, -decrement)
         del line
-        monitor.iterations += 1
         if found is not None:
-            hessians.note_length(found[0])
             point = found[1]
             gradient = run.gradient(point)
         is_slow = found is None or found[0] < 0.3 or not decrement < best / 2

@@ -41,7 +41,7 @@ class Solution:
 
 
 def _envelope(heights: Array, slopes: Array) -> Array:
-    """The radii at which the highest line changes. The last line is the one at zero."""
+    """The radii at which the highest line changes. The last line is level."""
     corners, line = [0.0], int(np.argmax(heights))
     while (flatter := slopes < slopes[line]).any():
         crossings = np.where(flatter, (heights[line] - heights) / (slopes[line] - slopes), np.inf)
@@ -53,13 +53,15 @@ def _envelope(heights: Array, slopes: Array) -> Array:
 def cover(
     heights: Array, slopes: Array, lam: float, R: GrowthFunction, best: float, tol: float
 ) -> Cover:
-    """Cut the axis finely enough that the bound on each piece is nearly the true one."""
-    heights, slopes = np.append(heights, 0.0), np.append(slopes, 0.0)
+    """Cut the axis finely enough that the bound on each piece is nearly the true one.
+
+    The last line must be level.
+    """
     corners = _envelope(heights, slopes)
-    last = max(corners[-1], 1.0) if (slopes[:-1] == 0).any() else corners[-1]
-    while (slopes[:-1] == 0).any() and last < 1e300 and lam * R.at(last) < best:
+    last = corners[-1] or 1.0
+    while (slopes[:-1] == 0).any() and last < 1e300 and lam * R.at(last) < best - heights[-1]:
         last *= 4
-    while last > 1e-300 and lam * R.at(last / 2) >= best:  # No better θ lies beyond.
+    while last > 1e-300 and lam * R.at(last / 2) >= best - heights[-1]:  # No better θ lies beyond.
         last /= 2
     knots = np.append(corners[corners < last], last)
     grown = R(knots)
@@ -74,7 +76,7 @@ def cover(
         loose = ~(bounds >= least - 0.05 * max(best - least, 2 * tol * best))
         loose &= (middles > knots[:-1]) & (middles < knots[1:])
         if not loose.any() or len(knots) > MAX_KNOTS:
-            bound = min(float(bounds.min()), lam * grown[-1])
+            bound = min(float(bounds.min()), heights[-1] + lam * grown[-1])
             lines[lines == len(heights) - 1] = -1
             return Cover(knots, lines, bound, float(knots[np.argmin(at_knots[1:]) + 1]))
         low, high = knots[:-1][loose], knots[1:][loose]
@@ -94,6 +96,7 @@ class RadiusSearch:
         self._loss, self._norm, self._normed, self._oracle = loss, norm, normed, oracle
         self._candidates: list[tuple[Array, float, float]] = []  # θ, its loss and its radius.
         self._lines: list[tuple[Array, float, float]] = []  # A dual point, its height and slope.
+        self.floor = 0.0  # No θ has a smaller loss.
         self.add(start.theta, start)
 
     def add(self, theta: Array, point: Point) -> None:
@@ -111,11 +114,12 @@ class RadiusSearch:
         while True:
             theta, loss, radius = min(self._candidates, key=lambda c: c[1] + lam * R.at(c[2]))
             best = loss + lam * R.at(radius)
-            heights, slopes = np.array([line[1:] for line in self._lines]).T
+            heights, slopes = np.array([*(line[1:] for line in self._lines), (self.floor, 0.0)]).T
             found = cover(heights, slopes, lam, R, best, monitor.tol)
             gap = best - found.bound
             monitor.report(gap / best)
-            stalls = 0 if gap < 0.98 * record else stalls + 1
+            is_flatter = slopes[-2] < slopes[:-2].min(initial=np.inf) / 2
+            stalls = 0 if gap < 0.98 * record or is_flatter else stalls + 1
             record = min(record, gap)
             if (
                 relative_gap(best, found.bound) <= 0.8 * monitor.tol

@@ -252,9 +252,10 @@ class Round:
             self.slacks = self.problem.moved(self.slacks, step)
             self.monitor.iterations += 1
 
-    def minimize(self, accuracy: float) -> None:
+    def minimize(self, accuracy: float) -> bool:
+        """False if the steps wander on, as they do once rounding swamps the Hessian."""
         rows, (change, n_free, moved) = self._activate(None)
-        for count in range(200 + 2 * min(self.problem.width, DIRECT_WIDTH)):
+        for count in range(100 + 2 * min(self.problem.width, DIRECT_WIDTH)):
             if self.monitor.limit:
                 break
             gradient = self._gradient(change)
@@ -271,3 +272,6 @@ class Round:
             is_done = t > 0.5 and decrement <= accuracy * moved / self.sigma
             if is_done or decrement <= 1e-28 * (moved / self.sigma + w @ w):
                 break
+        else:
+            return False
+        return True
