@@ -9,7 +9,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/separatrix verify .venv-demo/model.sx example:breast-cancer --exact
 
 test: .venv-test/ready
-	.venv-test/bin/pytest -q -n 2
+	.venv-test/bin/pytest -q -n 2 --dist worksteal
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

@@ -1,18 +1,20 @@
 """The benchmark's data sets. docs/benchmarks.md says where each one is published."""
 
 import gzip
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import load_breast_cancer, load_digits, load_svmlight_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 
 @dataclass(frozen=True)
 class Sources:
     data: Path
+    scratch: Path
     fashion_folder: Path = Path("/usr/share/datasets/fashion-mnist")
     wordnet_folder: Path = Path("/usr/share/wordnet")
 
@@ -52,6 +54,13 @@ class Sources:
         return X, y.astype(int)
 
     def load(self, name):
+        """Kept in the scratch folder, because each contestant runs in a process of its own."""
+        path = self.scratch / f"{name}.pickle"
+        if not path.exists():
+            path.write_bytes(pickle.dumps(self._read(name)))
+        return pickle.loads(path.read_bytes())
+
+    def _read(self, name):
         if name.endswith("-nouns"):
             X, y = self.load(name.removesuffix("-nouns"))
             return X, ((y >= 3) & (y <= 28)).astype(int)
@@ -64,6 +73,9 @@ class Sources:
             "embeddings": self.embeddings,
             "letter": lambda: self.table("letter.csv.gz", "lettr"),
             "shuttle": lambda: self.table("shuttle.csv.gz", "Class"),
+            "sonar": lambda: self.table("sonar.csv", "Class"),
+            "breast-cancer": lambda: load_breast_cancer(return_X_y=True),
+            "digits": lambda: load_digits(return_X_y=True),
             "spam": lambda: self.table("spam.csv.gz", "type"),
         }
         return named[name]() if name in named else self.svmlight(name)

@@ -4,6 +4,7 @@ Every block and every row-sized value is the result of a pure task, so the sched
 rebuild whatever a dead worker held.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ try:
     import dask
     import dask.array
     import distributed
-    from dask.task_spec import Task
+    from dask.task_spec import Task, TaskRef
 except ImportError:
     raise MissingExtraError("A cluster", "dask") from None
 
@@ -50,6 +51,23 @@ def _add(*results: Any) -> Any:
     return add(results)
 
 
+@dataclass(frozen=True)
+class _Held:
+    key: Any
+
+
+async def _call_where_held(
+    function: Callable[..., Any], calls: list[list[Any]], dask_worker: Any
+) -> dict[int, Any]:
+    """The results of those calls whose inputs this worker holds."""
+    results, held, loop = {}, dask_worker.data, asyncio.get_running_loop()
+    for index, args in enumerate(calls):
+        if all(arg.key in held for arg in args if isinstance(arg, _Held)):
+            inputs = [held[arg.key] if isinstance(arg, _Held) else arg for arg in args]
+            results[index] = loop.run_in_executor(dask_worker.executor, _call, function, *inputs)
+    return {index: await result for index, result in results.items()}
+
+
 class ClusterBlocks(Blocks):
     def __init__(self, client: Any, parts: Sequence[Any]) -> None:
         self.client, self.parts = client, parts
@@ -57,13 +75,34 @@ class ClusterBlocks(Blocks):
     def _submit(
         self, caller: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
     ) -> list[Any]:
-        # One graph for all blocks costs one message; a submission each would cost many.
+        return self.client.get(*self._graph(caller, function, args), sync=False)
+
+    def _graph(
+        self, caller: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
+    ) -> tuple[dict[Any, Any], list[Any]]:
+        """One graph for all blocks costs one message; a submission each would cost many."""
         name = f"{function.__name__.strip('_')}-{uuid4().hex}"
         graph = {
             (name, i): Task((name, i), caller, function, part, *own_parts(args, i))
             for i, part in enumerate(self.parts)
         }
-        return self.client.get(graph, list(graph), sync=False)
+        return graph, list(graph)
+
+    def _directly(self, function: Callable[..., Any], args: Sequence[Any]) -> list[Any] | None:
+        """Call the workers without the task queue, whose latency outweighs a small block's work.
+
+        None if an input is not ready, or was lost: tasks then wait for it or rebuild it.
+        """
+        calls = [[part, *own_parts(args, i)] for i, part in enumerate(self.parts)]
+        futures = [arg for call in calls for arg in call if isinstance(arg, distributed.Future)]
+        if len(calls) > FAN_IN or not all(future.status == "finished" for future in futures):
+            return None
+        calls = [
+            [_Held(a.key) if isinstance(a, distributed.Future) else a for a in c] for c in calls
+        ]
+        replies = self.client.run(_call_where_held, function, calls, on_error="ignore")
+        results = {index: result for reply in replies.values() for index, result in reply.items()}
+        return [results[i] for i in range(len(calls))] if len(results) == len(calls) else None
 
     def _total(self, futures: list[Any]) -> Any:
         while len(futures) > FAN_IN:  # So that the client holds few results, however many blocks.
@@ -75,11 +114,18 @@ class ClusterBlocks(Blocks):
         return Beside(self._submit(_call, function, args))
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        return self._total(self._submit(_call, function, args))
+        return add(
+            self._directly(function, args) or [self._total(self._submit(_call, function, args))]
+        )
 
     def map_sum(self, function: Callable[..., tuple[Any, Any]], *args: Any) -> tuple[Beside, Any]:
-        results = self._submit(_call_split, function, args)
-        return Beside(results), self._total(self.client.map(_summand, results, pure=False))
+        graph, keys = self._graph(_call_split, function, args)
+        halves = [(f"summand-{name}", i) for name, i in keys]
+        graph |= {
+            half: Task(half, _summand, TaskRef(key)) for half, key in zip(halves, keys, strict=True)
+        }
+        results, summands = self.client.get(graph, [keys, halves], sync=False)
+        return Beside(results), self._total(summands)
 
     def derive(self, function: Callable[..., Any], *args: Any) -> "ClusterBlocks":
         return ClusterBlocks(self.client, self._submit(_call, function, args))

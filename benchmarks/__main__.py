@@ -1,0 +1,34 @@
+"""Prints each suite as a Markdown table."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import costs, races, storage, stress
+from benchmarks.datasets import Sources
+
+SUITES = {
+    "workloads": races.workloads,
+    "general": races.general,
+    "lasso": races.lasso,
+    "tasks": costs.tasks,
+    "proofs": costs.proofs,
+    "profile": costs.profile,
+    "memory": costs.memory,
+    "storage": storage.run,
+    "stress": stress.run,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
+    parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)}; all by default")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as scratch:
+        sources = Sources(arguments.data.resolve(), Path(scratch).resolve())
+        for name in arguments.suites or SUITES:
+            print(f"\n## {name}\n")
+            for number, row in enumerate(SUITES[name](sources)):
+                print("|", " | ".join(map(str, row)), "|", flush=True)
+                if number == 0:
+                    print("|---" * len(row) + "|")

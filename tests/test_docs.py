@@ -1,0 +1,78 @@
+"""Runs every example in the README and the manual."""
+
+import doctest
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def assert_commands_print(cli, transcript):
+    for step in re.split(r"^\$ ", transcript, flags=re.MULTILINE)[1:]:
+        command, _, expected = step.partition("\n")
+        fails = expected.startswith("Error")
+        outcome = cli(*shlex.split(command)[1:], status=int(fails))
+        shown = outcome.err if fails else outcome.out
+        assert doctest.OutputChecker().check_output(expected, shown, FLAGS), shown
+
+
+@pages
+def test_examples(cli, page):
+    names = {}
+    for language, text in blocks(page):
+        if language == "pycon":
+            example, lines = (
+                doctest.DocTestParser().get_doctest(text, names, page.name, None, 0),
+                [],
+            )
+            result = doctest.DocTestRunner(optionflags=FLAGS).run(
+                example, out=lines.append, clear_globs=False
+            )
+            assert not result.failed, "".join(lines)
+            names = example.globs
+        elif language == "console":
+            assert_commands_print(cli, text)
+        else:  # These build environments; the tests below run what they run.
+            assert all(line.startswith(("make ", "pip install")) for line in text.splitlines())
+
+
+@pages
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists()
+
+
+def test_the_demo(cli, tmp_path):
+    (tmp_path / ".venv-demo").mkdir()
+    commands = re.findall(r"\.venv-demo/bin/separatrix (.*)", (ROOT / "Makefile").read_text())
+    fitted, verified = (cli(*command.split()).out for command in commands)
+    assert "31 support vectors" in fitted
+    assert "proved" in verified
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", tmp_path, ROOT], check=True)
+    code = "import separatrix.cli.main as m; print(m.__file__); m.run()"
+    command = [sys.executable, "-c", code, "fit", "example:iris", "--report", "r.html"]
+    out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert out.startswith(str(tmp_path))
+    assert (tmp_path / "separatrix" / "py.typed").exists()
+
+
+def test_the_figure_script(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "f.png")])
+    runpy.run_path(str(ROOT / "docs" / "make_figure.py"))
+    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
