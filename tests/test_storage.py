@@ -31,7 +31,7 @@ estimators = pytest.mark.parametrize(
 )
 
 
-def assert_same_fit(model, expected):
+def assert_same_fit(model, expected, y=y):
     assert model.certificate_.status == "optimal"
     assert_close(model.coef_, expected.coef_, 1e-3)
     assert sx.verify(model, X, y).ok
@@ -97,7 +97,7 @@ def test_solvers_that_need_memory_say_so(model, client):
 
 @pytest.fixture
 def folder(tmp_path):
-    frame = pl.DataFrame(X).with_columns(site=pl.Series(["a", "b"] * 1500), label=y)
+    frame = pl.DataFrame(X).with_columns(site=pl.Series(["a", "b"] * 1500), label=y > 0)
     (tmp_path / "rows").mkdir()
     for number, part in enumerate(frame.iter_slices(1100)):
         part.write_parquet(tmp_path / "rows" / f"{number}.parquet")
@@ -120,7 +120,7 @@ def test_parquet_streamed_and_on_a_cluster(cli, folder, client, monkeypatch, fla
 
 @pytest.mark.parametrize("make", [sx.LogisticRegression, lambda: sx.SVC(kernel="linear")])
 def test_a_dead_worker_costs_only_time(make, client, monkeypatch):
-    expected, report, killed = make().fit(X, y), Monitor.report, []
+    expected, report, killed = make().fit(X, y > 0), Monitor.report, []
 
     def report_and_kill(monitor, gap):
         report(monitor, gap)
@@ -132,6 +132,6 @@ def test_a_dead_worker_costs_only_time(make, client, monkeypatch):
 
     monkeypatch.setattr(Monitor, "report", report_and_kill)
     client.wait_for_workers(3)
-    model = make().fit(da.from_array(X, CHUNKS), y)
+    model = make().fit(da.from_array(X, CHUNKS), y > 0)
     assert killed
-    assert_same_fit(model, expected)
+    assert_same_fit(model, expected, y > 0)

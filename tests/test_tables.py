@@ -50,6 +50,7 @@ FORMS = {
     "titles": lambda t: "Field survey\nExported on 2 May, by hand\n\n" + t,
     "empty rows": lambda t: t.replace("\n", "\n\n", 5) + "," * t.split("\n")[0].count(",") + "\n",
     "upper-case header": lambda t: t.split("\n")[0].upper() + t[t.index("\n") :],
+    "fenced": lambda t: f"```csv\n{t}```\n",
     "gzip": lambda t: gzip.compress(t.encode()),
     "bzip2": lambda t: bz2.compress(t.encode()),
     "xz": lambda t: lzma.compress(t.encode()),
@@ -120,7 +121,7 @@ def test_types_are_judged_on_all_rows(tmp_path):
     [
         ("d,y\n01/02/2024,a\n03/04/2024,b\n", "line 2.*ambiguous.*--dates"),
         ('x,y\n"1,234",a\n"2,500",b\n', "line 2.*ambiguous.*--decimal"),
-        ("x,z,y\n1,2,a\n3,b\n4,5,a\n", "line 3 there are 2 fields"),
+        ("x,z,y\n1,2,a\n3,b\n4,5,a\n", "line 3 has 2 fields"),
         ("x,y\n1,a\ninf,b\n", "'x' has an infinite value.*line 3"),
         ('x,y\n1,a\n2,"b\n3,a\n', "line 3 is never closed"),
         ("x,y\n", "no rows"),

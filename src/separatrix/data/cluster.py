@@ -175,7 +175,7 @@ def from_arrays(X: Any, y: Any, sample_weight: Any) -> ClusterBlocks:
 
 def connect(address: str) -> Any:
     try:
-        return distributed.Client(address, timeout=10)
+        return distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ValueError(f"No Dask scheduler answers at {address}: {error}") from None
 

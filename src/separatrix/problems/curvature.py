@@ -180,7 +180,9 @@ class Curvature:
 
     def pooled_gram(self, rows: float) -> Array:
         """The mean of the diagonal blocks, from about this many rows at most."""
-        return self.blocks.sum(_pooled_gram, self.residuals, rows / max(self.totals.mean(), 1e-30))
+        return self.blocks.sum(
+            _pooled_gram, self.residuals, rows / max(float(self.totals.mean()), 1e-30)
+        )
 
 
 def sampled(

@@ -36,15 +36,19 @@ def _open(path: Location, options: Options) -> Table | str:
 
 
 def check_labels(classes: Array, n_rows: int, label: str | None) -> None:
-    """Refuse labels that are measurements or names rather than classes."""
+    """Refuse labels that are constant, or are measurements or names rather than classes."""
     count = len(classes)
     is_fractional = classes.dtype.kind == "f" and (classes % 1).any()
     is_measured = is_fractional and (count > MAX_FRACTIONAL_LABELS or 2 < count == n_rows)
+    where = "The label" if label is None else f"The label column {label!r}"
+    hint = "; --label chooses another column" * bool(label)
+    if count == 1:
+        only = classes.tolist()[0]
+        raise ValueError(f"{where} has only one class, {only!r}, and two are needed{hint}.")
     if is_measured or MAX_FRACTIONAL_LABELS < count == n_rows:
-        where = "The label" if label is None else f"The label column {label!r}"
         raise ValueError(
             f"{where} takes {count:,} distinct values in {n_rows:,} rows, so it looks continuous "
-            f"rather than a set of classes{'; --label chooses another column' * bool(label)}."
+            f"rather than a set of classes{hint}."
         )
 
 

@@ -45,7 +45,7 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, str]]:
     number, blank = 0, separator + ' \t\n"'
     for line in lines:
         number += 1
-        if not line.strip(blank):
+        if not line.strip(blank) or line.startswith("```"):  # A Markdown fence holds no data.
             continue
         if '"' not in line:
             line = line.rstrip("\n")

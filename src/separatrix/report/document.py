@@ -23,3 +23,8 @@ class Section:
 def printable(text: object) -> str:
     """Control characters spelled out, so that a label cannot steer a terminal."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def short(name: object, most: int = 28) -> str:
+    text = printable(name)
+    return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]

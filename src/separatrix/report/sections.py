@@ -13,7 +13,7 @@ from separatrix.models.metrics import TOP, Tally
 from separatrix.models.model import Model, pairs
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.coefficients import INTERCEPT, Summary
-from separatrix.report.document import Grid, Section
+from separatrix.report.document import Grid, Section, short
 
 MAX_FEATURES_SHOWN = 40
 MAX_PLANES_SHOWN = 10
@@ -90,8 +90,8 @@ def _headline(facts: FitFacts) -> Section:
 
 def _plane_names(classes: Array, is_pairwise: bool) -> list[str]:
     if is_pairwise:
-        return [f"{classes[i]} against {classes[j]}" for i, j in pairs(len(classes))]
-    return [str(label) for label in classes.tolist()]
+        return [f"{short(classes[i])} against {short(classes[j])}" for i, j in pairs(len(classes))]
+    return [short(label) for label in classes.tolist()]
 
 
 def _coefficients(
@@ -144,7 +144,7 @@ def _confusion(name: str, tally: Tally, classes: Array) -> Section:
             [label, *(f"{count:.10g}" for count in row)]
             for label, row in zip(labels, table if table[-1].any() else table[:-1], strict=False)
         ]
-        grid = Grid(["true \\ predicted", *labels[:-1]], rows)
+        grid = Grid(["true \\ predicted", *map(short, labels[:-1])], rows)
         return Section(f"Confusion matrix, {name} data", [grid])
     wrong = np.where(np.eye(len(table), len(classes)), 0, table)
     worst = np.argsort(-wrong, axis=None, kind="stable")[:MAX_CLASSES_SHOWN]

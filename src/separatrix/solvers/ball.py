@@ -21,6 +21,7 @@ EXPLICIT_SIZE = 1_000
 MAX_ROUNDS = 25
 MAX_STEPS = 40
 MAX_STALLS = 3
+MAX_IDLE_STEPS = 5
 MAX_STIFFNESS = 3e3  # σ over its natural scale. Beyond it the differences lose accuracy.
 
 
@@ -71,7 +72,7 @@ class BallSolver:
 
     def _minimize(self, radius: float, sigma: float, accuracy: float, monitor: Monitor) -> Array:
         """Newton steps on one round's objective. Returns the loss's gradient."""
-        offset = self.multiplier / sigma
+        offset, lowest, idle = self.multiplier / sigma, np.inf, 0
         for count in range(MAX_STEPS + 1):
             u = self.point.theta + offset
             excess, loss_gradient = self._excess(u, radius), self.loss.gradient(self.point)
@@ -79,11 +80,10 @@ class BallSolver:
             # What the leftover gradient can cost the dual bound, and how far M is moving.
             cost = radius * self.norm.dual(gradient[self.normed].T.copy()) + abs(gradient[-1]).sum()
             motion = sigma * float(((excess - offset) ** 2).sum())
-            if (
-                (count and cost <= max(accuracy / 4, 0.03 * motion))
-                or count == MAX_STEPS
-                or monitor.out_of_time
-            ):
+            value = self.point.loss + sigma * float(np.vdot(excess, excess)) / 2
+            lowest, idle = (value, 0) if value < lowest - accuracy else (lowest, idle + 1)
+            is_done = count and cost <= max(accuracy / 4, 0.03 * motion)
+            if is_done or idle > MAX_IDLE_STEPS or count == MAX_STEPS or monitor.out_of_time:
                 break
             step = self._system(u, excess, radius, sigma)(-gradient)
             line = self.loss.line(self.point, step)
@@ -96,7 +96,6 @@ class BallSolver:
                 value += sigma * float(np.vdot(outside, outside)) / 2
                 return value, slope + sigma * float(np.vdot(outside, line.step)), probed
 
-            value = self.point.loss + sigma * float(np.vdot(excess, excess)) / 2
             found = search(probe, value, float(np.vdot(gradient, step)), flatness=0.1)
             if found is None:
                 break

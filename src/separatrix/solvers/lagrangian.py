@@ -89,7 +89,7 @@ class Lagrangian:
         a, (squares, self._n_rows) = self.blocks.map_sum(
             _update, self.slacks, old, self.anchor, near, self.sigma, self.problem.upper
         )
-        self._window = 2 * np.sqrt(squares / self._n_rows)
+        self._window = 2 * (squares / self._n_rows) ** 0.5
         return a
 
     def rounds(self, growth: float = GROWTH) -> Iterator[Iterate]:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from separatrix.certificate import Array
 from separatrix.fit.path import Trace
 from separatrix.models.model import Model
+from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
 
@@ -35,9 +36,9 @@ def coefficient_path(ax: Axes, trace: Trace, names: Sequence[str], classes: Arra
     ax.semilogx(trace.lams, curves[:, order[len(named) :]], color="#cccccc", lw=0.6)
     for rank, place in enumerate(named.tolist()):
         look = {"color": style.colour(rank), "ls": style.DASHES[rank % 4]}
-        owner = f" ({style.short(classes[place // d], 14)})" if scores > 1 else ""
+        owner = f" ({short(classes[place // d], 14)})" if scores > 1 else ""
         drawn = ax.semilogx(trace.lams, curves[:, place], **look)[0]
-        entries.append((drawn, style.short(names[place % d]) + owner))
+        entries.append((drawn, short(names[place % d]) + owner))
     largest = ", the largest named" * (len(named) < len(order))
     style.caption(ax, f"Coefficients{largest}", "λ", "coefficient")
     style.legend(ax, [*entries, _mark(ax, trace.own, "this fit: λ")])

@@ -13,6 +13,7 @@ from separatrix.certificate import Array, MarginClaim, Matrix
 from separatrix.data.arrays import host_rows
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
+from separatrix.report.document import short
 from separatrix.report.figures import style, views
 from separatrix.report.figures.style import INK
 from separatrix.report.figures.views import View
@@ -44,6 +45,26 @@ def _frame(ax: Axes, points: Array) -> tuple[Array, Array]:
     return low - pad, high + pad
 
 
+def _measure(ax: Axes, points: Array, foot: Array, normal: Array, width: float) -> list[Any]:
+    """Frame the points on equal scales, with an arrow across the margin where it hides fewest."""
+    tangent = np.array([-normal[1], normal[0]])
+    along = (points - foot) @ tangent
+    spots = np.linspace(np.quantile(along, 0.03), np.quantile(along, 0.97), 15)
+    inside = along[abs((points - foot) @ normal) <= width]
+    spot = spots[np.argmax(abs(spots[:, None] - inside).min(axis=1, initial=1e300))]
+    tips = foot + spot * tangent + np.outer([-1, 1], normal) * width / 2
+    low, high = _frame(ax, np.vstack([points, tips]))
+    half = np.maximum(high - low, (high - low).max() / 2) / 2  # Never thinner than one to two.
+    xlim, ylim = (low + high)[:, None] / 2 + np.outer(half, [-1, 1])
+    ax.set(xlim=xlim, ylim=ylim, aspect="equal")
+    if width < 0.03 * half.max():
+        return []
+    look: Any = {"color": style.COLOURS[5], "lw": 1.6}
+    arrow = {"arrowstyle": "<->", "shrinkA": 0, "shrinkB": 0, **look}
+    ax.annotate("", tuple(tips[0]), tuple(tips[1]), arrowprops=arrow, zorder=6)
+    return [(style.line(**look), f"2/‖w‖ = {width:.4g}")]
+
+
 def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
     if not has_plane(model):
         raise ValueError("The margin figure needs a two-class linear SVM whose w is not zero.")
@@ -58,8 +79,19 @@ def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
         shown, names = model.scaling.apply(shown), [f"{n} (standardised)" for n in names[:3]]
     view = View.of_features(names) if len(w) <= 2 else views.beside_plane(shown, w, b)
     points, width = view(shown), 2 / float(np.linalg.norm(w))
+    title, x_name = f"Margin 2/‖w‖ = {width:.4g}{style.share_shown(rows, labels)}", view.names[0]
+    in_view = np.ones(len(rows), dtype=bool)
+    if len(w) > 2:  # Only the distance has a meaning, so the other axis may shrink to suit it.
+        distances = abs(points[:, 1])
+        if distances.max() > 25 * width:
+            in_view = distances <= max(12 * width, np.sort(distances)[min(10, len(rows) - 1)])
+            title += f"\n{(~in_view).sum():,} farther rows are out of view"
+        wide, tall = np.ptp(points[in_view], axis=0).clip(width)
+        if wide > 4 * tall:
+            points[:, 0] *= 1.5 * tall / wide
+            x_name += ", rescaled"
     normal = view.lift @ w * width / 2 if len(w) <= 2 else np.array([0.0, 1.0])
-    tangent, middle = np.array([-normal[1], normal[0]]), points.mean(axis=0)
+    tangent, middle = np.array([-normal[1], normal[0]]), points[in_view].mean(axis=0)
     foot = middle - normal * (middle @ normal + (b * width / 2 if len(w) <= 2 else 0))
 
     entries = style.scatter(ax, points, labels[rows], model.classes)
@@ -69,33 +101,12 @@ def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
         start = foot + side * width / 2 * normal
         ends = start, start + tangent * np.ptp(points, axis=0).max().clip(width)
         ax.axline(*map(tuple, ends), color=INK, ls=dashes, lw=1 if side else 1.6, zorder=5)
-    # The arrow crosses the margin where it covers the fewest rows.
-    along = (points - foot) @ tangent
-    spots = np.linspace(np.quantile(along, 0.03), np.quantile(along, 0.97), 15)
-    inside = along[abs((points - foot) @ normal) <= width]
-    spot = spots[np.argmax(abs(spots[:, None] - inside).min(axis=1, initial=1e300))]
-    tips = foot + spot * tangent + np.outer([-1, 1], normal) * width / 2
-    if width > 0.03 * np.ptp(points, axis=0).max():
-        arrow = {
-            "arrowstyle": "<->",
-            "color": style.COLOURS[5],
-            "lw": 1.6,
-            "shrinkA": 0,
-            "shrinkB": 0,
-        }
-        ax.annotate("", tuple(tips[0]), tuple(tips[1]), arrowprops=arrow, zorder=6)
-        entries.append((style.line(color=style.COLOURS[5], lw=1.6), f"2/‖w‖ = {width:.4g}"))
-    low, high = _frame(ax, np.vstack([points, tips]))
-    # Equal scales, in a box that is never thinner than one to two.
-    half = np.maximum(high - low, (high - low).max() / 2) / 2
-    ax.set(xlim=(low + high)[0] / 2 + half[0] * np.array([-1, 1]), aspect="equal")
-    ax.set(ylim=(low + high)[1] / 2 + half[1] * np.array([-1, 1]))
+    entries += _measure(ax, points[in_view], foot, normal, width)
     entries += [
         (style.line(color=INK, lw=1.6), "plane"),
         (style.line(color=INK, lw=1, ls="--"), "margins"),
     ]
-    title = f"Margin 2/‖w‖ = {width:.4g}{style.share_shown(rows, labels)}"
-    style.caption(ax, title, *view.names)
+    style.caption(ax, title, x_name, view.names[1])
     style.legend(ax, entries)
     return ax
 
@@ -185,7 +196,7 @@ def boundaries(ax: Axes, models: Mapping[str, Model], X: Matrix, labels: Array) 
         dashes, shade = style.DASHES[number % 4], (INK, style.COLOURS[5], "#7a4fa3")[number % 3]
         grid = _grid(model, view, low, high)
         _borders(ax, *grid, colors=shade, linestyles=dashes, linewidths=1.4, zorder=4)
-        entries.append((style.line(color=shade, ls=dashes, lw=1.4), style.short(name)))
+        entries.append((style.line(color=shade, ls=dashes, lw=1.4), short(name)))
     if len(first.classes) > 5:
         style.name_clusters(ax, points, labels[rows], first.classes)
     caution = SLICE * (first.n_features > 2)

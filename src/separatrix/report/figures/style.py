@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from separatrix.certificate import Array
-from separatrix.report.document import printable
+from separatrix.report.document import short
 
 # From the Okabe-Ito palette. Past seven classes, colour and shape together name a class.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
@@ -21,11 +21,6 @@ MAX_LEGEND = len(COLOURS) * len(MARKERS)
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
-
-
-def short(name: object, most: int = 28) -> str:
-    text = printable(name)
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def caption(ax: Axes, title: str, x: str, y: str) -> None:

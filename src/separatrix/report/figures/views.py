@@ -7,7 +7,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense
-from separatrix.report.figures.style import short
+from separatrix.report.document import short
 
 POWER_STEPS = 12
 
