@@ -87,9 +87,8 @@ def tasks(sources):
     path = sources.scratch / "fashion.parquet"
     pl.DataFrame(X.astype(np.float32)).with_columns(label=y).write_parquet(path)
     page = sources.scratch / "report.html"
-    python(*fit, path)()
     line = row(
-        "", python(*fit, path, "--report", page), "without the report", python(*fit, path), 2
+        "", python(*fit, path, "--report", page), "without the report", python(*fit, path), 1
     )
     yield [f"Fit and report, fashion ({page.stat().st_size / 1e6:.2f} MB)", *line[1:]]
 

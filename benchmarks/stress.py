@@ -80,7 +80,7 @@ def attempt(solver, seed):
     return ending
 
 
-def run(_sources, count=500):
+def run(_sources, count=300):
     endings, slowest = defaultdict(Counter), defaultdict(float)
     for solver in SOLVERS:
         for seed in range(count):

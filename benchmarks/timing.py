@@ -4,7 +4,7 @@ import multiprocessing
 import time
 import warnings
 
-ENOUGH = 12  # Seconds.
+ENOUGH = 8  # Seconds.
 
 
 def timed(function, repeats=5):

@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from mmap import ACCESS_READ, ALLOCATIONGRANULARITY, mmap
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,18 +26,24 @@ Piece = tuple[Matrix, Array, Array]  # Rows, labels and weights.
 _latest = threading.local()
 
 
-class LazyRows:
-    """A matrix that is decoded when it is read. Each thread keeps only the last one."""
+class SpilledRows:
+    """Rows in a scratch file. Each thread maps only the piece that it is reading."""
 
-    dtype, device, ndim = np.dtype(np.float64), "cpu", 2
+    device, ndim = "cpu", 2
 
-    def __init__(self, load: Callable[[], Array], shape: tuple[int, int]) -> None:
-        self._load, self.shape = load, shape
+    def __init__(self, file: IO[bytes], X: Array) -> None:
+        single = X.astype(np.float32)
+        X = single if (single == X).all() else X
+        self._file, self.shape, self.dtype = file, X.shape, X.dtype
+        self._offset = file.seek(-(-file.tell() // ALLOCATIONGRANULARITY) * ALLOCATIONGRANULARITY)
+        file.write(X.tobytes() or b"\0")
+        file.flush()
 
     def __getitem__(self, key: Any) -> Array:
         if getattr(_latest, "owner", None) is not self:
-            _latest.owner = _latest.rows = None
-            _latest.rows, _latest.owner = self._load(), self
+            size = max(self.shape[0] * self.shape[1] * self.dtype.itemsize, 1)
+            memory = mmap(self._file.fileno(), size, access=ACCESS_READ, offset=self._offset)
+            _latest.rows, _latest.owner = np.ndarray(self.shape, self.dtype, memory), self
         return _latest.rows[key]
 
 
@@ -116,10 +124,13 @@ def piece_dataset(
 
 
 def streamed(loaders: Sequence[Callable[[], Piece]]) -> Blocks:
-    """Pieces whose labels stay in memory, and whose rows are read again at each pass."""
-
-    def lazy(load: Callable[[], Piece]) -> Any:
+    """Decode each piece once, to a scratch file. Only its labels and weights stay in memory."""
+    file = TemporaryFile()  # noqa: SIM115 - it lasts as long as the blocks do.
+    pieces: list[Any] = []
+    for load in loaders:
         X, labels, weights = load()
-        return LazyRows(lambda: load()[0], X.shape), labels, weights
-
-    return LocalBlocks([lazy(load) for load in loaders], can_copy=False)
+        try:
+            pieces.append((SpilledRows(file, X), labels, weights))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, gettempdir()) from None
+    return LocalBlocks(pieces, can_copy=False)

@@ -94,6 +94,10 @@ def _advance(_: Block, Z: Matrix, moves: Matrix, t: float) -> Matrix:
     return scores
 
 
+def _shifted(block: Block, Z: Matrix, shift: Array) -> Matrix:
+    return Z + block.put(shift)
+
+
 def _gradient(block: Block, R: Matrix) -> Array:
     return block.rmatmul(R if block.is_unweighted else block.weights[:, None] * R)
 
@@ -150,7 +154,9 @@ class SoftmaxLoss:
         return theta
 
     def at(self, theta: Array) -> Point:
-        scores = self.data.blocks.map(_scores, theta)
+        return self._from_scores(theta, self.data.blocks.map(_scores, theta))
+
+    def _from_scores(self, theta: Array, scores: Beside) -> Point:
         residuals, (loss, _, *sums) = self.data.blocks.map_sum(_evaluate, scores, scores, 0.0)
         return Point(theta, scores, residuals, loss, *sums)
 
@@ -161,34 +167,30 @@ class SoftmaxLoss:
     def gradient(self, point: Point) -> Array:
         return np.ascontiguousarray(self.data.blocks.sum(_gradient, point.residuals), float)
 
-    def balance(self, point: Point) -> Point:
+    def balance(self, start: Point) -> Point:
         """Solve for the intercept alone, which makes the probabilities a feasible dual point."""
-        size = np.inf
+        point, k, shift = start, self.n_scores, np.zeros(self.n_scores)
+        size = previous = np.inf
         for _ in range(50):
             imbalance = self.imbalance(point)
-            if not imbalance > 1e-15 * point.loss:
+            is_noise = size < 1e-9 or (size < 1e-6 and not imbalance < previous / 2)
+            if is_noise or not imbalance > 1e-15 * point.loss:
                 break
             if size > 1e-3:  # Otherwise the last Hessian still serves.
                 hessian = -self.data.blocks.sum(_overlap, point.residuals)
             np.fill_diagonal(hessian, point.curvature + 1e-300)
-            free = np.arange(self.n_scores) != (
-                point.curvature.argmax() if self.n_scores > 1 else -1
-            )
+            free = np.arange(k) != (point.curvature.argmax() if k > 1 else -1)
             scale = np.sqrt(hessian.diagonal()[free])
             scaled = hessian[free][:, free] / scale / scale[:, None] + 1e-14 * np.eye(len(scale))
-            step = np.zeros_like(point.theta)
-            step[-1, free] = -np.linalg.solve(scaled, point.surplus[free] / scale) / scale
-            step[-1] -= step[-1].mean() if self.n_scores > 1 else 0
-            size = np.ptp(step[-1]) if self.n_scores > 1 else abs(step[-1, 0])
+            step = np.zeros(k)
+            step[free] = -np.linalg.solve(scaled, point.surplus[free] / scale) / scale
+            step -= step.mean() if k > 1 else 0
+            size, previous = np.ptp(step) if k > 1 else abs(step[0]), imbalance
             # The loss is self-concordant enough that this step always descends.
-            t = float(np.log1p(size) / size) if size > 0.1 else 1.0
-            line = self.line(point, step)
-            moved = line.accept(t, line.probe(t)[2])
-            if size < 1e-6 and not self.imbalance(moved) < imbalance / 2:
-                break
-            point = moved
-            if size < 1e-9:  # The next step would be noise.
-                break
+            shift = shift + step * (np.log1p(size) / size if size > 0.1 else 1)
+            del point  # Its tables make room for the next.
+            theta = np.vstack([start.theta[:-1], start.theta[-1] + shift])
+            point = self._from_scores(theta, self.data.blocks.map(_shifted, start.scores, shift))
         return point
 
     def imbalance(self, point: Point) -> float:

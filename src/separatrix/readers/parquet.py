@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,7 @@ def learn(path: Location, options: Options) -> tuple[Schema, list[str], int]:
     """The schema, its notes and the number of rows to fit, from one column at a time."""
     scan = pl.scan_parquet(files(path), glob=False)
 
+    @lru_cache(1)
     def column(name: str) -> pl.Series:
         return scan.select(pl.nth(names.index(name))).collect().to_series()
 

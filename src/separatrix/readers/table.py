@@ -162,8 +162,7 @@ def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Ta
             records[place], start = (line, record[: width - count]), min(start, place)
         elif count != width and (place >= start or looks_typed(record.partition(FIELD)[0])):
             raise ValueError(
-                f"On {unit} {line} there are "
-                f"{counted(count, 'field')}, but other rows have {width}."
+                f"The row on {unit} {line} has {counted(count, 'field')}, but others have {width}."
             )
     sample = [
         [cell.strip() for cell in record.split(FIELD)]

@@ -20,6 +20,7 @@ from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.preconditioners import Ridge, SharedBasis, WholeHessian
 
 SMALL_WORK = 4e8  # Multiplications in one whole Hessian. Below it, we polish.
+SAMPLE_ENTRIES = 1 << 25  # Where the rows cannot be copied, a sample of this size still can.
 WHOLE_SAMPLED_SIZE = 700
 WHOLE_EXACT_SIZE = 3_000
 MIN_CG_STEPS, MAX_CG_STEPS = 10, 400
@@ -88,7 +89,9 @@ class Hessians:
         rows = max(12 * self.size, data.n_used / 8)
         rows = min(rows, 12 * point.curvature.sum() * data.n_used / data.total_weight + rows / 8)
         if not data.blocks.can_copy:
-            rows = min(rows, data.n_used / 16)
+            rows = min(
+                rows, max(data.n_used / 16, min(data.n_used / 2, SAMPLE_ENTRIES / data.width))
+            )
         blocks = self.single.data.blocks if single and self._has_copy else data.blocks
         per_class = max(10 * data.width, 2000)
         return sampled(blocks, point.residuals, point.curvature, max(rows, 1), single, per_class)
