@@ -76,6 +76,7 @@ def _client_memory():
 
 def run(sources):
     yield ["storage", "seconds", "result"]
+    yield from _large_map(sources)  # First: a cluster leaves later processes one thread.
     X, y = sources.load("fashion")
     base, model = timed(lambda: sx.LogisticRegression().fit(X, y), 3)
     optimum = model.certificate_.primal
@@ -108,6 +109,7 @@ def run(sources):
     with _cluster(2) as cluster, Client(cluster):
         rows = da.from_npy_stack(halves, mmap_mode=None).persist()
         wait(rows)
+        objective(rows)()  # The workers load their compiled loops.
         yield row("Dask, two one-thread workers", objective(rows), 3)
         yield from _client_memory()
     with _cluster(3) as cluster, Client(cluster) as client:
@@ -118,4 +120,3 @@ def run(sources):
             "Dask, one of three workers killed", objective(da.from_npy_stack(thirds, None)), 1
         )
         assert killer.finished.is_set()
-    yield from _large_map(sources)

@@ -7,6 +7,7 @@ rebuild whatever a dead worker held.
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -21,11 +22,12 @@ try:
     import dask
     import dask.array
     import distributed
-    from dask.task_spec import Task, TaskRef
+    from dask.task_spec import Task
 except ImportError:
     raise MissingExtraError("A cluster", "dask") from None
 
 FAN_IN = 8
+PATIENCE = 1.0  # Seconds that a direct call waits for the tasks before it.
 
 
 @dataclass(frozen=True)
@@ -57,78 +59,69 @@ class _Held:
 
 
 async def _call_where_held(
-    function: Callable[..., Any], calls: list[list[Any]], dask_worker: Any
+    function: Callable[..., Any], calls: list[list[Any]], homes: dict[int, str], dask_worker: Any
 ) -> dict[int, Any]:
-    """The results of those calls whose inputs this worker holds."""
+    """The results of those calls whose inputs this worker holds, or is about to."""
     results, held, loop = {}, dask_worker.data, asyncio.get_running_loop()
+    deadline = loop.time() + PATIENCE
     for index, args in enumerate(calls):
-        if all(arg.key in held for arg in args if isinstance(arg, _Held)):
+        keys = [arg.key for arg in args if isinstance(arg, _Held)]
+        is_home = homes.get(index) == dask_worker.address
+        while is_home and loop.time() < deadline and not all(key in held for key in keys):
+            await asyncio.sleep(0.001)
+        if all(key in held for key in keys):
             inputs = [held[arg.key] if isinstance(arg, _Held) else arg for arg in args]
-            results[index] = loop.run_in_executor(dask_worker.executor, _call, function, *inputs)
+            results[index] = loop.run_in_executor(dask_worker.executor, function, *inputs)
     return {index: await result for index, result in results.items()}
 
 
 class ClusterBlocks(Blocks):
-    def __init__(self, client: Any, parts: Sequence[Any]) -> None:
+    def __init__(self, client: Any, parts: Sequence[Any], homes: dict[int, str] | None = None) -> None:
         self.client, self.parts = client, parts
+        self._homes = {} if homes is None else homes  # The worker that last held each block.
 
-    def _submit(
-        self, caller: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
-    ) -> list[Any]:
-        return self.client.get(*self._graph(caller, function, args), sync=False)
+    def _calls(self, args: Sequence[Any]) -> list[list[Any]]:
+        return [[part, *own_parts(args, i)] for i, part in enumerate(self.parts)]
 
-    def _graph(
-        self, caller: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
-    ) -> tuple[dict[Any, Any], list[Any]]:
-        """One graph for all blocks costs one message; a submission each would cost many."""
-        name = f"{function.__name__.strip('_')}-{uuid4().hex}"
-        graph = {
-            (name, i): Task((name, i), caller, function, part, *own_parts(args, i))
-            for i, part in enumerate(self.parts)
-        }
-        return graph, list(graph)
+    def _submit(self, function: Callable[..., Any], calls: list[list[Any]]) -> list[Any]:
+        # One graph for all blocks costs one message; a submission each would cost many.
+        name = f"separatrix-{uuid4().hex}"
+        graph = {(name, i): Task((name, i), function, *call) for i, call in enumerate(calls)}
+        return self.client.get(graph, list(graph), sync=False)
 
-    def _directly(self, function: Callable[..., Any], args: Sequence[Any]) -> list[Any] | None:
+    def _directly(self, function: Callable[..., Any], calls: list[list[Any]]) -> list[Any] | None:
         """Call the workers without the task queue, whose latency outweighs a small block's work.
 
-        None if an input is not ready, or was lost: tasks then wait for it or rebuild it.
+        None if an input is late or lost: tasks then wait for it or rebuild it.
         """
-        calls = [[part, *own_parts(args, i)] for i, part in enumerate(self.parts)]
-        futures = [arg for call in calls for arg in call if isinstance(arg, distributed.Future)]
-        if len(calls) > FAN_IN or not all(future.status == "finished" for future in futures):
-            return None
-        calls = [
-            [_Held(a.key) if isinstance(a, distributed.Future) else a for a in c] for c in calls
-        ]
-        replies = self.client.run(_call_where_held, function, calls, on_error="ignore")
+        calls = [[_Held(a.key) if isinstance(a, distributed.Future) else a for a in c] for c in calls]
+        replies = self.client.run(_call_where_held, function, calls, self._homes, on_error="ignore")
         results = {index: result for reply in replies.values() for index, result in reply.items()}
+        self._homes.clear()
+        self._homes.update({index: worker for worker, reply in replies.items() for index in reply})
         return [results[i] for i in range(len(calls))] if len(results) == len(calls) else None
 
-    def _total(self, futures: list[Any]) -> Any:
+    def _total(self, function: Callable[..., Any], calls: list[list[Any]]) -> Any:
+        if len(calls) <= FAN_IN and (results := self._directly(function, calls)) is not None:
+            return add(results)
+        futures = self._submit(function, calls)
         while len(futures) > FAN_IN:  # So that the client holds few results, however many blocks.
             groups = [futures[i : i + FAN_IN] for i in range(0, len(futures), FAN_IN)]
-            futures = [self.client.submit(_add, *group, pure=False) for group in groups]
+            futures = self._submit(_add, groups)
         return add(self.client.gather(futures))
 
     def map(self, function: Callable[..., Any], *args: Any) -> Beside:
-        return Beside(self._submit(_call, function, args))
+        return Beside(self._submit(partial(_call, function), self._calls(args)))
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        return add(
-            self._directly(function, args) or [self._total(self._submit(_call, function, args))]
-        )
+        return self._total(partial(_call, function), self._calls(args))
 
     def map_sum(self, function: Callable[..., tuple[Any, Any]], *args: Any) -> tuple[Beside, Any]:
-        graph, keys = self._graph(_call_split, function, args)
-        halves = [(f"summand-{name}", i) for name, i in keys]
-        graph |= {
-            half: Task(half, _summand, TaskRef(key)) for half, key in zip(halves, keys, strict=True)
-        }
-        results, summands = self.client.get(graph, [keys, halves], sync=False)
-        return Beside(results), self._total(summands)
+        results = self._submit(partial(_call_split, function), self._calls(args))
+        return Beside(results), self._total(_summand, [[result] for result in results])
 
     def derive(self, function: Callable[..., Any], *args: Any) -> "ClusterBlocks":
-        return ClusterBlocks(self.client, self._submit(_call, function, args))
+        return ClusterBlocks(self.client, self.map(function, *args).parts, self._homes)
 
     def stream(self, function: Callable[..., Any]) -> Iterator[Any]:
         return (
