@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.dataset import as_labels, as_matrix, dataset, encode
+from separatrix.data.checks import as_labels, as_matrix, encode
+from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit import path
 from separatrix.fit.separability import Separability

@@ -8,7 +8,8 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.blocks import Blocks
-from separatrix.data.dataset import Dataset, as_weights, dataset
+from separatrix.data.checks import as_weights
+from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model, Scaling

@@ -11,7 +11,8 @@ from separatrix.cli import terminal
 from separatrix.cli.inputs import Parts, for_test_file, parts_for, training_rows
 from separatrix.cli.recipe import Recipe
 from separatrix.data.blocks import add
-from separatrix.data.dataset import as_weights, dataset
+from separatrix.data.checks import as_weights
+from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit import comparison
 from separatrix.fit.selection import held_out

@@ -14,7 +14,7 @@ from uuid import uuid4
 import numpy as np
 
 from separatrix.data.blocks import Beside, Blocks, add, own_parts
-from separatrix.data.dataset import as_labels, as_matrix, as_weights
+from separatrix.data.checks import as_labels, as_matrix, as_weights
 from separatrix.data.pieces import Piece
 from separatrix.errors import MissingExtraError
 
@@ -76,7 +76,9 @@ async def _call_where_held(
 
 
 class ClusterBlocks(Blocks):
-    def __init__(self, client: Any, parts: Sequence[Any], homes: dict[int, str] | None = None) -> None:
+    def __init__(
+        self, client: Any, parts: Sequence[Any], homes: dict[int, str] | None = None
+    ) -> None:
         self.client, self.parts = client, parts
         self._homes = {} if homes is None else homes  # The worker that last held each block.
 
@@ -94,7 +96,9 @@ class ClusterBlocks(Blocks):
 
         None if an input is late or lost: tasks then wait for it or rebuild it.
         """
-        calls = [[_Held(a.key) if isinstance(a, distributed.Future) else a for a in c] for c in calls]
+        calls = [
+            [_Held(a.key) if isinstance(a, distributed.Future) else a for a in c] for c in calls
+        ]
         replies = self.client.run(_call_where_held, function, calls, self._homes, on_error="ignore")
         results = {index: result for reply in replies.values() for index, result in reply.items()}
         self._homes.clear()

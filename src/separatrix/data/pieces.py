@@ -13,14 +13,8 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import host_rows, is_sparse, stacked
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks, LocalBlocks, make_block
-from separatrix.data.dataset import (
-    ClassWeight,
-    Dataset,
-    array_chunks,
-    choose_classes,
-    encode,
-    surveyed,
-)
+from separatrix.data.checks import ClassWeight, array_chunks, choose_classes, encode
+from separatrix.data.dataset import Dataset, surveyed
 
 Piece = tuple[Matrix, Array, Array]  # Rows, labels and weights.
 _latest = threading.local()

@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from separatrix.certificate import Array, Certificate, Matrix
 from separatrix.data.arrays import dense, is_dask, is_device_array, namespace, to_host
-from separatrix.data.dataset import Dataset, as_labels, as_matrix, dataset
+from separatrix.data.checks import as_labels, as_matrix
+from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.verification import shortfall
 from separatrix.models import device

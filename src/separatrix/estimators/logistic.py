@@ -11,7 +11,8 @@ from sklearn.model_selection import check_cv
 
 from separatrix.certificate import Array
 from separatrix.data.arrays import dense
-from separatrix.data.dataset import ClassWeight, Dataset, take_rows
+from separatrix.data.checks import ClassWeight, take_rows
+from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, SparseCoefficients, check_choice, check_number
 from separatrix.fit.logistic import fit_logistic, logistic_path, unsolved
 from separatrix.fit.selection import FOLDS, Sweep, cross_validate, for_all_classes

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from separatrix.certificate import Growth, Norm
-from separatrix.data.dataset import ClassWeight, Dataset
+from separatrix.data.checks import ClassWeight
+from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, check_choice, check_number
 from separatrix.fit.any_norm import fit_any_norm
 from separatrix.models.model import Model

@@ -10,7 +10,8 @@ from sklearn.utils.metaestimators import available_if
 
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import dense, is_sparse
-from separatrix.data.dataset import ClassWeight, Dataset, as_labels, encode
+from separatrix.data.checks import ClassWeight, as_labels, encode
+from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Classifier, SparseCoefficients, check_choice, check_number
 from separatrix.fit.svm import KERNELS, fit_linear_svc, fit_svc, resolve_gamma
 from separatrix.models.model import Model, Support

@@ -8,7 +8,8 @@ import numpy as np
 
 from separatrix.certificate import Array, Certificate
 from separatrix.data.blocks import Blocks
-from separatrix.data.dataset import Dataset, encode
+from separatrix.data.checks import encode
+from separatrix.data.dataset import Dataset
 from separatrix.models.metrics import Tally, tally_block
 from separatrix.models.model import Model
 from separatrix.solvers.monitor import Monitor

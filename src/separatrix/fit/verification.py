@@ -21,8 +21,7 @@ from separatrix.certificate import (
 from separatrix.check import discriminant, margin, norms, softmax
 from separatrix.check.arithmetic import Balls, Floats, Refuted
 from separatrix.data.arrays import host_rows, is_dask
-from separatrix.data.dataset import (
-    Dataset,
+from separatrix.data.checks import (
     as_labels,
     as_matrix,
     as_weights,
@@ -30,6 +29,7 @@ from separatrix.data.dataset import (
     reject_bad_values,
     row_chunks,
 )
+from separatrix.data.dataset import Dataset
 from separatrix.models.model import Model, pairs
 from separatrix.precision import high_precision
 from separatrix.solvers.monitor import Monitor

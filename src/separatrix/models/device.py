@@ -4,7 +4,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
-from separatrix.data.dataset import reject_bad_values
+from separatrix.data.checks import reject_bad_values
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
 

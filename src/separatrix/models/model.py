@@ -11,7 +11,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Certificate, Kernel, Matrix
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
-from separatrix.data.dataset import reject_bad_values, row_chunks
+from separatrix.data.checks import reject_bad_values, row_chunks
 from separatrix.data.threads import own_threads
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.probabilities import coupled, log_softmax

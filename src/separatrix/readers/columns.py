@@ -1,16 +1,17 @@
 """Learning a schema from a table, and reading a table through a schema."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from separatrix.certificate import Array, Matrix
+from separatrix.certificate import Array
 from separatrix.errors import MAX_LEVELS
 from separatrix.readers import cells
+from separatrix.readers.encoding import encoded
 from separatrix.readers.schema import (
     Column,
     Data,
@@ -24,7 +25,6 @@ from separatrix.readers.schema import (
 from separatrix.readers.svmlight import whole_if_possible
 from separatrix.readers.table import Table
 
-SPARSE_ABOVE = 1_000  # One-hot features.
 IDENTIFIER_NAMES = {"id", "row.names", "rownames", "index", "unnamed: 0"}
 SAMPLE = 2_000
 
@@ -367,7 +367,7 @@ class Reader:
                     f"Column {name!r} has unseen levels in {counted(len(unseen), 'row')}, such as "
                     f"{self.cell(name, unseen[0])}; they add nothing to the score."
                 )
-        X = _encoded(
+        X = encoded(
             schema.columns,
             parts if kept.all() else [part[kept] for part in parts],
             int(kept.sum()),
@@ -376,30 +376,3 @@ class Reader:
         y, weights = (None if values is None else values[kept] for values in (y, weights))
         lines, notes = self.table.lines[kept], list(self.notes)
         return Data(X, y, schema, weights, lines, np.flatnonzero(kept), self.table.unit, notes)
-
-
-def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool) -> Matrix:
-    starts = np.cumsum([0, *(len(column.features) for column in columns)])
-    is_sparse = not dense and starts[-1] - len(columns) > SPARSE_ABOVE
-    table = np.zeros((0 if is_sparse else starts[-1], n))
-    entries = []
-    for start, column, part in zip(starts, columns, parts, strict=False):
-        if column.kind == "category":
-            fill = column.levels.index(str(column.fill)) if column.levels else -1
-            level = np.where(np.isnan(part), fill, part).astype(int) - column.has_reference
-            rows = np.flatnonzero(level >= 0)
-            entries.append((np.ones(len(rows)), rows, start + level[rows]))
-        elif is_sparse:
-            entries.append(
-                (np.where(np.isnan(part), column.fill, part), np.arange(n), np.full(n, start))
-            )
-        else:
-            table[start] = np.where(np.isnan(part), column.fill, part)
-    if not is_sparse:
-        for _, rows, features in entries:
-            table[features, rows] = 1
-        return np.ascontiguousarray(table.T)
-    from scipy.sparse import csr_array
-
-    values, rows, features = map(np.concatenate, zip(*entries, strict=True))
-    return csr_array((values, (rows, features)), (n, starts[-1]))

@@ -112,10 +112,8 @@ def _approach(run: _Run, theta: Array) -> tuple[Array, float]:
     hessians, ridge, monitor = run.hessians, run.ridge, run.monitor
     point, previous, best, stalls = hessians.single.at(theta), np.inf, np.inf, 0
     while hessians.fidelity == Fidelity.SINGLE and hessians.suits_single(point):
-        gradient, value = (
-            run.gradient(point, hessians.single),
-            point.loss + ridge.value(point.theta),
-        )
+        gradient = run.gradient(point, hessians.single)
+        value = point.loss + ridge.value(point.theta)
         gap, wanted = run.gradient_gap(gradient), max(AIM * monitor.tol, 1e-9) * value
         if gap <= 0.8 * wanted or previous < 1e-10 * value or monitor.limit:
             break
@@ -136,11 +134,10 @@ def minimize(
     ridge: Ridge,
     theta: Array,
     monitor: Monitor,
-    hessians: Hessians | None = None,
+    hessians: Hessians,
     on_divergence: Callable[[], None] | None = None,
 ) -> Solution:
     """`on_divergence` is called, once, if an unpenalised fit seems to have no finite optimum."""
-    hessians = hessians or Hessians(loss)
     run = _Run(loss, ridge, monitor, hessians)
     polish = hessians.is_small
     best, stalls, previous = np.inf, 0, np.inf
@@ -174,9 +171,7 @@ def minimize(
         is_whole = hessians.fidelity == Fidelity.WHOLE
         if is_whole and decrement <= wanted:
             is_near = line.spread() < 0.5
-            is_polished = decrement <= 1e-26 * value or (
-                decrement <= 1e-12 * value and not converging
-            )
+            is_polished = decrement <= (1e-26 if converging else 1e-12) * value
             if is_near and (is_polished or (not polish and not run.strength) or stalls > 1):
                 return _better(run, point, gradient, decrement)
             if not is_near and on_divergence is not None:

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.dataset import Dataset, as_weights, dataset
+from separatrix.data.checks import as_weights
+from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit import comparison, path
 from separatrix.fit.separability import Separability, decide

@@ -1,0 +1,159 @@
+"""From a user's X, y and weights to checked arrays, or to an error that names the fault."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from separatrix.certificate import Array, Chunks, Matrix
+from separatrix.data.arrays import (
+    canonical_csr,
+    host_rows,
+    is_device_array,
+    is_sparse,
+    namespace,
+    to_host,
+)
+from separatrix.data.threads import slices
+from separatrix.errors import MAX_CLASSES, MAX_COEFFICIENTS, MAX_FEATURES, MAX_MAGNITUDE
+
+ClassWeight: TypeAlias = Mapping[Any, float] | str | None
+CHUNK_ENTRIES = 1 << 20
+
+
+def as_matrix(X: Any) -> Matrix:
+    """X as a two-dimensional numeric array, without a copy where one can be avoided."""
+    if is_sparse(X) and X.ndim == 2:
+        X = canonical_csr(X)
+    elif not is_device_array(X):
+        X = np.asarray(X)
+        if X.dtype.kind == "c":
+            raise ValueError("Complex data not supported.")
+        X = X if X.dtype.kind in "fiub" else X.astype(float)
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {tuple(X.shape)}.")
+    return X
+
+
+def as_labels(y: Any, n_rows: int) -> Array:
+    labels = to_host(y)
+    labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
+    if labels.shape != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows, but y has the shape {labels.shape}.")
+    if labels.dtype.kind == "f":
+        absent = ~np.isfinite(labels)
+    elif labels.dtype.kind == "O":
+        absent = np.array([label is None or str(label != label) != "False" for label in labels])
+    else:
+        return labels
+    if absent.any():
+        raise ValueError(f"Input y contains NaN or infinity: row {absent.argmax()} has no label.")
+    return labels
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = to_host(sample_weight).astype(float)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows, but sample_weight has the shape {weights.shape}.")
+    bad = ~(np.isfinite(weights) & (weights >= 0))
+    if bad.any():
+        row = bad.argmax()
+        raise ValueError(
+            f"Row {row} has the weight {weights[row]}, but a weight "
+            "must be finite and not negative."
+        )
+    return weights
+
+
+def class_factors(class_weight: ClassWeight, classes: Array, totals: Array) -> Array | None:
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, Mapping):
+        known = classes.tolist()
+        strangers = [label for label in class_weight if label not in known]
+        if strangers and any(label not in class_weight for label in known):
+            raise ValueError(f"class_weight names {strangers[0]!r}, which is not a class in y.")
+        factors = np.array([class_weight.get(label, 1.0) for label in known], dtype=float)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError("Each class_weight must be finite and not negative.")
+        return factors
+    if class_weight != "balanced":
+        raise ValueError(f"class_weight must be a dict, 'balanced' or None, not {class_weight!r}.")
+    return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))
+
+
+def choose_classes(
+    classes: Array, totals: Array, class_weight: ClassWeight, n_features: int
+) -> tuple[Array, Array, Array | None]:
+    """The classes that carry weight, with their totals and class weights."""
+    if not totals.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    factors = class_factors(class_weight, classes, totals)
+    totals = totals if factors is None else totals * factors
+    kept = totals > 0
+    k = int(kept.sum())
+    if k < 2:
+        only = f"only one class, {classes[kept].tolist()[0]!r}" if k else "no class with any weight"
+        raise ValueError(f"The data has {only}, and a classifier needs at least two.")
+    if k > MAX_CLASSES:
+        raise ValueError(
+            f"The labels take {k:,} distinct values, past the limit of {MAX_CLASSES:,} classes."
+        )
+    if n_features > MAX_FEATURES or k * n_features > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"{n_features:,} features and {k:,} classes are past the limits of "
+            f"{MAX_FEATURES:,} features and {MAX_COEFFICIENTS:,} coefficients."
+        )
+    return classes[kept], totals[kept], None if factors is None else factors[kept]
+
+
+def encode(
+    labels: Array, weights: Array, classes: Array, factors: Array | None
+) -> tuple[Array, Array]:
+    """Class numbers and final weights. A label outside `classes` gets -1 and no weight."""
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    codes = np.array([numbers.get(label, -1) for label in distinct.tolist()], np.int64)[inverse]
+    if factors is not None:
+        weights = weights * factors[codes]
+    return codes, weights if (codes >= 0).all() else np.where(codes >= 0, weights, 0.0)
+
+
+def row_chunks(X: Matrix, outputs: int = 1) -> Iterator[tuple[slice, Matrix]]:
+    """The rows as float64 on the host, a few megabytes at a time."""
+    per_row = X.nnz / max(X.shape[0], 1) / 8 if is_sparse(X) else X.shape[1]
+    for part in slices(X.shape[0], min(int(CHUNK_ENTRIES / max(per_row, outputs)), 1 << 16)):
+        yield part, host_rows(X[part, :])
+
+
+def array_chunks(X: Matrix, codes: Array, weights: Array) -> Chunks:
+    return lambda: ((rows, codes[part], weights[part]) for part, rows in row_chunks(X))
+
+
+def reject_bad_values(X: Matrix, start: int = 0, names: Sequence[str] | None = None) -> None:
+    """Raise an error that names the first cell which is not an ordinary number."""
+    for part, rows in row_chunks(X):
+        values = rows.data if is_sparse(rows) else rows.ravel()
+        if values.size and not max(values.max(), -values.min()) <= MAX_MAGNITUDE:
+            place = int(np.argmin(abs(values) <= MAX_MAGNITUDE))
+            if is_sparse(rows):
+                row, column = np.searchsorted(rows.indptr, place, "right") - 1, rows.indices[place]
+            else:
+                row, column = divmod(place, rows.shape[1])
+            value = values[place]
+            what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
+            what = what or f"{value:g}, past the limit of {MAX_MAGNITUDE:g},"
+            where = column if names is None else repr(names[column])
+            raise ValueError(
+                f"Input X contains {what} in row {start + part.start + row}, column {where}."
+            )
+
+
+def take_rows(X: Matrix, rows: Array) -> Matrix:
+    if not is_device_array(X):
+        return X[rows]
+    xp = namespace(X)
+    return xp.take(X, xp.asarray(rows, device=X.device), axis=0)
