@@ -26,7 +26,7 @@ except ImportError:
 
 def _picture(panel: Callable[[Any], Any], height: float = 5.4) -> dict[str, str]:
     figure, png = gallery.figure_of(panel, height=height), io.BytesIO()
-    figure.savefig(png, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None})
+    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
     title = figure.axes[0].get_title("left").replace("\n", ". ")
     return {"data": base64.b64encode(png.getvalue()).decode(), "title": title}
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, relative_gap
+from separatrix.data.arrays import is_sparse
 from separatrix.data.threads import slices
 from separatrix.loops.smo import solve_pairs
 from separatrix.models.kernel import KernelEvaluator
@@ -123,6 +124,8 @@ class Smo:
         self.evaluator, self.X, self.y, self.box = evaluator, X, y, box
         self.cache_bytes, self.shrinking, self.monitor = cache_bytes, shrinking, monitor
         self.points = evaluator.prepare(X)
+        if is_sparse(X) and not is_sparse(self.points):  # Dense copies come out of the cache.
+            self.cache_bytes = max(cache_bytes - 2 * self.points.nbytes, cache_bytes / 4)
         self.diagonal = abs(evaluator.diagonal(self.points))
         self.beta, self.g, self.dual = np.zeros(len(y)), y.copy(), 0.0
         self._exact = (self.beta.copy(), self.g.copy(), 0.0)  # The last state with all g fresh.
