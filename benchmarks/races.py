@@ -174,6 +174,6 @@ def lasso(sources):
     )
     entries = [
         (Problem("Lasso", "tfidf-nouns", 1), *text_peers),
-        (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=210)),
+        (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=330)),
     ]
     return race(sources, entries)

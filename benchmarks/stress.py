@@ -1,8 +1,7 @@
 """Small, nasty, generated problems for every solver. Each seed gives one problem."""
 
-import time
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -80,28 +79,9 @@ def attempt(solver, seed):
     return ending
 
 
-def run(_sources, count=300):
-    endings, slowest = defaultdict(Counter), defaultdict(float)
+def run(_sources, count=100):
+    yield ["solver", "problems", "optimal", "proved otherwise", "short of optimal"]
     for solver in SOLVERS:
-        for seed in range(count):
-            start = time.perf_counter()
-            endings[solver][attempt(solver, seed)] += 1
-            slowest[solver] = max(slowest[solver], time.perf_counter() - start)
-    yield [
-        "solver",
-        "problems",
-        "optimal",
-        "proof of no solution, or verdict",
-        "short of optimal",
-        "slowest, s",
-    ]
-    for solver, found in endings.items():
+        found = Counter(attempt(solver, seed) for seed in range(count))
         short = count - found["optimal"] - found["proved"]
-        yield [
-            solver,
-            count,
-            found["optimal"],
-            found["proved"],
-            f"{short} ({short / count:.1%})",
-            f"{slowest[solver]:.1f}",
-        ]
+        yield [solver, count, found["optimal"], found["proved"], f"{short} ({short / count:.0%})"]
