@@ -12,11 +12,12 @@ another, whose gap is at most ∇fᵀH⁻¹∇f; this one needs no penalty and i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.data.blocks import Beside
 from separatrix.problems.softmax import Line, Point, SoftmaxLoss
 from separatrix.solvers.hessians import Fidelity, Hessians
 from separatrix.solvers.line_search import search
@@ -183,11 +184,11 @@ def minimize(
             on_divergence()
             on_divergence = None
 
+        found, point = None, replace(point, residuals=Beside(()))  # Room for the next table.
         found = run.descend(line, point, -decrement)
         del line
-        if found is not None:
-            point = found[1]
-            gradient = run.gradient(point)
+        point = loss.at(point.theta) if found is None else found[1]
+        gradient = run.gradient(point)
         is_slow = found is None or found[0] < 0.3 or not decrement < best / 2
         is_late = found is None or decrement < (1e-11 if is_whole else 1e-2) * value
         stalls = stalls + 1 if is_slow and is_late else 0
