@@ -36,7 +36,7 @@ def _axes(ax: "Axes | None") -> "Axes":
         return ax
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(9, 5.4), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=(9, 5.4), layout="compressed").add_subplot()
 
 
 def _named(estimator: Any) -> Model:

@@ -19,7 +19,7 @@ from separatrix.solvers.monitor import Monitor
 
 
 def figure_of(*panels: Callable[[Axes], Axes], height: float = 5.4) -> Figure:
-    figure = Figure((9, height * len(panels)), layout="constrained")
+    figure = Figure((9, height * len(panels)), layout="compressed")
     for number, panel in enumerate(panels):
         panel(figure.add_subplot(len(panels), 1, number + 1))
     return figure
