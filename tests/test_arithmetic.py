@@ -8,7 +8,7 @@ from support import assert_close, blobs
 
 from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
-from separatrix.loops.exponential import exp_in_place, exp_in_place_single
+from separatrix.loops.exponential import exp_in_place, exp_in_place_single, log1p_in_place
 from separatrix.problems.curvature import Curvature
 from separatrix.problems.softmax import SoftmaxLoss
 
@@ -34,7 +34,9 @@ def test_block_products(store, columns, rng):
 
 
 @storages
-@pytest.mark.parametrize(("n", "k", "scores"), [(40, 2, 1), (40, 3, 3), (30000, 7, 7)])
+@pytest.mark.parametrize(
+    ("n", "k", "scores"), [(40, 2, 1), (40, 3, 3), (30000, 7, 7), (120000, 2, 1)]
+)
 def test_loss_and_its_derivatives(store, n, k, scores, rng):
     X, y = blobs(n, 4, k)
     weights = rng.random(n) + 0.5
@@ -59,3 +61,10 @@ def test_vector_exponential_is_within_four_roundings(exp, dtype, least):
     expected = np.exp(values.astype(float))
     exp(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_vector_logarithm_is_within_four_roundings():
+    values = np.append(np.linspace(0, 50, 50_001), np.logspace(-300, 5, 50_001))
+    expected = np.log1p(values)
+    log1p_in_place(values)
+    np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(float).eps)

@@ -60,10 +60,17 @@ class Block(ABC):
         """A parameter-sized array on this block's device, in its precision."""
         return self.xp.asarray(values, dtype=self.weights.dtype, device=self.weights.device)
 
+    def dot(self, A: Matrix, B: Matrix) -> Matrix:
+        """A·B. NumPy's `@` holds the GIL if the result is small, however long the sums are."""
+        return np.dot(A, B) if self.xp is np else A @ B
+
     def pick(self, values: Matrix, rows: Matrix) -> Matrix:
-        if self.xp is np and values.ndim == 2 and values.flags.f_contiguous:
-            return values.T.take(rows, axis=1).T
-        return values[rows] if self.xp is np else self.xp.take(values, rows, axis=0)
+        if self.xp is not np:
+            return self.xp.take(values, rows, axis=0)
+        if not isinstance(values, np.ndarray) or not values.flags.forc:
+            return values[rows]  # `take` would first copy them all.
+        is_by_column = values.ndim == 2 and values.flags.f_contiguous
+        return values.T.take(rows, axis=1).T if is_by_column else values.take(rows, axis=0)
 
     @abstractmethod
     def matmul(self, V: Array) -> Matrix:
@@ -148,16 +155,16 @@ class DenseBlock(Block):
         )
 
     def _tiles(self, rows: int = 0, count: int | None = None) -> list[slice]:
-        size = TILE_BYTES if self.xp is np else 64 * TILE_BYTES
-        rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 256)
+        size = 64 * TILE_BYTES if self.xp is not np else TILE_BYTES
+        if self.xp is np and (count is not None or not self._is_plain):
+            size //= 4  # The allocator reuses copies this small, and the system does not see them.
+        rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 128)
         return slices(self.n_rows if count is None else count, max(rows, 16))
 
     def _read(self, part: Any) -> Matrix:
         if self.index is not None:
             part = self.index[part] if isinstance(part, slice) else self.pick(self.index, part)
-        rows = (
-            self.X[part, :] if isinstance(part, slice) or self.xp is np else self.pick(self.X, part)
-        )
+        rows = self.X[part, :] if isinstance(part, slice) else self.pick(self.X, part)
         rows = self.xp.astype(rows, self.weights.dtype, copy=False)
         return rows if self.shift is None else rows - self.shift
 
@@ -175,10 +182,8 @@ class DenseBlock(Block):
         product = ones = 0.0
         for part in self._tiles(count=count):
             rows, U = terms(part)
-            product, ones = (
-                product + (U.T if U.ndim > 1 else U) @ rows,
-                ones + self.xp.sum(U, axis=0),
-            )
+            product += self.dot(U.T if U.ndim > 1 else U, rows)
+            ones += self.xp.sum(U, axis=0)
         return np.concatenate([to_host(product).T, to_host(ones)[None]])
 
     def matmul(self, V: Array) -> Matrix:
@@ -193,8 +198,6 @@ class DenseBlock(Block):
             rows = self.xp.nonzero(U)[0]
             U = self.pick(U, rows)
             return self._total(lambda part: (self._read(rows[part]), U[part]), rows.shape[0])
-        if U.ndim == 1 and self._is_plain:
-            return np.append(to_host(U @ self.X), float(self.xp.sum(U)))
         return self._total(lambda part: (self._read(part), U[part, ...]))
 
     def squares(self, U: Matrix) -> Array:
@@ -242,20 +245,22 @@ class DenseBlock(Block):
             for part in slices(chosen.shape[0], step) if chosen.shape[0] or sign > 0 else ():
                 scaled = self.scaled(chosen[part], roots[part])
                 if total is None:
-                    total = scaled.T @ scaled
+                    total = self.dot(scaled.T, scaled)
                 elif sign > 0:
-                    total += scaled.T @ scaled
+                    total += self.dot(scaled.T, scaled)
                 else:
-                    total -= scaled.T @ scaled
+                    total -= self.dot(scaled.T, scaled)
         return to_host(total)
 
     def cross_gram(self, P: Matrix) -> Array:
         xp, total = self.xp, 0.0
         for part in self._tiles(GRAM_TILE_ROWS):
-            rows = self.scaled(part, xp.ones_like(P[part, 0])).T
+            rows = self._read(part).T
+            rows = xp.concat([rows, xp.ones_like(rows[:1, :])], axis=0)
+            rows = np.ascontiguousarray(rows) if xp is np else rows  # Long inner loops.
             spread = P[part, :].T[:, None, :] * rows[None, :, :]
             spread = xp.reshape(spread, (P.shape[1] * self.width, rows.shape[1]))
-            total += spread @ spread.T
+            total += self.dot(spread, spread.T)
         return to_host(total)
 
     def ranges(self) -> tuple[Array, Array]:

@@ -20,7 +20,21 @@ MAX_BLOCK_ROWS = 1 << 17
 class Beside:
     """Row-sized values, one part a block. As an argument, each block gets its own part."""
 
-    parts: Sequence[Any]
+    parts: list[Any]
+    is_last_use: bool = False
+
+    def for_last_use(self) -> "Beside":
+        """An argument that lets go of each part once its block has it, to make room for results."""
+        return Beside(self.parts, True)
+
+    def part(self, index: int) -> Any:
+        values = self.parts[index]
+        if self.is_last_use:
+            self.parts[index] = None
+        return values
+
+    def release(self) -> None:
+        self.parts.clear()
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ def add(results: Iterable[Any]) -> Any:
 
 
 def own_parts(args: Sequence[Any], index: int) -> list[Any]:
-    return [arg.parts[index] if isinstance(arg, Beside) else arg for arg in args]
+    return [arg.part(index) if isinstance(arg, Beside) else arg for arg in args]
 
 
 class Blocks(ABC):
@@ -104,7 +118,7 @@ class LocalBlocks(Blocks):
 
     def map_sum(self, function: Callable[..., tuple[Any, Any]], *args: Any) -> tuple[Beside, Any]:
         kept, summands = zip(*self.map(function, *args).parts, strict=True)
-        return Beside(kept), add(summands)
+        return Beside(list(kept)), add(summands)
 
     def derive(self, function: Callable[..., Any], *args: Any) -> "LocalBlocks":
         return LocalBlocks(self.map(function, *args).parts, self.can_copy)
@@ -155,7 +169,7 @@ def split(
     n = X.shape[0]
     if namespace(X) is not np:
         return LocalBlocks([make_block(X, labels, weights)])
-    work = (X.nnz if is_sparse(X) else n * X.shape[1] // 4) * scores
+    work = ((X.nnz if is_sparse(X) else n * X.shape[1] // 4) + 4 * n * (scores > 1)) * scores
     count = max(min(thread_count(), work // (2 * MIN_BLOCK_WORK), n), 1)
     count *= -(-n // (count * MAX_BLOCK_ROWS))
     parts = slices(n, -(-n // count))

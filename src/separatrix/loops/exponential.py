@@ -1,4 +1,4 @@
-"""Loops around an exponential that the compiler can vectorise, which the C library's is not.
+"""Loops around an exp and a log that the compiler can vectorise, unlike the C library's.
 
 exp(x) = 2ᵏ·exp(r) with |r| ≤ log(2)/2, by the Taylor series to degree 13: within 2 ulp.
 """
@@ -43,6 +43,20 @@ def exp_in_place_single(values: Array) -> None:
         values[i] = series * power if x > f(-60.0) else f(0.0)
 
 
+@fused_jit
+def log1p_in_place(values: Array) -> None:
+    """For contiguous float64 values from 0 up, as k·log 2 + 2·atanh(s) with |s| < 0.172."""
+    for i in range(values.size):
+        x = values[i]
+        k = (np.float64((1 + x) * 1.4142135623730951).view(np.int64) >> 52) - 1023
+        power = np.int64((k + 1023) << 52).view(np.float64)
+        s = (x + (1 - power)) / (x + (1 + power))
+        q = s * s
+        series = 1 / 13 + q * (1 / 15 + q * (1 / 17 + q * (1 / 19 + q * (1 / 21))))
+        series = 1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * series))))
+        values[i] = np.int32(k) * 0.6931471805599453 + 2 * (s + s * q * series)
+
+
 @vector_jit
 def softmax_residuals(
     scores: Array,
@@ -61,33 +75,38 @@ def softmax_residuals(
     flat = np.zeros(k * TILE, real)
     tile = flat.reshape(k, TILE)
     top, own, others = np.empty(TILE, real), np.empty(TILE, real), np.empty(TILE, real)
-    loss = slope = 0.0
+    logs, loss, slope = np.zeros(TILE), 0.0, 0.0
     for start in range(0, n, TILE):
         size, first, step = np.uint64(min(TILE, n - start)), np.uint64(start), real(t)
-        top[:], others[:] = -np.inf, 0
+        for i in range(size):
+            top[i], others[i] = -np.inf, 0
         for c in range(k):
             for i in range(size):
                 tile[c, i] = z = scores[c, first + i] + step * moves[c, first + i]
-                top[i] = z if z > top[i] else top[i]
+                top[i] = max(z, top[i])
         for c in range(k):
             for i in range(size):
                 tile[c, i] -= top[i]
         for i in range(size):
-            top[i] = -tile[labels[first + i], i]
+            top[i] = -tile[np.uint64(labels[first + i]), i]
         if flat.itemsize == 8:
             exp_in_place(flat.view(np.float64))
         else:
             exp_in_place_single(flat.view(np.float32))
         for i in range(size):
-            own[i], tile[labels[first + i], i] = tile[labels[first + i], i], 0
+            label = np.uint64(labels[first + i])
+            own[i], tile[label, i] = tile[label, i], 0
         for c in range(k):
             for i in range(size):
                 others[i] += tile[c, i]
         for i in range(size):
-            rest = others[i] if top[i] == 0 else others[i] + own[i] - real(1)
-            loss += weights[first + i] * (top[i] + np.log1p(rest))
-            tile[labels[first + i], i] = -others[i]
+            tile[np.uint64(labels[first + i]), i] = -others[i]
+        for i in range(size):
+            logs[i] = others[i] if top[i] == 0 else others[i] + own[i] - real(1)
             own[i] = real(1) / (own[i] + others[i])
+        log1p_in_place(logs)
+        for i in range(size):
+            loss += weights[first + i] * (top[i] + logs[i])
         for c in range(k):
             surplus = curvature = rise = real(0)
             for i in range(size):
@@ -99,5 +118,41 @@ def softmax_residuals(
             sums[0, c] += surplus
             sums[1, c] += curvature
             slope += rise
-        flat[:] = 0
+    return loss, slope
+
+
+@vector_jit
+def binary_residuals(
+    scores: Array,
+    moves: Array,
+    t: float,
+    labels: Array,
+    weights: Array,
+    residuals: Array,
+    sums: Array,
+) -> tuple[float, float]:
+    """The same for one score, against a first class whose score is zero."""
+    small, logs = np.zeros(TILE), np.zeros(TILE)
+    against, signs = np.empty(TILE), np.empty(TILE)
+    loss = slope = surplus = curvature = 0.0
+    for start in range(0, labels.size, TILE):
+        size, first = np.uint64(min(TILE, labels.size - start)), np.uint64(start)
+        for i in range(size):
+            signs[i] = -1.0 if labels[first + i] else 1.0
+            against[i] = signs[i] * (scores[0, first + i] + t * moves[0, first + i])
+            small[i] = -abs(against[i])
+        exp_in_place(small)
+        for i in range(size):
+            logs[i] = small[i]
+        log1p_in_place(logs)
+        for i in range(size):
+            wrong = (1.0 if against[i] > 0 else small[i]) / (1 + small[i])
+            residuals[0, first + i] = r = signs[i] * wrong
+            weight = weights[first + i]
+            loss += weight * (max(against[i], 0.0) + logs[i])
+            slope += weight * r * moves[0, first + i]
+            surplus += weight * r
+            curvature += weight * wrong * (1 - wrong)
+    sums[0, 0] += surplus
+    sums[1, 0] += curvature
     return loss, slope

@@ -114,11 +114,11 @@ def _precision(block: Block) -> Any:
     return np.float32 if block.weights.dtype == block.xp.float32 else np.float64
 
 
-def _cross_gram(block: Block, R: Matrix, classes: Array) -> Array:
+def _cross_gram(block: Block, R: Matrix) -> Array:
     xp = block.xp
-    P = xp.take(probabilities(block, R).T, xp.asarray(classes, device=R.device), axis=0).T
-    P = xp.where(P > 1e-12, P, 0.0) if _precision(block) == np.float32 else P
-    return block.cross_gram(xp.sqrt(block.weights)[:, None] * P)
+    P = probabilities(block, R)
+    P = P * xp.astype((1e-12 if _precision(block) == np.float32 else 1e-150) < P, P.dtype)
+    return block.cross_gram(P if block.is_unweighted else xp.sqrt(block.weights)[:, None] * P)
 
 
 def _moments(block: Block, R: Matrix) -> tuple[Array, Array]:
@@ -166,13 +166,16 @@ class Curvature:
 
     def matrix(self, classes: Array) -> Array:
         """H among some classes, with the shape (classes, d + 1, classes, d + 1)."""
-        diagonal = self.class_grams(range(len(self.totals)))[classes]
-        k, width, _ = diagonal.shape
+        k = len(self.totals)
         if k == 1:
-            return diagonal.reshape(1, width, 1, width)
-        H = -self.blocks.sum(_cross_gram, self.residuals, classes).reshape(k, width, k, width)
-        H[np.arange(k), :, np.arange(k)] = diagonal  # p − p² would lose its digits.
-        return H
+            return self.class_grams(range(1))[:, :, None]
+        cross = self.blocks.sum(_cross_gram, self.residuals)
+        H = np.negative(cross, out=cross).reshape(k, -1, k, len(cross) // k)
+        # p(1 − p) as the sum of p·q over the other classes: p − p² would lose its digits.
+        own = np.arange(k)
+        H[own, :, own] = 0
+        H[own, :, own] = -H.sum(axis=2)
+        return H.take(classes, axis=0).take(classes, axis=2)
 
     def moments(self) -> tuple[Array, Array]:
         """Σ h x and Σ h x² for each column and score, where h = w p (1 − p)."""

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.arrays import to_host
+from separatrix.data.arrays import is_sparse, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
 
-COMPILE_ABOVE = 100_000  # Scores in a block. Below this, Numba's start-up is the larger cost.
+# Scores in a block. Below this, Numba's start-up is the larger cost, unless sparse rows paid it.
+COMPILE_ABOVE = 100_000
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,13 @@ def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
 
 def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix, tuple[Any, ...]]:
     w = block.weights
-    if block.xp is np and Z.shape[1] > 1 and Z.size > COMPILE_ABOVE:
-        from separatrix.loops.exponential import softmax_residuals
+    if block.xp is np and Z.size > (COMPILE_ABOVE / 10 if is_sparse(block.X) else COMPILE_ABOVE):
+        from separatrix.loops.exponential import binary_residuals, softmax_residuals
 
+        loop = binary_residuals if Z.shape[1] == 1 else softmax_residuals
         tables = (np.ascontiguousarray(table.T) for table in (Z, moves))
         R, sums = np.empty(Z.shape[::-1], Z.dtype), np.zeros((2, Z.shape[1]))
-        return R.T, (*softmax_residuals(*tables, t, block.labels, w, R, sums), *sums)
+        return R.T, (*loop(*tables, t, block.labels, w, R, sums), *sums)
     R, losses = _residuals(block, Z + float(t) * moves)
     slope = block.xp.sum(w @ (R * moves))
     return R, (
@@ -82,6 +84,15 @@ def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix,
         to_host(w @ R),
         to_host(w @ row_curvature(block, R)),
     )
+
+
+def _sums(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Any, ...]:
+    return _evaluate(block, Z, moves, t)[1]
+
+
+def _point(blocks: Blocks, theta: Array, scores: Beside) -> Point:
+    residuals, (loss, _, *sums) = blocks.map_sum(_evaluate, scores, scores, 0.0)
+    return Point(theta, scores, residuals, loss, *sums)
 
 
 def _scores(block: Block, theta: Array) -> Matrix:
@@ -113,7 +124,7 @@ def _spread(block: Block, moves: Matrix) -> Largest:
 
 def _overlap(block: Block, R: Matrix) -> Array:
     P = probabilities(block, R)
-    return to_host(P.T @ (P if block.is_unweighted else block.weights[:, None] * P))
+    return to_host(block.dot(P.T, P if block.is_unweighted else block.weights[:, None] * P))
 
 
 @dataclass(frozen=True)
@@ -128,12 +139,17 @@ class Line:
 
     def probe(self, t: float) -> tuple[float, float, tuple[Any, ...]]:
         """The loss and its slope at t, and what `accept` needs to move there."""
+        if not self.blocks.can_copy:  # Two tables are all the room there is.
+            loss, slope, *_ = self.blocks.sum(_sums, self.scores, self.moves, t)
+            return loss, slope, ()
         residuals, (loss, slope, *sums) = self.blocks.map_sum(_evaluate, self.scores, self.moves, t)
         return loss, slope, (residuals, loss, *sums)
 
     def accept(self, t: float, probed: tuple[Any, ...]) -> Point:
-        scores = self.blocks.map(_advance, self.scores, self.moves, t)
-        return Point(self.theta + t * self.step, scores, *probed)
+        """The point at t. This uses up the line, and the scores of the point that it began at."""
+        scores = self.blocks.map(_advance, self.scores.for_last_use(), self.moves.for_last_use(), t)
+        theta = self.theta + t * self.step
+        return Point(theta, scores, *probed) if probed else _point(self.blocks, theta, scores)
 
     def spread(self) -> float:
         """The most that a full step moves two scores of one row apart."""
@@ -154,11 +170,7 @@ class SoftmaxLoss:
         return theta
 
     def at(self, theta: Array) -> Point:
-        return self._from_scores(theta, self.data.blocks.map(_scores, theta))
-
-    def _from_scores(self, theta: Array, scores: Beside) -> Point:
-        residuals, (loss, _, *sums) = self.data.blocks.map_sum(_evaluate, scores, scores, 0.0)
-        return Point(theta, scores, residuals, loss, *sums)
+        return _point(self.data.blocks, theta, self.data.blocks.map(_scores, theta))
 
     def line(self, point: Point, step: Array) -> Line:
         blocks = self.data.blocks
@@ -167,9 +179,12 @@ class SoftmaxLoss:
     def gradient(self, point: Point) -> Array:
         return np.ascontiguousarray(self.data.blocks.sum(_gradient, point.residuals), float)
 
-    def balance(self, start: Point) -> Point:
-        """Solve for the intercept alone, which makes the probabilities a feasible dual point."""
-        point, k, shift = start, self.n_scores, np.zeros(self.n_scores)
+    def balance(self, point: Point, uses_up: bool = False) -> Point:
+        """Solve for the intercept alone, which makes the probabilities a feasible dual point.
+
+        With `uses_up`, the given point may lose its tables, to make room.
+        """
+        blocks, k = self.data.blocks, self.n_scores
         size = previous = np.inf
         for _ in range(50):
             imbalance = self.imbalance(point)
@@ -177,7 +192,7 @@ class SoftmaxLoss:
             if is_noise or not imbalance > 1e-15 * point.loss:
                 break
             if size > 1e-3:  # Otherwise the last Hessian still serves.
-                hessian = -self.data.blocks.sum(_overlap, point.residuals)
+                hessian = -blocks.sum(_overlap, point.residuals)
             np.fill_diagonal(hessian, point.curvature + 1e-300)
             free = np.arange(k) != (point.curvature.argmax() if k > 1 else -1)
             scale = np.sqrt(hessian.diagonal()[free])
@@ -187,10 +202,12 @@ class SoftmaxLoss:
             step -= step.mean() if k > 1 else 0
             size, previous = np.ptp(step) if k > 1 else abs(step[0]), imbalance
             # The loss is self-concordant enough that this step always descends.
-            shift = shift + step * (np.log1p(size) / size if size > 0.1 else 1)
-            del point  # Its tables make room for the next.
-            theta = np.vstack([start.theta[:-1], start.theta[-1] + shift])
-            point = self._from_scores(theta, self.data.blocks.map(_shifted, start.scores, shift))
+            step *= np.log1p(size) / size if size > 0.1 else 1
+            theta, scores = np.vstack([point.theta[:-1], point.theta[-1] + step]), point.scores
+            if uses_up:
+                point.residuals.release()
+                scores = scores.for_last_use()
+            point = _point(blocks, theta, blocks.map(_shifted, scores, step))
         return point
 
     def imbalance(self, point: Point) -> float:

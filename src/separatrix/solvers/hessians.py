@@ -86,7 +86,7 @@ class Hessians:
         data, single = self._data, self.suits_single(point)
         if self.fidelity > Fidelity.SAMPLED:
             return Curvature.exact(data.blocks, point)
-        rows = max(12 * self.size, data.n_used / 8)
+        rows = max(12 * self.size, min(data.n_used / 8, 300 * self.size))
         rows = min(rows, 12 * point.curvature.sum() * data.n_used / data.total_weight + rows / 8)
         if not data.blocks.can_copy:
             rows = min(

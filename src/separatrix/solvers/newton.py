@@ -12,12 +12,11 @@ another, whose gap is at most ∇fᵀH⁻¹∇f; this one needs no penalty and i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.data.blocks import Beside
 from separatrix.problems.softmax import Line, Point, SoftmaxLoss
 from separatrix.solvers.hessians import Fidelity, Hessians
 from separatrix.solvers.line_search import search
@@ -85,7 +84,7 @@ class _Run:
         return Solution(point.theta, loss_gradient, point.loss, primal, dual, doubtful)
 
     def by_gradient(self, point: Point) -> tuple[Point, Array, Solution]:
-        point = self.loss.balance(point) if self.free_intercept else point
+        point = self.loss.balance(point, uses_up=True) if self.free_intercept else point
         gradient = self.gradient(point)
         gap = self.gradient_gap(gradient)
         value_noise, column_noise = self.loss.noise(point, self.free_intercept)
@@ -167,6 +166,7 @@ def minimize(
 
         step = run.step(point, gradient, _forcing(value, previous, gap, wanted))
         decrement = -float(np.vdot(gradient, step))
+        point.residuals.release()  # Room for the line's table.
         line = loss.line(point, step)
         converging = decrement < previous / 4
         is_whole = hessians.fidelity == Fidelity.WHOLE
@@ -184,9 +184,7 @@ def minimize(
             on_divergence()
             on_divergence = None
 
-        found, point = None, replace(point, residuals=Beside(()))  # Room for the next table.
         found = run.descend(line, point, -decrement)
-        del line
         point = loss.at(point.theta) if found is None else found[1]
         gradient = run.gradient(point)
         is_slow = found is None or found[0] < 0.3 or not decrement < best / 2
@@ -203,7 +201,7 @@ def minimize(
 def _better(run: _Run, point: Point, gradient: Array, decrement: float) -> Solution:
     """Prefer the gradient's gap, which the checker confirms without forming a Hessian."""
     if run.strength:
-        solution = run.by_gradient(point)[2]
+        solution = run.by_gradient(run.loss.at(point.theta))[2]
         if not solution.doubtful:
             return solution
     return run.by_newton_step(point, gradient, max(decrement, 0.0))
