@@ -11,6 +11,7 @@ from separatrix.data.dataset import dataset
 from separatrix.loops.exponential import exp_in_place, exp_in_place_single, log1p_in_place
 from separatrix.problems.curvature import Curvature
 from separatrix.problems.softmax import SoftmaxLoss
+from separatrix.solvers.woodbury import UpdatedInverse
 
 storages = pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])
 
@@ -68,3 +69,13 @@ def test_vector_logarithm_is_within_four_roundings():
     expected = np.log1p(values)
     log1p_in_place(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(float).eps)
+
+
+def test_updated_inverse_follows_rows_that_enter_and_leave(rng):
+    rows, b = rng.normal(size=(40, 12)), rng.normal(size=12)
+    gram = rows[:20].T @ rows[:20]
+    inverse = UpdatedInverse.of(gram, gram.diagonal() + 0.1)
+    for part, sign in ((rows[20:30], 1), (rows[:15], -1), (rows[:0], 1), (rows[30:], 1)):
+        assert inverse.add(part, sign)
+    assert_close(inverse(b), np.linalg.solve(rows[15:].T @ rows[15:] + 0.1 * np.eye(12), b), 1e-12)
+    assert not inverse.add(100 * rows[:1], -1)

@@ -161,6 +161,10 @@ class DenseBlock(Block):
         rows = rows if rows and self.xp is np else min(size // (8 * self.width), size // 128)
         return slices(self.n_rows if count is None else count, max(rows, 16))
 
+    def _copies(self, count: int) -> list[slice]:
+        """Rows on their way elsewhere go in pieces that stay in the cache."""
+        return slices(count, TILE_BYTES // (64 * self.width) if self.xp is np else count)
+
     def _read(self, part: Any) -> Matrix:
         if self.index is not None:
             part = self.index[part] if isinstance(part, slice) else self.pick(self.index, part)
@@ -224,15 +228,15 @@ class DenseBlock(Block):
 
         return self._fused(V, respond)
 
-    def scaled(self, part: Any, factors: Matrix) -> Matrix:
+    def scaled(self, rows: Matrix, factors: Matrix) -> Matrix:
         """Some rows as (x, 1), each times its factor."""
-        xp, rows = self.xp, self._read(part)
-        scaled = xp.empty((rows.shape[0], self.width), dtype=factors.dtype, device=factors.device)
-        if xp is np:
-            np.multiply(rows, factors[:, None], out=scaled[:, :-1], casting="same_kind")
-        else:
-            scaled[:, :-1] = xp.astype(rows, factors.dtype) * factors[:, None]
-        scaled[:, -1] = factors
+        xp, count = self.xp, rows.shape[0]
+        scaled = xp.empty((count, self.width), dtype=factors.dtype, device=factors.device)
+        for part in self._copies(count):
+            read = self._read(rows[part])
+            scaled[part, :-1] = read if xp is np else xp.astype(read, factors.dtype)
+        scaled[:, -1] = 1
+        scaled *= factors[:, None]
         return scaled
 
     def gram(self, weights: Matrix, rows: Matrix = None) -> Array:
@@ -275,7 +279,7 @@ class DenseBlock(Block):
         xp, count = self.xp, rows.shape[0]
         dtype = xp.float32 if single else self.weights.dtype
         X = xp.empty((count, self.width - 1), dtype=dtype, device=self.weights.device)
-        for part in slices(count, TILE_BYTES // (64 * self.width)) if xp is np else [slice(None)]:
+        for part in self._copies(count):
             X[part, :] = self._read(rows[part]) if xp is np else xp.astype(self._read(rows), dtype)
         weights = xp.astype(self.pick(self.weights, rows), dtype)
         return type(self)(X, self.pick(self.labels, rows), weights)
@@ -308,3 +312,7 @@ class DenseBlock(Block):
 
     def matrix(self) -> Array:
         return to_host(self.compact().X)
+
+
+def in_single(block: Block) -> Block:
+    return block.single()

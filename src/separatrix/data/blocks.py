@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from separatrix.data.block import Block, DenseBlock
 from separatrix.data.threads import parallel_map, slices, thread_count
 
 MIN_BLOCK_WORK = 200_000  # Below this, waking a thread costs more than it saves.
+BRIEF = 6e-4  # Seconds. In a shorter call, passing the GIL costs more than a thread saves.
 MAX_BLOCK_ROWS = 1 << 17
 
 
@@ -102,9 +104,23 @@ class LocalBlocks(Blocks):
 
     def __init__(self, parts: Sequence[Block], can_copy: bool = True) -> None:
         self.parts, self.can_copy = parts, can_copy
+        self._is_brief: dict[Callable[..., Any], bool] = {}
 
     def _run(self, function: Callable[..., Any], args: Sequence[Any], indices: range) -> list[Any]:
-        return parallel_map(lambda i: function(self.parts[i], *own_parts(args, i)), indices)
+        """A function that was brief last time stays on this thread. Results are the same."""
+
+        def call(index: int) -> Any:
+            start, result = thread_time(), function(self.parts[index], *own_parts(args, index))
+            self._is_brief[function] = thread_time() - start < BRIEF
+            return result
+
+        if len(indices) == 1:
+            return [function(self.parts[indices[0]], *own_parts(args, indices[0]))]
+        return (
+            list(map(call, indices))
+            if self._is_brief.get(function)
+            else parallel_map(call, indices)
+        )
 
     def map(self, function: Callable[..., Any], *args: Any) -> Beside:
         return Beside(self._run(function, args, range(len(self.parts))))
@@ -121,7 +137,9 @@ class LocalBlocks(Blocks):
         return Beside(list(kept)), add(summands)
 
     def derive(self, function: Callable[..., Any], *args: Any) -> "LocalBlocks":
-        return LocalBlocks(self.map(function, *args).parts, self.can_copy)
+        derived = LocalBlocks(self.map(function, *args).parts, self.can_copy)
+        derived._is_brief = self._is_brief
+        return derived
 
     def stream(self, function: Callable[..., Any]) -> Iterator[Any]:
         return map(function, self.parts)

@@ -44,6 +44,14 @@ def _weights(block: Block) -> Matrix:
     return block.weights
 
 
+def _count(block: Block) -> int:
+    return block.n_rows
+
+
+def _mass(block: Block, a: Matrix) -> float:
+    return float(block.weights @ a)
+
+
 def _signed(block: Block, y: Matrix, a: Matrix) -> Matrix:
     return y * block.weights * a
 
@@ -57,17 +65,19 @@ def _rounded_off(block: Block, a: Matrix, top: float, upper: float) -> Matrix:
     return block.xp.where(a > upper * (1 - 1e-14), upper, block.xp.where(a < 1e-14 * top, 0.0, a))
 
 
+def _gathered(problem: HingeProblem) -> tuple[Matrix, Array, Array]:
+    """The rows, signs and weights of a problem in memory."""
+    blocks = problem.blocks
+    assert isinstance(blocks, LocalBlocks)
+    return blocks.matrix(), blocks.gather(problem.signs), blocks.gather(blocks.map(_weights))
+
+
 def _in_row_space(
     problem: HingeProblem, sigma: float, monitor: Monitor, target: float, ceiling: float
 ) -> Iterate:
     """With more columns than rows, solve in an orthonormal basis of the rows."""
-    blocks = problem.blocks
+    blocks, (X, y, weights) = problem.blocks, _gathered(problem)
     assert isinstance(blocks, LocalBlocks)
-    X, y, weights = (
-        blocks.matrix(),
-        blocks.gather(problem.signs),
-        blocks.gather(blocks.map(_weights)),
-    )
     if is_sparse(X):
         values, U = np.linalg.eigh(dense(X @ X.T))
         kept = values > 1e-14 * values[-1] * len(values) ** 0.5
@@ -102,17 +112,10 @@ class LinearPlane:
         self.blocks = blocks
         squared = squared and bool(np.isfinite(C))
         signs = blocks.map(class_signs, sides[0])
-        self.problem = HingeProblem(blocks, signs, data.width, C, squared, fit_intercept)
-        self.n_rows = int(blocks.sum(_count))
-
-    def _local(self) -> tuple[Matrix, Array, Array]:
-        blocks = self.blocks
-        assert isinstance(blocks, LocalBlocks)
-        return (
-            blocks.matrix(),
-            blocks.gather(self.problem.signs),
-            blocks.gather(blocks.map(_weights)),
+        self.problem = HingeProblem(
+            blocks, signs, data.width, C, squared, fit_intercept, float(data.reach.max())
         )
+        self.n_rows = int(blocks.sum(_count))
 
     def _solve(
         self, monitor: Monitor, target: float, ceiling: float, start: Iterate | None
@@ -129,7 +132,7 @@ class LinearPlane:
         if data.in_memory and data.is_sparse and data.width > 1000 and np.isfinite(problem.C):
             from separatrix.solvers import dual_descent
 
-            start = dual_descent.minimize(problem, *self._local(), monitor, target)
+            start = dual_descent.minimize(problem, *_gathered(problem), monitor, target)
             if start.relative_gap <= target or monitor.limit:
                 return start
             sigma *= 16
@@ -137,7 +140,7 @@ class LinearPlane:
 
     def _refined(self, iterate: Iterate, monitor: Monitor) -> Iterate:
         """The same problem again, in high precision."""
-        X, y, weights = self._local()
+        X, y, weights = _gathered(self.problem)
         problem, blocks = self.problem, self.blocks
         assert isinstance(blocks, LocalBlocks)
         upper, alpha = problem.upper * weights, blocks.gather(iterate.multipliers) * weights
@@ -153,14 +156,13 @@ class LinearPlane:
         data, problem, blocks, theta = self.data, self.problem, self.blocks, iterate.theta.copy()
         top = blocks.sum(largest, iterate.multipliers).value
         a: Beside = blocks.map(_rounded_off, iterate.multipliers, top, problem.upper)
-        interval = (0.0, 0.0)
+        interval, s = (0.0, 0.0), problem.slacks(theta)
         if problem.free_intercept:
-            low, high = problem.intercept_interval(theta, problem.slacks(theta), a)
+            low, high = problem.intercept_interval(theta, s, a)
             is_flat = not problem.squared and np.isfinite(problem.C) and 1e-9 < high - low < np.inf
             if is_flat:
                 theta[-1] = (low + high) / 2
-            interval = (low - theta[-1], high - theta[-1]) if is_flat else interval
-        s = problem.slacks(theta)
+                interval, s = (low - theta[-1], high - theta[-1]), problem.slacks(theta)
         raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
         noise = 2.0**-52 * (1 + float(abs(data.to_user(theta)) @ raw))
         # With a large C, a margin that rounding leaves just under 1 costs more than a longer w.
@@ -215,11 +217,3 @@ class LinearPlane:
                 require_separable()
             return self._finished(self._refined(iterate, monitor), monitor.tol, monitor.iterations)
         return result
-
-
-def _count(block: Block) -> int:
-    return block.n_rows
-
-
-def _mass(block: Block, a: Matrix) -> float:
-    return float(block.weights @ a)

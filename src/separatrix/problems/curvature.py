@@ -132,10 +132,6 @@ def _pooled_gram(block: Block, R: Matrix, rate: float) -> Array:
     return _sampled(block, rate * weights, weights)
 
 
-def _count(block: Block) -> int:
-    return block.n_rows
-
-
 @dataclass(frozen=True)
 class Curvature:
     blocks: Blocks
@@ -151,10 +147,6 @@ class Curvature:
 
     def sample(self, rows: float, single: bool) -> "Curvature":
         return sampled(self.blocks, self.residuals, self.totals, rows, single)
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.blocks.sum(_count))
 
     def product(self, V: Array) -> Array:
         return self.blocks.sum(_product, self.factors, V)

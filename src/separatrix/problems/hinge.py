@@ -8,6 +8,7 @@ The multiplier α is weight·a. The squared hinge has no upper bound on a, and t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,22 @@ class Iterate:
         return relative_gap(self.primal, self.dual)
 
 
+@dataclass(frozen=True)
+class ClippedRows:
+    """A block's multipliers, part of the way through a round of the augmented Lagrangian."""
+
+    raw: Matrix  # a + σs
+    clipped: Matrix
+    free: Matrix  # The row's weight if the clip passes it, else zero.
+
+
 def class_signs(block: Block, positive: int) -> Matrix:
     ones = block.xp.ones_like(block.weights)
     return block.xp.where(block.labels == positive, ones, -ones)
 
 
 def slacks(block: Block, y: Matrix, theta: Array) -> Matrix:
-    return 1 - y * block.matmul(theta)
+    return 1 - y * (block.matmul(theta) if theta[:-1].any() else float(theta[-1]))
 
 
 def _moved(block: Block, y: Matrix, s: Matrix, step: Array) -> Matrix:
@@ -53,11 +63,27 @@ def _hinge(block: Block, s: Matrix, squared: bool, scale: float, pad: float) -> 
     return float(block.weights @ (over * over if squared else over)), largest(block, s)
 
 
-def _dual_sums(block: Block, y: Matrix, a: Matrix) -> tuple[Array, ...]:
-    """Σ α (x, 1) and Σ α·a, for each class."""
-    sides = [block.xp.where(y == sign, block.weights * a, 0.0) for sign in (1, -1)]
-    squares = np.array([float(side @ a) for side in sides])
-    return np.array([block.rmatmul(side) for side in sides]), squares
+def _class_sums(block: Block, y: Matrix, a: Matrix, old: Matrix) -> Array:
+    alpha = block.weights * (a if old is None else a - old)
+    return np.array([block.rmatmul(block.xp.where(y == sign, alpha, 0.0)) for sign in (1, -1)])
+
+
+def _unchanged_surplus(block: Block, a: Matrix, old: Matrix) -> float:
+    """Positive if the sums' change is cheaper than the sums, and cancels no digits."""
+    return float(block.weights @ (a - 4 * block.xp.abs(a - old)))
+
+
+def _class_squares(block: Block, y: Matrix, a: Matrix) -> Array:
+    squares = block.weights * a * a
+    return np.array([float(block.xp.sum(squares[y == sign])) for sign in (1, -1)])
+
+
+def _row_square(block: Any, reach: float) -> Largest:
+    if not block.n_rows:
+        return Largest(0.0)
+    rows = np.arange(0, block.n_rows, max(block.n_rows // 64, 1))
+    typical = (block.scaled(rows, np.ones(len(rows))) ** 2).sum() / len(rows)
+    return Largest(block.weights.mean(dtype=float) * max(typical, reach**2))
 
 
 def _pins(block: Block, y: Matrix, s: Matrix, a: Matrix, C: float) -> tuple[Largest, Largest]:
@@ -74,6 +100,12 @@ class HingeProblem:
     C: float
     squared: bool = False
     free_intercept: bool = True
+    reach: float = 1.0  # The largest magnitude in the rows.
+
+    @cached_property
+    def row_square(self) -> float:
+        """A typical weight·‖(x, 1)‖² for dense rows, or more if there are outliers."""
+        return float(self.blocks.sum(_row_square, self.reach).value)
 
     @property
     def upper(self) -> float:
@@ -93,17 +125,22 @@ class HingeProblem:
     def moved(self, s: Beside, step: Array) -> Beside:
         return self.blocks.map(_moved, self.signs, s, step)
 
-    def dual_and_pull(self, a: Beside) -> tuple[float, Array]:
-        """The dual value, once the heavier class is scaled down to balance; and Σ α y (x, 1)."""
-        sums, squares = self.blocks.sum(_dual_sums, self.signs, a)
+    def class_sums(self, a: Beside, known: tuple[Beside, Array] | None = None) -> Array:
+        """Σ α (x, 1) for each class. Other multipliers with `known` sums may spare most rows."""
+        if known and self.blocks.sum(_unchanged_surplus, a, known[0]) > 0:
+            return known[1] + self.blocks.sum(_class_sums, self.signs, a, known[0])
+        return self.blocks.sum(_class_sums, self.signs, a, None)
+
+    def dual(self, a: Beside, sums: Array | None = None) -> float:
+        """The dual value, once the heavier class is scaled down to balance."""
+        sums = self.class_sums(a) if sums is None else sums
         totals = sums[:, -1]
         scale = totals.min() / np.maximum(totals, 1e-300) if self.free_intercept else np.ones(2)
         w = scale[0] * sums[0, :-1] - scale[1] * sums[1, :-1]
-        softness = scale**2 @ squares / (4 * self.C) if self.squared else 0
-        return max(float(scale @ totals - w @ w / 2 - softness), 0.0), sums[0] - sums[1]
-
-    def dual(self, a: Beside) -> float:
-        return self.dual_and_pull(a)[0]
+        value = float(scale @ totals - w @ w / 2)
+        if self.squared:
+            value -= scale**2 @ self.blocks.sum(_class_squares, self.signs, a) / (4 * self.C)
+        return max(value, 0.0)
 
     def intercept_interval(self, theta: Array, s: Beside, a: Beside) -> tuple[float, float]:
         """All optimal intercepts. Its ends meet, or cross by rounding, if a multiplier is free."""

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.data.block import Block
+from separatrix.data.block import in_single
 from separatrix.problems.curvature import Curvature, sampled
 from separatrix.problems.softmax import Point, SoftmaxLoss
 from separatrix.solvers import preconditioners
@@ -31,10 +31,6 @@ class Fidelity(IntEnum):
     SAMPLED = 1  # Products from a float32 sample of the rows.
     PRODUCTS = 2  # Exact products, approximate preconditioner.
     WHOLE = 3  # The whole Hessian, factored.
-
-
-def _single(block: Block) -> Block:
-    return block.single()
 
 
 class Hessians:
@@ -66,7 +62,7 @@ class Hessians:
     @cached_property
     def single(self) -> SoftmaxLoss:
         """The loss on a float32 copy of the rows."""
-        data = replace(self._data, blocks=self._data.blocks.derive(_single))
+        data = replace(self._data, blocks=self._data.blocks.derive(in_single))
         return SoftmaxLoss(data, self._scores)
 
     def suits_single(self, point: Point) -> bool:

@@ -2,7 +2,8 @@
 
 After Yan and Li (Optimization Methods and Software, 2020). Each round minimises a smoothed
 objective around the multipliers a, takes clip(a + σs, 0, C) as the new ones, and raises σ.
-Rows far from the margin sit out a round; the bounds always count them all.
+Rows far from the margin sit out a round, and the rest may take part in float32. The bounds
+always count them all, in float64.
 """
 
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.block import Block
+from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside
 from separatrix.problems.hinge import HingeProblem, Iterate
+from separatrix.solvers.free_hessian import suits_single
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.semismooth import Round, clip
 
@@ -33,8 +35,8 @@ def _near(block: Block, s: Matrix, a: Matrix, upper: float, window: float) -> tu
     return is_near, int(block.xp.count_nonzero(is_near))
 
 
-def _near_rows(block: Block, is_near: Matrix) -> Block:
-    return block.take(block.xp.nonzero(is_near)[0])
+def _near_rows(block: Block, is_near: Matrix, single: bool) -> Block:
+    return block.take(block.xp.nonzero(is_near)[0], single)
 
 
 def _near_values(_: Block, values: Matrix, is_near: Matrix) -> Matrix:
@@ -59,37 +61,46 @@ class Lagrangian:
         self.theta = np.zeros(problem.width) if start is None else start.theta
         self.slacks = problem.slacks(self.theta)
         if start is None or problem.squared:
-            self.anchor, self.pull = self.blocks.map(_zeros), np.zeros(problem.width)
+            self.anchor, self._sums = self.blocks.map(_zeros), np.zeros((2, problem.width))
         else:
-            self.anchor, self.pull = start.multipliers, problem.dual_and_pull(start.multipliers)[1]
+            self.anchor, self._sums = start.multipliers, problem.class_sums(start.multipliers)
         self._window, self._n_rows, self._failures = np.inf, 0, 0
+        self._single: HingeProblem | None = None
 
     def _screened(self) -> tuple[HingeProblem, Beside, Beside, Beside | None]:
+        """The rows for this round, with their slacks and multipliers, and which they are."""
         problem, blocks = self.problem, self.blocks
+        # A round's rounding is in proportion to its own change, unless its anchor stays at zero.
+        single = not problem.squared and suits_single(problem, self.sigma, 3 * problem.width)
         if self._n_rows >= SCREEN_FROM_ROWS:
             near, count = blocks.map_sum(
                 _near, self.slacks, self.anchor, problem.upper, self._window
             )
-            if count < self._n_rows / (2.5 if blocks.can_copy else 16):
+            if count < self._n_rows / (1.6 if blocks.can_copy else 16):
+                self._single = None
                 y, s, a = (
                     blocks.map(_near_values, values, near)
                     for values in (problem.signs, self.slacks, self.anchor)
                 )
-                return replace(problem, blocks=blocks.derive(_near_rows, near), signs=y), s, a, near
-        return problem, self.slacks, self.anchor, None
+                rows = blocks.derive(_near_rows, near, single)
+                return replace(problem, blocks=rows, signs=y), s, a, near
+        if single and self._single is None:
+            self._single = replace(problem, blocks=blocks.derive(in_single))
+        return (single and self._single) or problem, self.slacks, self.anchor, None
 
     def _round(self, accuracy: float, predicts: bool) -> Beside:
         part, s, a, near = self._screened()
-        inner = Round(part, self.theta, s, a, self.pull, self.sigma, self.monitor)
+        pull = self._sums[0] - self._sums[1]
+        inner = Round(part, self.theta, s, a, pull, self.sigma, self.monitor)
         if predicts:
             inner.predict()
         self._failures += not inner.minimize(accuracy)
         old, self.theta = self.slacks, self.theta + inner.shift
-        self.slacks = inner.slacks if near is None else self.problem.moved(old, inner.shift)
+        self.slacks = inner.slacks if part is self.problem else self.problem.moved(old, inner.shift)
         a, (squares, self._n_rows) = self.blocks.map_sum(
             _update, self.slacks, old, self.anchor, near, self.sigma, self.problem.upper
         )
-        self._window = 2 * (squares / self._n_rows) ** 0.5
+        self._window = (squares / self._n_rows) ** 0.5
         return a
 
     def rounds(self, growth: float = GROWTH) -> Iterator[Iterate]:
@@ -99,7 +110,8 @@ class Lagrangian:
             last = problem.squared and self.sigma >= 2 * problem.C
             accuracy = 1e-9 if last else 1e-3 if problem.squared else 0.2
             a = self._round(accuracy, not problem.squared and gap < 0.6)
-            dual, pull = problem.dual_and_pull(a)
+            sums = problem.class_sums(a, (self.anchor, self._sums))
+            dual = problem.dual(a, sums)
             iterate = Iterate(self.theta, a, problem.primal(self.theta, self.slacks), dual)
             yield iterate
             if self._failures >= MAX_FAILURES:
@@ -108,7 +120,7 @@ class Lagrangian:
             if problem.squared:
                 self.sigma = min(growth * self.sigma, 2 * problem.C)
             else:
-                self.anchor, self.pull, self.sigma = a, pull, growth * self.sigma
+                self.anchor, self._sums, self.sigma = a, sums, growth * self.sigma
 
 
 def first_sigma(problem: HingeProblem, reach: Array) -> float:
