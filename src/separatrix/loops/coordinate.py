@@ -4,6 +4,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.loops.jit import vector_jit
+from separatrix.loops.lanes import prefetch
 
 
 @vector_jit
@@ -11,10 +12,7 @@ def dual_sweeps(
     data: Array,
     indices: Array,
     indptr: Array,
-    y: Array,
-    squares: Array,
-    softness: Array,
-    upper: Array,
+    facts: Array,
     order: Array,
     alpha: Array,
     theta: Array,
@@ -25,6 +23,7 @@ def dual_sweeps(
 ) -> tuple[int, float]:
     """Sweep the SVM dual over the rows in `order`, dropping those that look settled.
 
+    A row of `facts` holds y, ‖x‖², the squared hinge's softness and the upper bound on α.
     The intercept is the multiplier of Σαy = 0, which is also penalised with weight `rho`.
     Ends once the rows' share of the gap is at `target`, or `budget` entries have been read.
     Returns how many rows remain, at the front of `order`, and that share.
@@ -32,7 +31,7 @@ def dual_sweeps(
     active, slack_allowed, gap = order.size, np.inf, np.inf
     imbalance = 0.0
     for i in range(alpha.size):
-        imbalance += alpha[i] * y[i]
+        imbalance += alpha[i] * facts[i, 0]
     b = theta[-1]
     state = np.uint64(seed) * np.uint64(2654435761) + np.uint64(1)
     while budget > 0 and gap > target:
@@ -42,29 +41,38 @@ def dual_sweeps(
             order[place], order[other] = order[other], order[place]
         gap, worst, kept = 0.0, 0.0, 0
         for place in range(active):
+            # Rows come in a random order, so ask for their memory a few turns early.
+            far, near = order[min(place + 16, active - 1)], order[min(place + 8, active - 1)]
+            prefetch(indptr, far)
+            prefetch(facts, far * 4)
+            prefetch(alpha, far)
+            for offset in (0, 8, 16):
+                prefetch(data, indptr[near] + offset)
+                prefetch(indices, indptr[near] + offset)
             i = order[place]
+            y, square, softness, upper = facts[i, 0], facts[i, 1], facts[i, 2], facts[i, 3]
             start, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
             score = b
             for e in range(start, stop):
                 score += data[e] * theta[np.uint64(indices[e])]
             budget -= indptr[i + 1] - indptr[i] + 8
-            slack = 1 - y[i] * score - softness[i] * alpha[i]
+            slack = 1 - y * score - softness * alpha[i]
             if (alpha[i] == 0 and slack < -slack_allowed) or (
-                alpha[i] == upper[i] and slack > slack_allowed
+                alpha[i] == upper and slack > slack_allowed
             ):
                 continue
             order[kept] = i
             kept += 1
             new = min(
-                max(alpha[i] + slack / (squares[i] + rho + softness[i] + 1e-300), 0.0), upper[i]
+                max(alpha[i] + slack / (square + rho + softness + 1e-300), 0.0), upper
             )
             if new != alpha[i]:
                 worst = max(worst, abs(slack))
-                if softness[i] > 0:
-                    gap += slack * slack / (2 * softness[i])
+                if softness > 0:
+                    gap += slack * slack / (2 * softness)
                 else:
-                    gap += slack * (upper[i] - alpha[i]) if slack > 0 else -slack * alpha[i]
-                change = (new - alpha[i]) * y[i]
+                    gap += slack * (upper - alpha[i]) if slack > 0 else -slack * alpha[i]
+                change = (new - alpha[i]) * y
                 alpha[i] = new
                 for e in range(start, stop):
                     theta[np.uint64(indices[e])] += change * data[e]

@@ -9,6 +9,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import row_squares
 from separatrix.data.blocks import LocalBlocks
 from separatrix.loops.coordinate import dual_sweeps
+from separatrix.loops.lanes import padded
 from separatrix.problems.hinge import HingeProblem, Iterate
 from separatrix.solvers.monitor import Monitor
 
@@ -25,15 +26,15 @@ def minimize(
     rho = 0.1 * float(squares.mean()) * problem.free_intercept
     softness = 1 / (2 * problem.C * weights) if problem.squared else np.zeros_like(weights)
     upper = problem.upper * weights
+    facts = padded(len(y), 4, float, np.column_stack([y, squares, softness, upper]))
     alpha, theta = np.zeros(len(y)), np.zeros(problem.width)
     scale, gap, stalls = problem.C * weights.sum(), 1.0, 0
     rows = np.arange(len(y))
     while True:
         wanted = max(0.3 * target, gap / 100) * scale
         for call in range(8):
-            # A compact copy of the unsettled rows is read from the cache.
             active, left = dual_sweeps(
-                X.data, X.indices, X.indptr, y, squares, softness, upper, rows, alpha, theta,
+                X.data, X.indices, X.indptr, facts, rows, alpha, theta,
                 rho, wanted, min(ENTRIES_PER_CALL, 60.0 * X.nnz), 8 * monitor.iterations + call,
             )  # fmt: skip
             rows = rows[:active]
