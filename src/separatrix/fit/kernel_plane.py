@@ -16,6 +16,7 @@ from separatrix.solvers.smo import Box, Smo
 SMALL_ROWS = 1_000
 POLISHED = 1e-13
 NEWTON_STEPS = 60  # A typical count, for weighing Newton's cost against SMO's work so far.
+STREAMED_COST = 40  # Of a multiplication in making the factor, which is bound by memory.
 
 
 def fit_kernel_plane(
@@ -35,10 +36,9 @@ def fit_kernel_plane(
     target = min(POLISHED, monitor.tol) if n <= SMALL_ROWS else 0.9 * monitor.tol
 
     def rescue(work: float) -> Array | None:
-        affordable = min(
-            (3 * work / NEWTON_STEPS) ** (1 / 3), np.sqrt(work / n), work / (NEWTON_STEPS * 8 * n)
-        )
-        affordable = min(affordable, work / (10 * n * X.shape[1]))
+        per_row = work / n / STREAMED_COST
+        by_newton = min((3 * work / NEWTON_STEPS) ** (1 / 3), work / (NEWTON_STEPS * 8 * n))
+        affordable = min(by_newton, np.sqrt(per_row), per_row / X.shape[1])
         max_rank = int(min(affordable, max(cache_bytes, 8e6) / (16 * n), n))
         if not kernel.is_semidefinite or max_rank < 1:
             return None

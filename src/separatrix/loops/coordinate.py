@@ -63,9 +63,7 @@ def dual_sweeps(
                 continue
             order[kept] = i
             kept += 1
-            new = min(
-                max(alpha[i] + slack / (square + rho + softness + 1e-300), 0.0), upper
-            )
+            new = min(max(alpha[i] + slack / (square + rho + softness + 1e-300), 0.0), upper)
             if new != alpha[i]:
                 worst = max(worst, abs(slack))
                 if softness > 0:

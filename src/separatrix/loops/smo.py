@@ -3,7 +3,17 @@
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.loops.jit import jit, vector_jit
+from separatrix.loops.jit import inline_jit, jit, vector_jit
+from separatrix.loops.lanes import prefetch
+
+
+@inline_jit
+def _place_of_largest(ranks: Array) -> int:
+    """Non-negative floats sort as their bits do, and an integer maximum vectorises."""
+    best = 0
+    for t in range(ranks.size):
+        best = max(best, (ranks[t] & ~4095) | t)
+    return best & 4095
 
 
 @jit
@@ -21,11 +31,16 @@ def solve_pairs(
     floor = max(1e-13 * np.abs(diagonal).max(), 1e-300)
     scores = np.empty(size)
     ranks = scores.view(np.int64)
+    j = 0  # Always a point that can rise, if any can.
+    for t in range(size):
+        j = t if beta[t] < high[t] else j
     for step in range(max_steps):
-        i, top = 0, -np.inf
+        level = g[j]
         for t in range(size):
-            if g[t] + can_rise[t] > top:
-                i, top = t, g[t] + can_rise[t]
+            scores[t] = max(g[t] + can_rise[t] - level, 0.0)
+        i = _place_of_largest(ranks)
+        i = i if scores[i] > 0 else j
+        top = g[i] + can_rise[i]
         row, own = K[i], diagonal[i]
         violations = 0
         for t in range(size):
@@ -34,11 +49,7 @@ def solve_pairs(
             scores[t] = difference * difference / max(own + diagonal[t] - 2 * row[t], floor)
         if violations == 0 or top == -np.inf:
             return step
-        # Non-negative floats sort as their bits do, and an integer maximum vectorises.
-        best = 0
-        for t in range(size):
-            best = max(best, (ranks[t] & ~4095) | t)
-        j = best & 4095
+        j = _place_of_largest(ranks)
         length = (top - g[j]) / max(own + diagonal[j] - 2 * row[j], floor)
         room_i, room_j = high[i] - beta[i], beta[j] - low[j]
         length = min(length, room_i, room_j)
@@ -74,7 +85,9 @@ def gather(
     """out[places] = rows[slots][:, columns], and the `mirrored` rows of out by symmetry."""
     for a in range(slots.size):
         row, target = rows[slots[a]], out[places[a]]
+        ahead = slots[min(a + 1, slots.size - 1)] * rows.shape[1]
         for b in range(columns.size):
+            prefetch(rows, ahead + columns[b])
             target[b] = row[np.uint64(columns[b])]
     for start in range(0, places.size, 16):
         for b in mirrored:

@@ -9,7 +9,7 @@ from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import dense, is_sparse, row_squares
 from separatrix.data.threads import parallel_map, slices
 
-TILE_ENTRIES = 1 << 19
+TILE_ENTRIES = 1 << 18
 COMPILE_ABOVE = 4_000_000  # Kernel values in the whole job.
 MAX_EXPANDED_EXPONENT = 1e4  # Beyond it, ‖x‖² − 2x·z + ‖z‖² cancels too many digits.
 

@@ -7,7 +7,8 @@ taking for each row the bound towards which g − b points.
 
 Pairs are chosen as in Fan, Chen and Lin (JMLR 2005), inside working sets whose kernel rows
 come from matrix products, as in Wen et al. (JMLR 2018). A first phase may use float32
-kernel values; the gap is always taken from float64 ones.
+kernel values. The gap comes from float64 ones, but for a last correction so small that its
+rounding can be counted in.
 """
 
 from collections.abc import Callable
@@ -25,11 +26,11 @@ from separatrix.solvers import free_set
 from separatrix.solvers.kernel_cache import KernelCache
 from separatrix.solvers.monitor import Monitor
 
-WORKING_SET = 1024
+WORKING_SET = 1536
 PLAIN_VIOLATION = 0.1
 SINGLE_ABOVE = 2_000  # Rows.
 SINGLE_NOISE = 2.0**29  # float32's rounding over float64's.
-MAX_NEWTON_SIZE = 2_000
+MAX_NEWTON_SIZE = 2_500
 CRAWL = 25  # Pair steps for each row. Healthy runs take up to ten.
 
 # Given the work done so far, in multiplications: β from another method, or None to go on.
@@ -131,6 +132,7 @@ class Smo:
         self._exact = (self.beta.copy(), self.g.copy(), 0.0)  # The last state with all g fresh.
         self._work, self._next_rescue = 0.0, 2e7 + 50.0 * CRAWL * len(y) * min(len(y), WORKING_SET)
         self._work_at_newton = 0.0
+        self._blur = 0.0  # What float32 may have left in the support vectors' g.
         self._is_rescued, self._rng = False, np.random.default_rng(0)
         self._is_rough = np.zeros(len(y), dtype=bool)  # Whose g there came from float32.
         self._roughness, self._before_shrinking = 0.0, (self.beta.copy(), self.g.copy())
@@ -222,12 +224,15 @@ class Smo:
     @property
     def noise(self) -> float:
         """A generous guess at the rounding error in g."""
+        return self._noise(self.beta, 1.0) + self._blur
+
+    def _noise(self, beta: Array, label: float) -> float:
         kernel = self.evaluator.kernel
         amplified = min(self.evaluator.exponent_size, 1e4) + (
             kernel.degree if kernel.name == "poly" else 1
         )
         root = np.sqrt(self.diagonal)
-        return 2.0**-52 * amplified * (1 + root.max() * float(np.linalg.norm(self.beta * root)))
+        return 2.0**-52 * amplified * (label + root.max() * float(np.linalg.norm(beta * root)))
 
     def _times(self, rows: Array, beta: Array) -> Array:
         moved = np.flatnonzero(beta)
@@ -264,19 +269,24 @@ class Smo:
         """How far the g of a row at a bound may move before it adds to the gap."""
         return np.where(self.beta < self.box.high, b - self.g, self.g - b)
 
-    def _refresh(self) -> None:
-        """Bring g up to date in float64, for every row whose place in the gap may have changed.
+    def _refresh(self, followed: Array | None = None) -> None:
+        """Bring g up to date, for every row whose place in the gap may have changed.
 
+        The `followed` rows are so already, and the others are done in float64.
         By Cauchy-Schwarz, no g moves by more than √(K_ii·ΔᵀKΔ).
         """
         old_beta, old_g, old_dual = self._exact
         change = self.beta - old_beta
         moved, stale = change != 0, change == 0
         self._sharpen(moved)
-        self.g = old_g.copy()
-        self.g[moved] -= self.evaluator.times_self(
-            self.points[np.flatnonzero(moved)], change[moved]
-        )
+        latest, self.g = self.g, old_g.copy()
+        if followed is None:
+            points = self.points[np.flatnonzero(moved)]
+            self.g[moved] -= self.evaluator.times_self(points, change[moved])
+        else:
+            known, dropped = moved & followed, np.flatnonzero(moved & ~followed)
+            self.g[known] = latest[known]
+            self.g[dropped] -= self._times(dropped, change)
         self.dual = old_dual + float(change @ (old_g + self.g)) / 2
         drift = np.sqrt(self.diagonal * abs(change @ (old_g - self.g))) + self.noise
         free = (self.beta > self.box.low) & (self.beta < self.box.high)
@@ -324,8 +334,14 @@ class Smo:
             else:
                 del cache
                 cache = KernelCache(single, points[rows], self.cache_bytes)
-            self._converge(cache, rows, max(0.5 * target, 1e-9), rescue)
-            self._refresh()
+            followed = np.zeros(len(self.y), dtype=bool)
+            followed[self._converge(cache, rows, max(0.5 * target, 1e-9), rescue)] = True
+            change = self.beta - self._exact[0]
+            blur = 4 * SINGLE_NOISE * self._noise(change, 0.0)
+            widths = (self.box.high - self.box.low)[change != 0].sum()
+            is_negligible = blur * widths < 0.4 * target * abs(self.dual)
+            self._blur = blur if is_negligible else 0.0
+            self._refresh(followed if is_negligible else None)
 
     def solve(self, target: float, rescue: Rescue) -> Solution:
         if self._suits_single():
