@@ -40,6 +40,7 @@ def test_block_products(store, columns, rng):
 )
 def test_loss_and_its_derivatives(store, n, k, scores, rng):
     X, y = blobs(n, 4, k)
+    X *= rng.random(X.shape) < (0.2 if n < 100 else 1)  # Sparse rows have a method for each.
     weights = rng.random(n) + 0.5
     loss = SoftmaxLoss(dataset(store(X), y, weights), scores)
     theta, step = rng.normal(size=(2, 5, scores))

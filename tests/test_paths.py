@@ -23,6 +23,17 @@ def test_lasso_on_word_counts(k, ratio, rng):
     assert sx.verify(model, X, y).ok
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("k", "fit_intercept"), [(2, True), (4, True), (4, False)])
+def test_lasso_on_correlated_dense_columns(store, k, fit_intercept, rng):
+    X, y = blobs(4000, 40, k, spread=3)
+    X, weights = store(X.cumsum(axis=1) + 3), rng.choice([0, 1, 2.5], len(y))
+    model = sx.LogisticRegression(0.02, 1.0, fit_intercept=fit_intercept).fit(X, y, weights)
+    assert model.certificate_.status == "optimal"
+    assert (model.coef_ == 0).any()
+    assert sx.verify(model, X, y, weights).ok
+
+
 @pytest.mark.parametrize("cv", [4, KFold(3), PredefinedSplit(np.arange(150) % 2)])
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
 def test_path_scores_equal_separate_fits(cv, scoring):

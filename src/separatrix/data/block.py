@@ -18,6 +18,7 @@ from separatrix.data.threads import slices
 
 TILE_BYTES = 1 << 22  # A tile is read twice, the second time from the cache.
 GRAM_TILE_ROWS = 1024
+FILLED = 0.3  # Past this share of non-zeros, a large Gram matrix is faster from dense tiles.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.block import GRAM_TILE_ROWS, Block
+from separatrix.data.block import FILLED, GRAM_TILE_ROWS, Block, DenseBlock
 from separatrix.data.threads import slices
 from separatrix.loops import sparse as loops
 from separatrix.loops.lanes import padded
@@ -67,6 +67,11 @@ class SparseBlock(Block):
 
     def cross_gram(self, P: Array) -> Array:
         k = P.shape[1]
+        if self.X.nnz > FILLED * self.n_rows * self.width:
+            total = np.zeros((k * self.width,) * 2, P.dtype)
+            for part, X in self.dense_tiles():
+                total += DenseBlock(X, self.labels[part], self.weights[part]).cross_gram(P[part])
+            return total
         out = np.empty((k, self.width, k, self.width), P.dtype)
         for a in range(k):
             for b in range(a + 1):

@@ -97,6 +97,22 @@ def binary_sweep(
 
 
 @vector_jit
+def formed_sweep(H: Array, terms: Terms, chosen: Array, x: Array, image: Array) -> float:
+    """Needs no X: `image` is H times the step so far."""
+    gradient, diagonal, ridge, lasso = terms
+    worst = 0.0
+    for q in chosen:
+        curvature = diagonal[q] + ridge[q]
+        new = _shrunk(x[q], gradient[q] + ridge[q] * x[q] + image[q], curvature, lasso[q])
+        if new != x[q]:
+            change, x[q] = new - x[q], new
+            worst = max(worst, abs(change) * curvature)
+            for other in range(image.size):
+                image[other] += change * H[q, other]
+    return worst
+
+
+@vector_jit
 def column_moments(layout: Layout, curvature: Array) -> Array:
     """For each coordinate: Σ curvature·x, Σ curvature·x² and Σ x²."""
     data, indices, indptr, columns, classes = layout

@@ -7,21 +7,27 @@ step solves a quadratic model on a working set: the non-zero coefficients and th
 violators.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from separatrix.certificate import Array, Matrix
+from separatrix.data.block import FILLED
 from separatrix.data.blocks import LocalBlocks
 from separatrix.problems.softmax import Line, Point, SoftmaxLoss
-from separatrix.solvers.lasso_model import LassoModel, penalty_change
+from separatrix.solvers.lasso_hessians import ColumnHessian, FormedHessian, Hessian
+from separatrix.solvers.lasso_model import ElasticNet, LassoModel
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import AIM, Solution
 
 FIRST_WORKING_SET = 100
 SMALL_ENTRIES = 50_000
 LEAST_DAMPING = 1e-9  # Of the mean curvature.
+FORMED_FROM_ENTRIES, FORMED_SIZE = 100_000, 2_000
+
+Place = tuple[Array, Array]  # The working set, as indices into θ.
 
 
 def _with_ones(X: Matrix) -> Matrix:
@@ -32,14 +38,17 @@ class _Run:
     def __init__(self, loss: SoftmaxLoss, ridge: float, lasso: float, intercept: str) -> None:
         self.loss, self.free_intercept = loss, intercept == "free"
         data = loss.data
-        assert isinstance(data.blocks, LocalBlocks)
-        X = data.blocks.matrix()
-        self.X = _with_ones(X.tocsc()) if data.is_sparse else X
         self.damping, self.reach = 1e-6, 100.0  # A step may move a typical score by `reach`.
         self.weights = data.weights[data.weights > 0]
         self.labels = data.labels[data.weights > 0]
         self.penalized = np.append(np.ones(data.n_features, dtype=bool), intercept == "penalized")
         self.ridge, self.lasso, self.has_intercept = ridge, lasso, intercept != "none"
+
+    @cached_property
+    def X(self) -> Matrix:
+        data = self.loss.data
+        assert isinstance(data.blocks, LocalBlocks)
+        return _with_ones(data.blocks.matrix().tocsc()) if data.is_sparse else data.blocks.matrix()
 
     def penalty(self, theta: Array) -> float:
         W = theta[self.penalized]
@@ -65,7 +74,23 @@ class _Run:
             point.theta, gradient, point.loss, primal, dual, not primal - padded <= tol * primal
         )
 
-    def model(self, point: Point, gradient: Array) -> tuple[LassoModel, tuple[Array, Array], float]:
+    def net(self, place: Place) -> ElasticNet:
+        inside = self.penalized[place[0]]
+        return ElasticNet(self.ridge * inside, self.lasso * inside)
+
+    def hessian(self, point: Point, place: Place) -> Hessian:
+        data, size = self.loss.data, len(place[0])
+        is_filled = data.n_entries > FILLED * data.n_used * data.n_features
+        if is_filled and FORMED_FROM_ENTRIES / data.n_used < size <= min(FORMED_SIZE, data.n_used):
+            return FormedHessian(data.blocks, place, point.residuals, data.n_used)
+        X, columns = self.X, place[0]
+        if not data.is_sparse:
+            used, columns = np.unique(columns, return_inverse=True)
+            X = _with_ones(sparse.csc_array(X[:, used[used < X.shape[1]]]))
+        R = np.ascontiguousarray(data.blocks.gather(point.residuals).T)
+        return ColumnHessian(X, (columns, place[1]), R, self.labels, self.weights)
+
+    def model(self, point: Point, gradient: Array) -> tuple[LassoModel, Place, float]:
         theta, strength = point.theta, self.lasso * self.penalized[:, None]
         violation = np.ascontiguousarray(abs(gradient) - strength)
         violation[-1] *= self.has_intercept
@@ -81,34 +106,21 @@ class _Run:
             outside = outside[np.argpartition(-flat[outside], room)[:room]]
         place = np.divmod(np.union1d(support, outside), theta.shape[1])
         flat[support] = inner
-        X, local = self.X, place[0]
-        if not self.loss.data.is_sparse:
-            used, local = np.unique(place[0], return_inverse=True)
-            X = _with_ones(sparse.csc_array(X[:, used[used < X.shape[1]]]))
-        R = np.ascontiguousarray(self.loss.data.blocks.gather(point.residuals).T)
-        if len(R) == 1:
-            P, weighted = np.zeros((0, 0)), self.weights * abs(R) * (1 - abs(R))
-        else:
-            P = R.copy()
-            P[self.labels, np.arange(len(self.labels))] += 1
-            weighted = self.weights * P
-        inside = self.penalized[place[0]]
-        model = LassoModel(
-            X, P, weighted, (local, place[1]), theta[place], gradient[place],
-            self.ridge * inside, self.lasso * inside,
-            self.damping * float(point.curvature.mean()) / len(self.weights),
-            violation[place] / self.reach,
-        )  # fmt: skip
+        hessian = self.hessian(point, place)
+        # Damping keeps the model convex despite rounding; caution limits how far a score moves.
+        damping = self.damping * float(point.curvature.mean()) / len(self.weights)
+        typical = np.sqrt(hessian.squares / np.maximum(hessian.lengths, 1))
+        stiffness = damping * hessian.squares + violation[place] / self.reach * typical
+        model = LassoModel(hessian, theta[place], gradient[place], self.net(place), stiffness)
         return model, place, flat.max()
 
-    def descend(self, line: Line, point: Point, gradient: Array, place: Any) -> Point | None:
+    def descend(self, line: Line, point: Point, gradient: Array, place: Place) -> Point | None:
         """Backtrack from the full step, which is the one with exact zeros."""
-        start, step, inside = point.theta[place], line.step[place], self.penalized[place[0]]
-        strengths = self.ridge * inside, self.lasso * inside
-        expected = float(gradient[place] @ step) + penalty_change(start, step, *strengths)
+        start, step, net = point.theta[place], line.step[place], self.net(place)
+        expected = float(gradient[place] @ step) + net.change(start, step)
         for t in 0.5 ** np.arange(20):
             loss, _, probed = line.probe(t)
-            change = loss - point.loss + penalty_change(start, t * step, *strengths)
+            change = loss - point.loss + net.change(start, t * step)
             if change <= 0.1 * t * expected + 1e-14 * point.loss:
                 self.damping = max(self.damping * (0.25 if t == 1 else 1), LEAST_DAMPING)
                 self.reach = float(np.clip(self.reach * (2 if t == 1 else max(t, 0.25)), 1, 1e3))
