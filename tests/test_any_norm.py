@@ -71,6 +71,30 @@ def test_slow_growth_on_inseparable_classes(norm, lam, growth, data):
     assert sx.verify(model, X, y, exact=not callable(growth)).ok
 
 
+@pytest.mark.parametrize("norm", CONIC)
+@pytest.mark.parametrize("with_intercept", [True, False])
+def test_a_huge_column_beside_small_ones(norm, with_intercept):
+    X, y = blobs(40, 3, 3, spread=1.5)
+    kept = (y > 0) | (np.arange(40) % 2 == 1)  # Unequal classes need their intercepts.
+    X, y = X[kept] * [1e7, 1, 0.01], y[kept]
+    model = sx.SoftmaxRegression(0.5, norm, 2, with_intercept).fit(X, y)
+    assert sx.verify(model, X, y, exact=True).ok
+
+
+def test_the_search_returns_from_a_ball_far_too_large():
+    X, y = load_iris(return_X_y=True)
+    model = sx.SoftmaxRegression(1e-3, "spectral", 0.5, penalize_intercept=False).fit(X, y)
+    assert sx.verify(model, X, y, exact=True).ok
+
+
+def test_the_lasso_crosses_the_narrow_valley_that_outlying_rows_make():
+    X, y = blobs(300, 10, 3, spread=1)
+    X += 1000
+    X[:3] *= 1000
+    model = sx.LogisticRegression(1, 1.0, fit_intercept=False).fit(X, y)
+    assert sx.verify(model, X, y).ok
+
+
 class Doubled:
     def value(self, theta):
         return 2 * np.linalg.norm(theta)

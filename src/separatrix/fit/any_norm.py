@@ -113,10 +113,7 @@ class NormFitter:
     def _oracle(self) -> Oracle:
         if self.name == "frobenius" or (self.name == "l1" and self.data.in_memory):
             return _PenaltyOracle(self.fitter, self.norm, self.normed, self.name == "l1")
-        start = self.loss.at(self.fitter.start())
-        return BallSolver(
-            self.loss, self.norm, self.normed, start, np.zeros_like(start.theta)
-        ).solve
+        return BallSolver(self.loss, self.norm, self.normed, self.fitter.start()).solve
 
     @cached_property
     def _search(self) -> RadiusSearch:
@@ -174,7 +171,9 @@ class NormFitter:
             self.loss.at(self.theta), self.normed != slice(None)
         )
         slope_noise = self.norm.dual(np.tile(column_noise[self.normed], (len(rows), 1)))
-        if value_noise + solution.knots[-1] * slope_noise > 0.1 * monitor.tol * solution.primal:
+        noise = value_noise + solution.knots[-1] * slope_noise
+        is_cut_short = status == "time limit"  # It claims nothing that rounding could undo.
+        if noise > 0.1 * monitor.tol * solution.primal and not is_cut_short:
             model = settle(model, data, monitor)
         return model, solution.loss
 

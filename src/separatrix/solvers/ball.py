@@ -4,7 +4,6 @@ Each round minimises L(θ) + (σ/2)·dist²(θ + M/σ, ball) by semismooth Newto
 updates the multiplier M. Only the projection is needed: its Jacobian comes from differences.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,43 @@ from separatrix.solvers.preconditioners import Ridge, block_diagonal
 
 EXPLICIT_SIZE = 1_000
 MAX_ROUNDS = 25
-MAX_STEPS = 40
+ROUND_STEPS, MAX_STEPS = 40, 120
 MAX_STALLS = 3
 MAX_IDLE_STEPS = 5
+LEAST_DAMPING = 1e-7  # Of σ.
 MAX_STIFFNESS = 3e3  # σ over its natural scale. Beyond it the differences lose accuracy.
 
 
-@dataclass
 class BallSolver:
-    """Keeps its point and multiplier, which start the next radius."""
+    """Keeps each answer with its multiplier, to start other radii. `normed` picks θ's rows."""
 
-    loss: SoftmaxLoss
-    norm: Norm
-    normed: slice  # The rows of θ that the norm sees.
-    point: Point
-    multiplier: Array
+    def __init__(self, loss: SoftmaxLoss, norm: Norm, normed: slice, start: Array) -> None:
+        self.loss, self.norm, self.normed = loss, norm, normed
+        self.point, self.multiplier = loss.at(start), np.zeros_like(start)
+        self._damping = LEAST_DAMPING
+        self._known: list[tuple[float, Array, Array]] = []  # ‖θ‖, θ and M.
+
+    def _size(self, theta: Array) -> float:
+        return self.norm.value(theta[self.normed].T.copy())
+
+    def _slope(self, gradient: Array) -> float:
+        return self.norm.dual(gradient[self.normed].T.copy())
+
+    def _start(self, radius: float) -> float:
+        """Rescale the better of the nearest answers on either side. Returns σ's natural scale."""
+        below = max((k for k in self._known if k[0] <= radius), key=lambda k: k[0], default=None)
+        above = min((k for k in self._known if k[0] > radius), key=lambda k: k[0], default=None)
+        starts = [
+            (self.loss.at(theta * min(radius / size, 1.5)), multiplier)
+            for size, theta, multiplier in filter(None, (below, above))
+            if size > 0
+        ]
+        if starts:
+            self.point, self.multiplier = min(starts, key=lambda start: start[0].loss)
+        # A larger ball may hardly pull at all.
+        pull = below[2] if below and below[2].any() else self.loss.gradient(self.point)
+        reach = float(np.linalg.norm(self.point.theta[self.normed])) or radius
+        return max(float(np.linalg.norm(pull)) / reach, 1e-9 * self.point.loss / reach**2)
 
     def _excess(self, u: Array, radius: float) -> Array:
         """u less its projection."""
@@ -47,14 +68,18 @@ class BallSolver:
         width, k = u.shape
         curvature = Curvature.exact(self.loss.data.blocks, self.point)
         h = 3e-9 * float(abs(u[self.normed]).max()) or 1e-9 * radius
-        damping = 1e-7 * sigma
+        # σ says nothing of a free intercept's scale, and would freeze it beside large columns.
+        scale = np.full((width, 1), 1e-3 * curvature.totals.mean() + 1e-300)
+        scale[self.normed] = sigma
+        damping = LEAST_DAMPING * scale
+        damping[self.normed] = self._damping * sigma
 
         def stiffness(V: Array) -> Array:
             t = h / max(float(abs(V).max()), 1e-300)
             return sigma / t * (self._excess(u + t * V, radius) - excess) + damping * V
 
         if u.size > EXPLICIT_SIZE:
-            ridge = Ridge(np.full(width, sigma / 4), np.ones(width, dtype=bool))
+            ridge = Ridge(scale[:, 0] / 4, np.ones(width, dtype=bool))
             precondition = block_diagonal(self.loss.data, curvature, ridge)[0]
             return lambda b: conjugate_gradients(
                 lambda V: curvature.product(V) + stiffness(V),
@@ -70,20 +95,22 @@ class BallSolver:
         inverse = Inverse.of(hessian)
         return lambda b: inverse(b.T.ravel()).reshape(k, width).T
 
-    def _minimize(self, radius: float, sigma: float, accuracy: float, monitor: Monitor) -> Array:
-        """Newton steps on one round's objective. Returns the loss's gradient."""
+    def _minimize(
+        self, radius: float, sigma: float, accuracy: float, monitor: Monitor
+    ) -> tuple[Array, int]:
+        """Newton steps on one round's objective. Returns the loss's gradient, and how many."""
         offset, lowest, idle = self.multiplier / sigma, np.inf, 0
-        for count in range(MAX_STEPS + 1):
+        for count in range(ROUND_STEPS + 1):
             u = self.point.theta + offset
             excess, loss_gradient = self._excess(u, radius), self.loss.gradient(self.point)
             gradient = loss_gradient + sigma * excess
             # What the leftover gradient can cost the dual bound, and how far M is moving.
-            cost = radius * self.norm.dual(gradient[self.normed].T.copy()) + abs(gradient[-1]).sum()
+            cost = radius * self._slope(gradient) + abs(gradient[-1]).sum()
             motion = sigma * float(((excess - offset) ** 2).sum())
             value = self.point.loss + sigma * float(np.vdot(excess, excess)) / 2
             lowest, idle = (value, 0) if value < lowest - accuracy else (lowest, idle + 1)
             is_done = count and cost <= max(accuracy / 4, 0.03 * motion)
-            if is_done or idle > MAX_IDLE_STEPS or count == MAX_STEPS or monitor.out_of_time:
+            if is_done or idle > MAX_IDLE_STEPS or count == ROUND_STEPS or monitor.out_of_time:
                 break
             step = self._system(u, excess, radius, sigma)(-gradient)
             line = self.loss.line(self.point, step)
@@ -100,32 +127,36 @@ class BallSolver:
             if found is None:
                 break
             self.point = line.accept(*found)
+            # A short step ran into a face of the ball that the Jacobian did not see.
+            factor = 0.1 if found[0] > 0.7 else min(0.3 / found[0], 100) if found[0] < 0.15 else 1
+            self._damping = float(np.clip(factor * self._damping, LEAST_DAMPING, 1))
         self.multiplier = sigma * excess
-        return loss_gradient
+        return loss_gradient, count
 
     def solve(self, radius: float, accuracy: float, monitor: Monitor) -> tuple[Array, Point]:
-        """A θ in the ball, and a point whose probabilities bound its loss to about `accuracy`."""
-        theta = self.point.theta.copy()
-        size = self.norm.value(theta[self.normed].T.copy())
-        if size > 0:
-            theta[self.normed] *= min(radius / size, 1.5)
-            self.point = self.loss.at(theta)
-        pull = self.multiplier if self.multiplier.any() else self.loss.gradient(self.point)
-        reach = float(np.linalg.norm(theta[self.normed])) or radius
-        natural = max(float(np.linalg.norm(pull)) / reach, 1e-9 * self.point.loss / reach**2)
-        sigma, best, stalls = 10 * natural, np.inf, 0
+        """A θ near the ball, and a point whose probabilities bound its loss to about `accuracy`.
+
+        The projection has exact zeros. But it can ruin the tiny coefficient of a huge column,
+        and then the point itself is the better answer.
+        """
+        natural = self._start(radius)
+        sigma, best, stalls, steps = 10 * natural, np.inf, 0, 0
         for _ in range(MAX_ROUNDS):
             offset = self.multiplier / sigma
-            gradient = self._minimize(radius, sigma, accuracy, monitor)
+            gradient, count = self._minimize(radius, sigma, accuracy, monitor)
+            steps += count
             inside = self.point.theta + offset
             inside[self.normed] = np.asarray(
                 self.norm.project(inside[self.normed].T.copy(), radius)
             ).T
             entropy = self.point.loss - float(np.vdot(gradient, self.point.theta))
-            bound = entropy - radius * self.norm.dual(gradient[self.normed].T.copy())
-            gap = self.loss.at(inside).loss - bound
+            slope = self._slope(gradient)
+            gap = self.loss.at(inside).loss - (entropy - radius * slope)
             best, stalls = (gap, 0) if gap < 0.8 * best else (best, stalls + 1)
-            if gap <= accuracy or stalls >= MAX_STALLS or monitor.out_of_time:
+            if gap <= accuracy or stalls >= MAX_STALLS or steps >= MAX_STEPS or monitor.out_of_time:
                 break
             sigma = min(6 * sigma, MAX_STIFFNESS * natural)
-        return inside, self.point
+        size = self._size(self.point.theta)
+        self._known.append((size, self.point.theta, self.multiplier))
+        own_gap = self.point.loss - (entropy - max(size, radius) * slope)
+        return self.point.theta if gap > max(accuracy, 2 * own_gap) else inside, self.point

@@ -24,7 +24,7 @@ from separatrix.solvers.newton import AIM, Solution
 
 FIRST_WORKING_SET = 100
 SMALL_ENTRIES = 50_000
-LEAST_DAMPING = 1e-9  # Of the mean curvature.
+LEAST_DAMPING = 1e-14  # Of the mean curvature.
 FORMED_FROM_ENTRIES, FORMED_SIZE = 100_000, 2_000
 
 Place = tuple[Array, Array]  # The working set, as indices into θ.
@@ -59,7 +59,7 @@ class _Run:
         excess = np.maximum((abs(gradient) + noise)[self.penalized] - self.lasso, 0)
         if self.ridge:
             return max(entropy - float(np.vdot(excess, excess)) / (2 * self.ridge), 0.0)
-        return max(entropy * self.lasso / (self.lasso + excess.max()), 0.0)
+        return max(entropy * self.lasso / (self.lasso + float(excess.max())), 0.0)
 
     def solution(self, point: Point, tol: float) -> Solution:
         point = self.loss.balance(point) if self.free_intercept else point
@@ -123,7 +123,7 @@ class _Run:
             change = loss - point.loss + net.change(start, t * step)
             if change <= 0.1 * t * expected + 1e-14 * point.loss:
                 self.damping = max(self.damping * (0.25 if t == 1 else 1), LEAST_DAMPING)
-                self.reach = float(np.clip(self.reach * (2 if t == 1 else max(t, 0.25)), 1, 1e3))
+                self.reach = float(np.clip(self.reach * (2 if t == 1 else max(t, 0.25)), 1, 1e12))
                 return line.accept(t, probed)
         self.damping, self.reach = 1e3 * self.damping, self.reach / 10
         return None
