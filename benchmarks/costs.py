@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import separatrix as sx
 from benchmarks.races import Problem
-from benchmarks.timing import isolated, ratio, timed
+from benchmarks.timing import isolated, longest_deafness, ratio, timed
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
@@ -41,6 +41,7 @@ PROFILED = [
     Problem("RBF SVM", "ijcnn1", 32, 2),
     Problem("RBF SVM", "shirts", 10, 0.02),
 ]
+PASSES = ("product", "scores", "gradient", "aim", "moved", "class_sums", "slacks")
 
 
 def python(*arguments, **environment):
@@ -152,6 +153,7 @@ def profile(sources):
         "largest parts",
         f"time as reads of X at {bandwidth / 1e9:.0f} GB/s",
         f"hot loop, of that or of {flops / 1e9:.0f} GFLOP/s in float32",
+        "longest wait for Ctrl-C, s",
     ]
     run, tile = LocalBlocks._run, KernelEvaluator.tile
     for problem in PROFILED:
@@ -186,24 +188,11 @@ def profile(sources):
         yield [
             problem,
             ratio(alone / seconds),
-            int(
-                sum(
-                    parts[name][1]
-                    for name in (
-                        "product",
-                        "scores",
-                        "gradient",
-                        "aim",
-                        "moved",
-                        "dual_sums",
-                        "slacks",
-                    )
-                    if name in parts
-                )
-            ),
+            int(sum(parts[name][1] for name in PASSES if name in parts)),
             ", ".join(f"{name} {parts[name][0] / total:.0%}" for name in ranked[:3]),
             f"{seconds * bandwidth / size_of(X):.0f}",
             f"{hot} {max(read / bandwidth, work / flops) / spent:.0%}",
+            f"{longest_deafness(fit):.2f}",
         ]
 
 

@@ -71,7 +71,7 @@ def contest(sources, problem, peer, optimum):
     """Yields (seconds, objective) for each tolerance, and None before each to restart the clock."""
     X, y = sources.load(problem.data)
     rows = (dense(X) if peer.dense else X).astype(peer.dtype, copy=False)
-    rows = rows.tocsc() if peer.make is peers.skglm else rows
+    rows = rows.tocsc() if peer.make is peers.skglm and sparse.issparse(rows) else rows
     with threadpool_limits(peer.threads):
         few = np.concatenate([np.flatnonzero(y == c)[:8] for c in np.unique(y)])
         if problem.data != "spam" and peer.make is not peers.saga:  # These can hang on a few rows.
@@ -163,17 +163,19 @@ def general(sources):
         (Problem("Linear SVM", "w8a", 10), INTEL, LINEAR_SVC),
         (Problem("RBF SVM", "w8a", 10, 0.05), INTEL),
         (Problem("RBF SVM", "ijcnn1", 1, 2), INTEL),
+        (Problem("RBF SVM", "mushrooms", 1, 0.1), INTEL),
     ]
     return race(sources, entries)
 
 
 def lasso(sources):
-    text_peers = (
-        Peer("LIBLINEAR", peers.liblinear, (1e-2, 1e-3, 1e-4)),
-        Peer("skglm", peers.skglm, (1e-4, 1e-5, 1e-6)),
+    binary_peers = (
+        Peer("LIBLINEAR", peers.liblinear, (1e-2, 1e-3, 1e-4), patience=60),
+        Peer("skglm", peers.skglm, (1e-4, 1e-5, 1e-6), patience=60),
     )
     entries = [
-        (Problem("Lasso", "tfidf-nouns", 1), *text_peers),
+        (Problem("Lasso", "tfidf-nouns", 1), *binary_peers),
+        (Problem("Lasso", "shirts", 1), *binary_peers),
         (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=330)),
     ]
     return race(sources, entries)

@@ -1,12 +1,15 @@
 """Small, nasty, generated problems for every solver. Each seed gives one problem."""
 
+import multiprocessing
 import warnings
-from collections import Counter
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
 
 import separatrix as sx
+from benchmarks.timing import timed
 
 NORMS = ["frobenius", "l1", "max", "group", "nuclear", "spectral"]
 SOLVERS = {
@@ -79,9 +82,18 @@ def attempt(solver, seed):
     return ending
 
 
-def run(_sources, count=100):
-    yield ["solver", "problems", "optimal", "proved otherwise", "short of optimal"]
-    for solver in SOLVERS:
-        found = Counter(attempt(solver, seed) for seed in range(count))
-        short = count - found["optimal"] - found["proved"]
-        yield [solver, count, found["optimal"], found["proved"], f"{short} ({short / count:.0%})"]
+def _timed_attempt(solver, seed):
+    with threadpool_limits(1):
+        return timed(lambda: attempt(solver, seed), 1)
+
+
+def run(_sources, count=500):
+    yield ["solver", "problems", "optimal", "proved otherwise", "short of optimal", "slowest, s"]
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for solver in SOLVERS:
+            results = pool.map(partial(_timed_attempt, solver), range(count), chunksize=1)
+            seconds, endings = zip(*results, strict=True)
+            optimal, proved = endings.count("optimal"), endings.count("proved")
+            short = count - optimal - proved
+            share = f"{short} ({short / count:.1%})"
+            yield [solver, count, optimal, proved, share, f"{max(seconds):.1f}"]

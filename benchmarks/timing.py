@@ -1,8 +1,10 @@
 """Timing, and running a contestant where it can be stopped and cannot disturb the others."""
 
 import multiprocessing
+import signal
 import time
 import warnings
+from itertools import pairwise
 
 ENOUGH = 8  # Seconds.
 
@@ -15,6 +17,19 @@ def timed(function, repeats=5):
         result = function()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def longest_deafness(function):
+    """The longest that a signal, such as Ctrl-C, waits for its handler during a call."""
+    heard = [time.perf_counter()]
+    previous = signal.signal(signal.SIGALRM, lambda *_: heard.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        function()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    return max(later - earlier for earlier, later in pairwise([*heard, time.perf_counter()]))
 
 
 def _child(pipe, function, arguments):
