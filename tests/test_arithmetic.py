@@ -8,6 +8,7 @@ from support import assert_close, blobs
 
 from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
+from separatrix.loops import few_classes
 from separatrix.loops.exponential import exp_in_place, exp_in_place_single, log1p_in_place
 from separatrix.problems.curvature import Curvature
 from separatrix.problems.softmax import SoftmaxLoss
@@ -32,6 +33,14 @@ def test_block_products(store, columns, rng):
     assert_close(
         block.softmax_product(block.for_products(U), w, V), A.T @ (w[:, None] * U * moves), 1e-13
     )
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(1, 3, 3), (53, 16, 5), (1024, 41, 6), (2051, 70, 14)])
+def test_products_with_few_classes(n, d, k, rng):
+    X, V, U = (rng.normal(size=size).astype(np.float32) for size in ((n, d), (d + 1, k), (n, k)))
+    A = np.c_[X, np.ones(n)]
+    assert_close(few_classes.scores(X, V), A @ V, 1e-6)
+    assert_close(few_classes.sums(X, U), A.T @ U, 1e-6)
 
 
 @storages

@@ -191,14 +191,30 @@ class DenseBlock(Block):
             ones += self.xp.sum(U, axis=0)
         return np.concatenate([to_host(product).T, to_host(ones)[None]])
 
+    def _suits_loops(self, table: Matrix, most_classes: int, least_width: int) -> bool:
+        """Whether our own product with this table beats BLAS's, and repays loading Numba."""
+        X = self.X
+        if not (self._is_plain and isinstance(X, np.ndarray) and X.dtype == np.float32):
+            return False
+        is_thin = table.ndim == 2 and 3 <= table.shape[1] <= most_classes
+        return is_thin and X.flags.c_contiguous and self.width > least_width and X.size > 1 << 20
+
     def matmul(self, V: Array) -> Matrix:
         V = self.put(V)
+        if self._suits_loops(V, most_classes=50, least_width=96):
+            from separatrix.loops import few_classes
+
+            return few_classes.scores(self.X, V)
         if self._is_plain:
             return self._times(self.X, V)
         parts = [self._times(self._read(part), V) for part in self._tiles()]
         return self.xp.concat(parts, axis=0)
 
     def rmatmul(self, U: Matrix) -> Array:
+        if self._suits_loops(U, most_classes=20, least_width=256):
+            from separatrix.loops import few_classes
+
+            return few_classes.sums(self.X, U)
         if U.ndim == 1 and 4 * int(self.xp.count_nonzero(U)) < self.n_rows:
             rows = self.xp.nonzero(U)[0]
             U = self.pick(U, rows)
