@@ -12,7 +12,7 @@ from separatrix.loops.lanes import fma, load, padded, prefetch, spread, store, t
 
 GROUP = 5
 BATCH = 8  # Rows that share one visit to the sums.
-RUN = 1024  # Rows whose sum float32 may hold.
+RUN = 256  # Rows whose sum float32 may hold.
 
 
 def _table(classes: int, columns: int) -> Array:

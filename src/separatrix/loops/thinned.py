@@ -57,10 +57,12 @@ def hessian_product(
     for place in range(len(rows)):
         first, last, i = indptr[place], indptr[place + 1] - 1, rows[place]
         ahead = rows[min(place + 2, len(rows) - 1)] * d
+        further = rows[min(place + 3, len(rows) - 1)] * d
         for e in range(first, last + 1, 2):  # Two classes share each load of the row.
             c, other = classes[e], classes[min(e + 1, last)]
             a0 = a1 = b0 = b1 = zero
             for j in range(0, whole, 16):
+                prefetch(X, further + j)
                 x, y = load(X, i * d + j), load(X, i * d + j + 8)
                 a0, a1 = (
                     fma(x, load(Vt, c * width + j), a0),
