@@ -43,6 +43,13 @@ def test_products_with_few_classes(n, d, k, rng):
     assert_close(few_classes.sums(X, U), A.T @ U, 1e-6)
 
 
+def test_a_large_float32_block_multiplies_by_few_classes(rng):
+    X, V, U = (rng.normal(size=size) for size in ((4101, 261), (262, 7), (4101, 7)))
+    block, A = make_block(X, np.zeros(4101, int), np.ones(4101)).single(), np.c_[X, np.ones(4101)]
+    assert_close(block.matmul(V), A @ V, 1e-6)
+    assert_close(block.rmatmul(U.astype(np.float32)), A.T @ U, 1e-6)
+
+
 @storages
 @pytest.mark.parametrize(
     ("n", "k", "scores"), [(40, 2, 1), (40, 3, 3), (30000, 7, 7), (120000, 2, 1)]
