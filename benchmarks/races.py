@@ -73,11 +73,11 @@ def contest(sources, problem, peer, optimum):
     rows = (dense(X) if peer.dense else X).astype(peer.dtype, copy=False)
     rows = rows.tocsc() if peer.make is peers.skglm and sparse.issparse(rows) else rows
     with threadpool_limits(peer.threads):
-        few = np.concatenate([np.flatnonzero(y == c)[:8] for c in np.unique(y)])
-        if peer == US:
-            few = slice(None)  # A small problem would not compile our loops.
-        if problem.data != "spam" and peer.make is not peers.saga:  # These can hang on a few rows.
-            peer.make(problem, len(y[few]), peer.tolerances[0]).fit(rows[few], y[few])
+        if peer == US:  # A few rows would not compile our loops.
+            problem.ours().fit(rows, y)
+        elif problem.data != "spam" and peer.make is not peers.saga:  # These hang on a few rows.
+            few = np.concatenate([np.flatnonzero(y == c)[:8] for c in np.unique(y)])
+            peer.make(problem, len(few), peer.tolerances[0]).fit(rows[few], y[few])
         for tol in peer.tolerances:
 
             def fit(tol=tol):

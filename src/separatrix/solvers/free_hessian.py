@@ -155,8 +155,10 @@ class _Reused(FreeHessian):
 
     def _follows(self, inverse: UpdatedInverse, rows: Beside) -> bool:
         """Update the inverse, if that is cheaper than a new one."""
+        if self._stride > 1:
+            return False
         count = self.problem.blocks.sum(_count_changes, rows, self._inverted)
-        if self._stride > 1 or count > self._size / 4 or inverse.rank + count > self._size / 2:
+        if count > self._size / 4 or inverse.rank + count > self._size / 2:
             return False
         changed = self.problem.blocks.sum(_changed_rows, rows, self._inverted, self._gram.dtype)
         self._inverted = rows

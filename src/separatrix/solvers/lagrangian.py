@@ -84,9 +84,10 @@ class Lagrangian:
                 )
                 rows = blocks.derive(_near_rows, near, single)
                 return replace(problem, blocks=rows, signs=y), s, a, near
-        if single and self._single is None:
-            self._single = replace(problem, blocks=blocks.derive(in_single))
-        return (single and self._single) or problem, self.slacks, self.anchor, None
+        if single:
+            self._single = self._single or replace(problem, blocks=blocks.derive(in_single))
+            problem = self._single
+        return problem, self.slacks, self.anchor, None
 
     def _round(self, accuracy: float, predicts: bool) -> Beside:
         part, s, a, near = self._screened()
