@@ -2,7 +2,7 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench mutate
 
 demo: .venv-demo/ready
 	.venv-demo/bin/separatrix fit example:breast-cancer --model svm -C inf -o .venv-demo/model.sx
@@ -20,6 +20,13 @@ lint: .venv-test/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks --data $(DATA) $(SUITES)
 
+# Lists the changes to the checker that its tests do not notice.
+mutate: .venv-mutate/ready
+	rm -rf mutants
+	.venv-mutate/bin/mutmut run
+	.venv-mutate/bin/mutmut results
+
+EXTRAS_mutate = [test,mutate]
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]
 

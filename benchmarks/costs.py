@@ -22,7 +22,8 @@ from benchmarks.timing import isolated, longest_deafness, ratio, timed
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit.logistic import logistic_path
+from separatrix.fit.finish import fit_path
+from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.solvers.monitor import Monitor
 
@@ -97,8 +98,9 @@ def tasks(sources):
 
     def path_of_fits():
         with own_threads():
-            models = logistic_path(dataset(rows, labels), Monitor(), np.logspace(-2, 3, 20))
-            assert all(model.certificate.status == "optimal" for _, model in models)
+            specs = [LogisticSpec(C) for C in np.logspace(-2, 3, 20)]
+            models = fit_path(specs, dataset(rows, labels), Monitor())
+            assert all(model.certificate.status == "optimal" for model in models)
 
     def cold_fits():
         for _ in range(6):

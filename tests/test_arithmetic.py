@@ -10,9 +10,8 @@ from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
 from separatrix.loops import few_classes
 from separatrix.loops.exponential import exp_in_place, exp_in_place_single, log1p_in_place
-from separatrix.problems.curvature import Curvature
 from separatrix.problems.softmax import SoftmaxLoss
-from separatrix.solvers.woodbury import UpdatedInverse
+from separatrix.solvers.margin.woodbury import UpdatedInverse
 
 storages = pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])
 
@@ -65,7 +64,7 @@ def test_loss_and_its_derivatives(store, n, k, scores, rng):
     assert_close(point.loss, -weights @ log_softmax(table, axis=1)[np.arange(n), y], 1e-13)
     assert_close(np.vdot(loss.gradient(point), step), (ahead.loss - behind.loss) / 2e-5, 1e-7)
     bend = (loss.gradient(ahead) - loss.gradient(behind)) / 2e-5
-    curvature = Curvature.exact(loss.data.blocks, point)
+    curvature = loss.curvature(point)
     assert_close(curvature.product(step), bend, 1e-7)
     assert_close(np.einsum("aibj,jb->ia", curvature.matrix(np.arange(scores)), step), bend, 1e-7)
 

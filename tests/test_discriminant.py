@@ -42,3 +42,9 @@ def test_offsets_and_near_collinear_columns_lose_no_accuracy():
         model = sx.LinearDiscriminantAnalysis().fit(changed, y)
         assert_close(model.predict_proba(changed), expected, 1e-7)
         assert sx.verify(model, changed, y).ok
+
+
+def test_a_refit_leaves_nothing_stale():
+    X, y = blobs()
+    model = sx.LinearDiscriminantAnalysis(store_covariance=True).fit(X, y)
+    assert not hasattr(model.set_params(store_covariance=False).fit(X[:, :2], y), "covariance_")

@@ -177,3 +177,27 @@ def test_aliased_columns_are_named():
 def test_summary_refuses_a_penalised_fit():
     with pytest.raises(ValueError, match="C=inf"):
         sx.LogisticRegression().fit(*blobs()).summary()
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_standard_errors_on_nearly_collinear_columns(k, rng):
+    labels, start = rng.integers(k, size=1000), 1.7e12 + np.round(3e10 * rng.random(1000))
+    took = np.round(200 + 50 * rng.normal(size=1000))
+    hard, easy = (
+        sx.LogisticRegression(np.inf).fit(np.c_[start, second], labels).summary()
+        for second in (start + took, took)
+    )
+    np.testing.assert_allclose(hard.standard_errors[:, 1:], easy.standard_errors[:, 1:], rtol=1e-4)
+
+
+def test_standard_errors_of_an_unfinished_fit_are_flagged():
+    model = sx.LogisticRegression(np.inf, max_iter=1)
+    with pytest.warns(UserWarning, match="iteration limit"):
+        model.fit(*blobs())
+    with pytest.warns(UserWarning, match="may be wrong"):
+        assert "may be wrong" in str(model.summary())
+
+
+def test_verbose_names_the_route(capsys):
+    sx.LogisticRegression(verbose=1).fit(*blobs())
+    assert "route: " in capsys.readouterr().err

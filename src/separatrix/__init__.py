@@ -12,37 +12,32 @@ if TYPE_CHECKING:
     from separatrix.estimators.svm import SVC, LinearSVC
     from separatrix.fit.separability import separability
     from separatrix.readers.files import read_data
-    from separatrix.storage import load, save, verify
+    from separatrix.storage import load, save
+    from separatrix.verdicts import verify
 
 __version__ = "0.1.0"
-__all__ = [
-    "SVC",
-    "LinearDiscriminantAnalysis",
-    "LinearSVC",
-    "LogisticRegression",
-    "LogisticRegressionCV",
-    "Norm",
-    "NotSeparableError",
-    "SeparationError",
-    "SoftmaxRegression",
-    "load",
-    "read_data",
-    "save",
-    "separability",
-    "verify",
-]
-
 # Names load on first use: scikit-learn alone takes longer to import than a small fit takes.
 _HOMES = {
+    "SVC": "estimators.svm",
+    "LinearDiscriminantAnalysis": "estimators.discriminant",
+    "LinearSVC": "estimators.svm",
+    "LogisticRegression": "estimators.logistic",
+    "LogisticRegressionCV": "estimators.logistic",
     "Norm": "certificate",
     "NotSeparableError": "errors",
     "SeparationError": "errors",
-    "separability": "fit.separability",
-    "read_data": "readers.files",
+    "SoftmaxRegression": "estimators.softmax",
     "load": "storage",
+    "read_data": "readers.files",
     "save": "storage",
-    "verify": "storage",
+    "separability": "fit.separability",
+    "verify": "verdicts",
 }
+__all__ = [
+    "SVC", "LinearDiscriminantAnalysis", "LinearSVC", "LogisticRegression", "LogisticRegressionCV",
+    "Norm", "NotSeparableError", "SeparationError", "SoftmaxRegression",
+    "load", "read_data", "save", "separability", "verify",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
@@ -50,7 +45,8 @@ def __getattr__(name: str) -> Any:
         return import_module("separatrix.plot")
     if name not in __all__:
         raise AttributeError(f"module 'separatrix' has no attribute {name!r}")
-    return getattr(import_module(f"separatrix.{_HOMES.get(name, 'estimators.registry')}"), name)
+    globals()[name] = getattr(import_module(f"separatrix.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,11 +43,42 @@ class Kernel:
     @property
     def is_semidefinite(self) -> bool:
         """Whether duality applies. A user's own kernel values are taken on trust."""
-        return self.name != "sigmoid" and not (self.name == "poly" and self.coef0 < 0)
+        is_indefinite = self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+        return not is_indefinite and self.gamma >= 0 and self.degree >= 0
+
+    @property
+    def is_users(self) -> bool:
+        return self.name in ("precomputed", "callable")
+
+    def __str__(self) -> str:
+        gamma = f", γ = {self.gamma:.6g}" * (self.name in ("rbf", "poly", "sigmoid"))
+        shape = f", degree {self.degree}, coef0 = {self.coef0:g}" * (self.name == "poly")
+        return f"{self.name} kernel{gamma}{shape}"
+
+
+INTERCEPTS = {"free": "", "penalized": ", intercept included", "none": ", without an intercept"}
+
+
+class Claim:
+    """What a certificate asserts. As text, it names the problem."""
+
+    has_objective: ClassVar[bool] = True  # Otherwise its gap is the residual of some equations.
+    loosest_tol: ClassVar[float] = 1e-2  # That a model may set for its own check.
+
+    def assumptions(self) -> list[str]:
+        return []
+
+    def user_code(self) -> str | None:
+        """The part, if any, that is the user's own code."""
+        return None
+
+    def passes(self) -> int:
+        """About how many times the checker multiplies the rows by a model."""
+        return 1
 
 
 @dataclass(frozen=True)
-class LogisticClaim:
+class LogisticClaim(Claim):
     """θ minimises L(θ) + ridge·‖W‖²/2 + lasso·‖W‖₁, where W holds b if b is penalised.
 
     The dual point is the table of probabilities under `dual_point`, which has one row a
@@ -61,6 +92,15 @@ class LogisticClaim:
     dual_point: Array = field(repr=False)
     aliases: Array | None = field(default=None, repr=False)
 
+    def __str__(self) -> str:
+        total = self.ridge + self.lasso
+        penalty = f"C = {1 / total:.6g}" if total else "no penalty"
+        penalty += f", l1_ratio = {self.lasso / total:.6g}" if total and self.lasso else ""
+        return f"softmax regression with {penalty}{INTERCEPTS.get(self.intercept)}"
+
+    def assumptions(self) -> list[str]:
+        return [] if self.aliases is None else ["the aliased columns may be left out"]
+
 
 @dataclass(frozen=True)
 class Floor:
@@ -72,7 +112,7 @@ class Floor:
 
 
 @dataclass(frozen=True)
-class NormClaim:
+class NormClaim(Claim):
     """θ minimises L(θ) + lam·R(‖θ‖) globally.
 
     Each dual point gives a line below the least loss at radius t. Between `knots[i]` and
@@ -89,18 +129,42 @@ class NormClaim:
     lines: Array = field(repr=False)
     floor: Floor | None = None
 
+    def __str__(self) -> str:
+        norm = f"the {self.norm} norm" if isinstance(self.norm, str) else "your norm"
+        growth = "under your growth" if callable(self.growth) else f"to the power {self.growth:g}"
+        penalty = f"λ = {self.lam:.6g} and {norm} {growth}"
+        return f"softmax regression with {penalty}{INTERCEPTS.get(self.intercept)}"
+
+    def assumptions(self) -> list[str]:
+        own = ["your norm is a norm"] * (not isinstance(self.norm, str))
+        own += ["your growth increases"] * callable(self.growth)
+        return own + (self.floor.fit.assumptions() if self.floor else [])
+
+    def user_code(self) -> str | None:
+        if callable(self.growth):
+            return "growth is a Python callable"
+        return None if isinstance(self.norm, str) else "norm is a Python object"
+
+    def passes(self) -> int:
+        return len(self.dual_points) // 4 + 1
+
 
 @dataclass(frozen=True)
-class MarginClaim:
+class MarginClaim(Claim):
     """Each plane minimises ‖w‖²/2 + C·Σ hinge. The model's multipliers are the dual point."""
 
     C: float
     squared: bool
     intercept: Intercept
 
+    def __str__(self) -> str:
+        loss = f"C = {self.C:.6g}{' and the squared hinge' * self.squared}"
+        loss = "a hard margin" if np.inf == self.C else loss
+        return f"an SVM with {loss}{INTERCEPTS.get(self.intercept)}"
+
 
 @dataclass(frozen=True)
-class DiscriminantClaim:
+class DiscriminantClaim(Claim):
     """Σ·coefᵀ = (μ − μ̄)ᵀ, where Σ = Σ_c kept[c]·scatter_c / N + diag(target).
 
     Shrinkage sets `kept` and `target`. Without `priors`, they are the classes' shares of N.
@@ -115,9 +179,16 @@ class DiscriminantClaim:
     target: Array = field(repr=False)
     scale: Array = field(repr=False)
     span: Array | None = field(repr=False)
+    has_objective = False
+    loosest_tol = 1e-8
 
+    def __str__(self) -> str:
+        return "LDA's equations" + " with shrinkage" * bool(self.target.any())
 
-Claim: TypeAlias = LogisticClaim | NormClaim | MarginClaim | DiscriminantClaim
+    def assumptions(self) -> list[str]:
+        flat = f"directions that spread by under {max(self.rank_tol, 1e-7):g} may be left out"
+        shrunk = "the shrinkage is the amount that the model records"
+        return [flat] * (self.span is not None) + [shrunk] * bool(self.target.any())
 
 
 def relative_gap(primal: float, dual: float) -> float:
@@ -160,7 +231,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class SeparationProof:
+class SeparationProof(Claim):
     """A direction with θ·z ≥ 0 for all z, and witnesses that span every z with θ·z = 0.
 
     θ lists whole numbers class by class from class 1, intercept last; class 0 scores zero.
@@ -178,6 +249,11 @@ class SeparationProof:
         if not self.witnesses:
             return "complete"
         return "quasi-complete" if any(self.direction) else "overlap"
+
+    def __str__(self) -> str:
+        words = {None: "not separable", "overlap": "overlapping"}
+        origin = "" if self.fit_intercept else INTERCEPTS["none"]
+        return words.get(self.kind, f"in {self.kind} separation") + origin
 
 
 @dataclass(frozen=True)

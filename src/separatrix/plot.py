@@ -1,7 +1,6 @@
 """Figures, with Matplotlib. Each function draws on `ax`, or on new axes, and returns them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +9,8 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_labels, as_matrix, encode
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import path
+from separatrix.fit import trace
 from separatrix.fit.separability import Separability
-from separatrix.models.model import Model
 from separatrix.report.figures import curves, hulls, planes
 from separatrix.storage import model_of
 
@@ -39,11 +37,6 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.figure(figsize=(9, 5.4), layout="compressed").add_subplot()
 
 
-def _named(estimator: Any) -> Model:
-    model, names = model_of(estimator), getattr(estimator, "feature_names_in_", None)
-    return replace(model, facts={**model.facts, "feature_names_in_": names})
-
-
 def _rows(X: Any, y: Any, classes: Array) -> tuple[Matrix, Array]:
     X = as_matrix(X)
     return X, encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), classes, None)[0]
@@ -54,13 +47,13 @@ def margin(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
 
     With more than two features, the vertical axis is the signed distance to the plane.
     """
-    model = _named(estimator)
+    model = model_of(estimator)
     return planes.margin(_axes(ax), model, *_rows(X, y, model.classes))
 
 
 def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
     """The region of each class. With more than two features, on a flat slice through the rows."""
-    model = _named(estimator)
+    model = model_of(estimator)
     return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
 
 
@@ -70,7 +63,7 @@ def boundaries(
     """The boundaries of several fitted estimators, given as a list or by name."""
     if not isinstance(estimators, Mapping):
         estimators = {repr(estimator): estimator for estimator in estimators}
-    models = {name: _named(estimator) for name, estimator in estimators.items()}
+    models = {name: model_of(estimator) for name, estimator in estimators.items()}
     return planes.boundaries(_axes(ax), models, *_rows(X, y, next(iter(models.values())).classes))
 
 
@@ -79,12 +72,12 @@ def overlap(result: Separability, X: Any, y: Any, ax: "Axes | None" = None) -> "
     return hulls.overlap(_axes(ax), result, *_rows(X, y, result.classes))
 
 
-def _trace(estimator: Any, X: Any, y: Any, sample_weight: Any) -> path.Trace:
+def _trace(estimator: Any, X: Any, y: Any, sample_weight: Any) -> trace.Trace:
     model = model_of(estimator)
     X = X if model.scaling is None else model.scaling.apply(as_matrix(X))
     with own_threads():
         class_weight = getattr(estimator, "class_weight", None)
-        return path.trace(model, dataset(X, y, sample_weight, class_weight))
+        return trace.trace(model, dataset(X, y, sample_weight, class_weight))
 
 
 def loss_path(
@@ -98,8 +91,8 @@ def coefficient_path(
     estimator: Any, X: Any, y: Any, ax: "Axes | None" = None, sample_weight: Any = None
 ) -> "Axes":
     """The coefficients against λ, refitting around the estimator's own."""
-    model, trace = _named(estimator), _trace(estimator, X, y, sample_weight)
-    return curves.coefficient_path(_axes(ax), trace, model.feature_names(), model.classes)
+    model, path = model_of(estimator), _trace(estimator, X, y, sample_weight)
+    return curves.coefficient_path(_axes(ax), path, model.feature_names(), model.classes)
 
 
 def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":

@@ -1,1 +1,1 @@
-"""The checker. It takes a claim and the raw rows, and shares no formula with the solvers."""
+"""The checker. It takes a claim and the raw rows, and nothing that searches imports it."""

@@ -17,6 +17,11 @@ class Refuted(Exception):
     """The evidence does not have the form that the claim needs."""
 
 
+def require(holds: Any, otherwise: str) -> None:
+    if not np.all(holds):
+        raise Refuted(otherwise)
+
+
 def dense(X: Matrix) -> Array:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
@@ -30,7 +35,7 @@ def rounding(terms: int) -> float:
 
 
 class Floats:
-    tight = False
+    tight, blur = False, 0.0
 
     def lift(self, values: Any, radius: Any = 0.0) -> Any:
         return np.asarray(values, dtype=float)
@@ -51,12 +56,15 @@ class Floats:
 
 
 class Balls(Floats):
-    """With `tight`, products run in balls too; otherwise in float64 with an error bound."""
+    """With `tight`, products run in balls too; otherwise in float64 with an error bound.
 
-    def __init__(self, tight: bool) -> None:
+    `blur` is the relative error of the rows themselves, which is zero unless they were scaled.
+    """
+
+    def __init__(self, tight: bool, blur: float = 0.0) -> None:
         import flint
 
-        self.tight = tight
+        self.tight, self.blur = tight, blur
         self._flint = flint
 
     def lift(self, values: Any, radius: Any = 0.0) -> Any:
@@ -72,11 +80,18 @@ class Balls(Floats):
         return np.asarray(np.frompyfunc(round_up, 1, 1)(values), dtype=float)
 
     def product(self, X: Matrix, V: Array) -> Array:
-        if not self.tight:
-            middle = V.astype(float)
-            spread = self.upper(abs(V - middle)) + rounding(X.shape[1]) * abs(middle)
-            radius = (abs(X) @ spread) * (1 + rounding(X.shape[1])) + UNDERFLOW
-            return self.lift(X @ middle, radius)
+        if self.tight and not self.blur:
+            return self._tight_product(X, V)
+        middle, unit = V.astype(float), rounding(X.shape[1])
+        spread = self.upper(abs(V - middle))
+        error = self.blur * (abs(middle) + spread)
+        error += 0.0 if self.tight else spread + unit * abs(middle)
+        radius = (abs(X) @ error) * (1 + unit) + UNDERFLOW
+        if self.tight:
+            return self._tight_product(X, V) + self.lift(0.0, radius)
+        return self.lift(X @ middle, radius)
+
+    def _tight_product(self, X: Matrix, V: Array) -> Array:
         if isinstance(X, np.ndarray):
             matrix = self._flint.arb_mat
             result = matrix(*X.shape, X.ravel().tolist()) * matrix(*V.shape, V.ravel().tolist())

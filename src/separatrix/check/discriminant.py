@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Chunks, DiscriminantClaim
-from separatrix.check.arithmetic import Balls, Floats, Refuted, dense
+from separatrix.check.arithmetic import Balls, Floats, dense, require
+from separatrix.check.parameters import Parameters
 
 
 def _check_rank(
@@ -20,19 +21,36 @@ def _check_rank(
     varies, outside = claim.scale > 0, 0.0
     for X, labels, weights in chunks():
         centred = (dense(X) - origin - means.T[labels])[weights > 0]
-        if (abs(centred[:, ~varies]) > 1e-11 * abs(means.T + origin).max(axis=0)[~varies]).any():
-            raise Refuted("a column left out as constant varies within a class")
+        is_constant = abs(centred) <= 1e-11 * abs(means.T + origin).max(axis=0)
+        require(is_constant[:, ~varies], "a column left out as constant varies within a class")
         if claim.span is not None:
             scaled = centred / np.where(varies, claim.scale, np.inf)
             scaled -= scaled @ claim.span @ claim.span.T
             outside += weights[weights > 0] @ (scaled**2).sum(axis=1) / totals.sum()
-    if outside > len(varies) * max(claim.rank_tol, 1e-7) ** 2:
-        raise Refuted("a direction left out as redundant varies within the classes")
+    is_flat = outside <= len(varies) * max(claim.rank_tol, 1e-7) ** 2
+    require(is_flat, "a direction left out as redundant varies within the classes")
 
 
-def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array) -> float:
-    """The largest error in any equation, relative to the size of that equation's terms."""
-    k, d = len(claim.kept), theta.shape[1] - 1
+def _share_outside(ar: Floats, claim: DiscriminantClaim, W: Array) -> float:
+    """How much of the coefficients lies along the directions that were left out."""
+    require(W[claim.scale == 0] == 0, "a column left out as constant has a coefficient")
+    if claim.span is None:
+        return 0.0
+    span, scaled = claim.span, W * claim.scale[:, None]
+    is_basis = abs(span.T @ span - np.eye(span.shape[1])) < 1e-9
+    require(is_basis, "the directions that were kept are not orthonormal")
+    outside = scaled - ar.product(span, ar.product(span.T, scaled))
+    return float(ar.upper(abs(outside)).max() / (ar.lower(abs(scaled)).max() + 1e-7))
+
+
+def bounds(
+    ar: Floats, chunks: Chunks, claim: DiscriminantClaim, parameters: Parameters, _tol: float
+) -> tuple[float, float]:
+    """1, and 1 less the largest error in any equation, relative to that equation's terms."""
+    k, d, theta = parameters.n_classes, parameters.n_features, parameters.theta(ar)
+    require(theta.shape == (k if k > 2 else 1, d + 1), "the model does not have one row a class")
+    is_shrinkage = (abs(claim.kept - 0.5) <= 0.5).all() and (claim.target >= 0).all()
+    require(is_shrinkage, "the claim's shrinkage is not between 0 and 1")
     origin = np.zeros(d)
     if not isinstance(ar, Balls):  # Offsets would swamp float64.
         origin = next(dense(X[w > 0][:1])[0] for X, _, w in chunks() if w.any())
@@ -43,13 +61,11 @@ def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array)
             sums + ar.product((dense(X) - origin).T, members),
             totals + members.sum(axis=0),
         )
-    if not (ar.lower(totals) > 0).all():
-        raise Refuted("one of the model's classes has no rows in this data")
     means = sums / totals
     if claim.span is not None or not claim.scale.all():
         _check_rank(chunks, claim, origin, means.astype(float), totals.astype(float))
 
-    W = ar.lift(theta[:, :-1].T)
+    W = theta[:, :-1].T
     image, offsets, variance = claim.target[:, None] * W, means.T @ W, claim.target.copy()
     for X, labels, weights in chunks():
         rows, shares = dense(X) - origin, (weights * (claim.kept / totals.sum())[labels])[:, None]
@@ -70,10 +86,13 @@ def residual(ar: Floats, chunks: Chunks, claim: DiscriminantClaim, theta: Array)
     if claim.span is not None:
         error = ar.product(claim.span, ar.product(claim.span.T, error))
     spread = np.sqrt(variance)
-    size = spread[:, None] * inverse * (spread @ abs(theta[:, :-1].T)) + ar.upper(abs(wanted)).max()
-    worst = (ar.upper(abs(error)) / (size + 1e-7)).max()
+    unit = np.sqrt(claim.target) if claim.target.all() else spread
+    blur = 1e-11 * abs(means.astype(float) + origin[:, None]).max(axis=1)
+    require(abs(claim.scale - unit) <= unit / 2 + blur, "the claim's units are not this data's")
+    size = spread[:, None] * inverse * (spread @ abs(W.astype(float))) + ar.upper(abs(wanted)).max()
+    worst = np.max(ar.upper(abs(error)) / (size + 1e-7), initial=_share_outside(ar, claim, W))
 
     middles = (means + centre[:, None] if k > 2 else means.sum(axis=1, keepdims=True)) / 2
     terms = W * (middles + origin[:, None])
     error = ar.upper(abs(contrast(np.log(priors)) - terms.sum(axis=0) - theta[:, -1]))
-    return float(np.maximum(worst, (error / (1 + ar.upper(abs(terms).sum(axis=0)))).max()))
+    return 1.0, 1.0 - float(np.max(error / (1 + ar.upper(abs(terms).sum(axis=0))), initial=worst))

@@ -5,28 +5,17 @@ dual   = Σ α − ‖Σ α y φ(x)‖²/2,   0 ≤ α ≤ C,   Σ α y = 0 if t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Chunks, Kernel, MarginClaim, Matrix
-from separatrix.check.arithmetic import UNDERFLOW, Floats, Refuted, dense, rounding
+from separatrix.certificate import Array, Chunks, Kernel, MarginClaim, Matrix, relative_gap
+from separatrix.check.arithmetic import UNDERFLOW, Floats, dense, require, rounding
+from separatrix.check.parameters import Parameters, Plane
 
 KERNEL_TILE = 1 << 20
-
-
-@dataclass(frozen=True)
-class Plane:
-    """Class `positive` against `negative`, or against all others if that is None."""
-
-    positive: int
-    negative: int | None
-    intercept: float
-    rows: Array  # Row numbers of the support vectors.
-    dual_coef: Array  # y·α
-    coef: Array | None = None  # Without a kernel.
-    vectors: Matrix = None  # With one.
+LARGEST_COLUMNS = 64  # Of sparse rows: so many, and the well-filled ones, are subtracted directly.
+TESTED_ROWS = 2_000  # Of a user's kernel, for a negative eigenvalue.
 
 
 def _members(chunks: Chunks, plane: Plane) -> Iterator[tuple[Any, ...]]:
@@ -58,8 +47,7 @@ def _feasible(ar: Floats, chunks: Chunks, claim: MarginClaim, plane: Plane) -> t
         here, there = _positions(plane, numbers)
         signs[there], weights[there] = y[here], w[here]
     alpha = signs * plane.dual_coef
-    if not (alpha > 0).all():
-        raise Refuted("a support vector is missing from this data, or is in another class")
+    require(alpha > 0, "a support vector is missing from this data, or is in another class")
     if np.isfinite(claim.C) and not claim.squared:
         alpha = np.minimum(alpha, ar.lower(ar.lift(weights) * claim.C))
     alpha = ar.lift(alpha)
@@ -78,6 +66,15 @@ def _squares(X: Matrix) -> Array:
     return np.asarray((X * X).sum(axis=1)).ravel()
 
 
+def _cancelling_columns(X: Matrix, S: Matrix) -> Array:
+    """Where expanding (x − s)² would lose most, as far as dense copies can be afforded."""
+    if isinstance(X, np.ndarray) or isinstance(S, np.ndarray):
+        return np.arange(X.shape[1])
+    columns, inverse, counts = np.unique(S.indices, return_inverse=True, return_counts=True)
+    largest = np.argsort(-np.bincount(inverse, S.data**2) / counts)[:LARGEST_COLUMNS]
+    return np.union1d(columns[largest], columns[16 * counts > S.shape[0]])
+
+
 def _kernel_values(kernel: Kernel, X: Matrix, S: Matrix) -> tuple[Array, Any]:
     """K(X, S) in float64 and a bound on its error, granting `exp` and `**` a few last bits."""
     unit = rounding(X.shape[1] + 8)
@@ -85,13 +82,16 @@ def _kernel_values(kernel: Kernel, X: Matrix, S: Matrix) -> tuple[Array, Any]:
         base = kernel.gamma * dense(X @ S.T) + kernel.coef0
         size = kernel.gamma * np.sqrt(np.outer(_squares(X), _squares(S))) + abs(kernel.coef0)
         return base**kernel.degree, 2 * kernel.degree * unit * size**kernel.degree
-    lengths = kernel.gamma * (_squares(X)[:, None] + _squares(S))
-    if lengths.max() > 1e3 and isinstance(X, np.ndarray):  # Expanding the square would cancel.
+    direct = 0.0
+    if kernel.gamma * (_squares(X).max() + _squares(S).max()) > 1e3:
         from scipy.spatial.distance import cdist
 
-        lengths = exponent = kernel.gamma * cdist(X, dense(S), "sqeuclidean")
-    else:
-        exponent = lengths - 2 * kernel.gamma * dense(X @ S.T)
+        far = _cancelling_columns(X, S)
+        direct = cdist(dense(X[:, far]), dense(S[:, far]), "sqeuclidean")
+        near = np.setdiff1d(np.arange(X.shape[1]), far, assume_unique=True)
+        X, S = X[:, near], S[:, near]
+    lengths = kernel.gamma * (direct + _squares(X)[:, None] + _squares(S))
+    exponent = lengths - 2 * kernel.gamma * dense(X @ S.T)
     values = np.exp(-exponent)
     return values, values * np.expm1(np.minimum(2 * unit * (lengths + 1), 700)) + UNDERFLOW
 
@@ -122,39 +122,74 @@ def _kernel_product(ar: Floats, kernel: Kernel, X: Matrix, plane: Plane, V: Arra
     return np.vstack(parts)
 
 
-def bounds(
-    ar: Floats, chunks: Chunks, claim: MarginClaim, kernel: Kernel, plane: Plane
+def _are_equal(A: Matrix, B: Matrix) -> bool:
+    if isinstance(A, np.ndarray) or isinstance(B, np.ndarray):
+        return np.array_equal(dense(A), dense(B))
+    return not (A != B).nnz
+
+
+def _test_users_kernel(chunks: Chunks, kernel: Kernel, plane: Plane) -> None:
+    """Look for a negative eigenvalue past float32's rounding, among the support vectors first."""
+    if kernel.function is not None:
+        K = dense(kernel.function(plane.vectors[:TESTED_ROWS], plane.vectors[:TESTED_ROWS]))
+    else:
+        numbers = np.concatenate([member[3] for member in _members(chunks, plane)])
+        chosen = np.sort(np.append(plane.rows, np.setdiff1d(numbers, plane.rows))[:TESTED_ROWS])
+        members = _members(chunks, plane)
+        K = np.vstack([dense(X[np.isin(own, chosen)][:, chosen]) for X, *_, own in members])
+    least = np.linalg.eigvalsh(K)[0] - abs(K - K.T).max()
+    require(least >= -1e-6 * abs(K.trace()), "the kernel is not positive semidefinite")
+
+
+def _plane_bounds(
+    ar: Floats, chunks: Chunks, claim: MarginClaim, kernel: Kernel, plane: Plane, theta: Array
 ) -> tuple[float, float]:
-    if claim.intercept == "none" and plane.intercept != 0:
-        raise Refuted("the model has an intercept, but was fitted without one")
+    """θ is [w b], or only [b] under a kernel."""
     repaired, linear = _feasible(ar, chunks, claim, plane)
     both = np.column_stack([ar.lift(plane.dual_coef), repaired])
-    hinge, least = ar.lift(0.0), np.inf
+    hinge, least, w = ar.lift(0.0), np.inf, theta[:-1]
     total: Any = 0.0  # Σ α y x without a kernel; both squared lengths with one.
     for X, y, weights, numbers in _members(chunks, plane):
         here, there = _positions(plane, numbers)
-        if plane.coef is not None:
-            scores = ar.product(X, ar.lift(plane.coef[:, None]))
+        if len(w):
+            scores = ar.product(X, w[:, None])
             total = total + ar.product(X[here].T, repaired[there, None])
         else:
-            if (
-                kernel.name != "precomputed"
-                and (dense(X[here]) != dense(plane.vectors[there])).any()
-            ):
-                raise Refuted("a stored support vector differs from its row in this data")
+            is_own = kernel.name == "precomputed" or _are_equal(X[here], plane.vectors[there])
+            require(is_own, "a stored support vector differs from its row in this data")
             scores = _kernel_product(ar, kernel, X, plane, both)
             total = total + (both[there] * scores[here]).sum(axis=0)
-        slack = ar.upper(1 - y * (scores[:, 0] + plane.intercept))
+        slack = ar.upper(1 - y * (scores[:, 0] + theta[-1]))
         least = np.min(ar.lower(1 - ar.lift(slack)), initial=least)
         over = ar.lift(np.maximum(slack, 0))
         hinge = hinge + (weights * (over * over if claim.squared else over)).sum()
-    if plane.coef is not None:
-        w = ar.lift(plane.coef)
+    if len(w):
         total = [(w * w).sum(), (total * total).sum()]
+    dual = max(float(ar.lower(linear - total[1] / 2)), 0.0)
     if np.isfinite(claim.C):
-        primal = total[0] / 2 + claim.C * hinge
-    elif least > 0.999:  # Rescaled by its least margin, the plane is feasible.
-        primal = total[0] / 2 / ar.lift(min(least, 1.0)) ** 2
-    else:
-        raise Refuted(f"a row lies inside the hard margin, with y·f(x) = {least:.6g}")
-    return float(ar.upper(primal)), max(float(ar.lower(linear - total[1] / 2)), 0.0)
+        return float(ar.upper(total[0] / 2 + claim.C * hinge)), dual
+    require(least > 0.5, f"a row lies inside the hard margin, with y·f(x) = {least:.6g}")
+    # Rescaled by its least margin, the plane is feasible. Its shortfall counts as a gap too.
+    primal = float(ar.upper(total[0] / 2 / ar.lift(min(least, 1.0)) ** 2))
+    return primal, min(dual, primal * least)
+
+
+def bounds(
+    ar: Floats, chunks: Chunks, claim: MarginClaim, parameters: Parameters, _tol: float
+) -> tuple[float, float]:
+    """Those of the worst plane."""
+    kernel, planes = parameters.kernel, list(parameters.planes())
+    is_linear = parameters.coef is not None
+    require(claim.C > 0 and claim.intercept in ("free", "none"), "the claim is no SVM's")
+    require(kernel.is_semidefinite, "the kernel is not positive semidefinite")
+    require(is_linear or kernel.name in ("rbf", "poly") or kernel.is_users, "no such kernel")
+    thetas = parameters.theta(ar) if is_linear else ar.lift(parameters.intercept[:, None])
+    require(len(thetas) == len(planes), "the model does not have one row a plane")
+    has_none = claim.intercept == "free" or not parameters.intercept.any()
+    require(has_none, "an intercept appears, but the claim has none")
+    found = []
+    for plane, theta in zip(planes, thetas, strict=True):
+        found.append(_plane_bounds(ar, chunks, claim, kernel, plane, theta))
+        if kernel.is_users and len(plane.rows):
+            _test_users_kernel(chunks, kernel, plane)
+    return max(found, key=lambda pair: relative_gap(*pair))

@@ -12,7 +12,8 @@ import numpy as np
 
 from separatrix.certificate import Array, Chunks, Floor, Growth, Norm, NormClaim
 from separatrix.check import softmax
-from separatrix.check.arithmetic import Floats, Refuted
+from separatrix.check.arithmetic import Floats, require
+from separatrix.check.parameters import Parameters
 
 DUALS = {
     "frobenius": "frobenius",
@@ -60,9 +61,11 @@ def _grow(ar: Floats, growth: Growth, radii: Array) -> Array:
     return np.where(radii > 0, ar.lift(np.where(radii > 0, radii, 1)) ** growth, ar.lift(0.0))
 
 
-def _least_loss(ar: Floats, chunks: Chunks, floor: Floor) -> float:
-    if floor.fit.ridge or floor.fit.lasso or floor.fit.intercept != "free":
-        raise Refuted("the floor under the loss is not an unpenalised fit")
+def _least_loss(ar: Floats, chunks: Chunks, floor: Floor, d: int) -> float:
+    fit = floor.fit
+    is_plain = not fit.ridge and not fit.lasso and fit.intercept == "free"
+    require(is_plain, "the floor under the loss is not an unpenalised fit")
+    require(np.diff(floor.classes) > 0, "the floor's classes are not in order")
 
     def chosen() -> Iterator[tuple[Any, Array, Array]]:
         start = 0
@@ -73,27 +76,34 @@ def _least_loss(ar: Floats, chunks: Chunks, floor: Floor) -> float:
             yield X, np.searchsorted(floor.classes, labels) * kept, weights * kept
             start += len(labels)
 
-    return softmax.bounds(ar, chosen, floor.fit, floor.fit.dual_point, 1e-6)[1]
+    own = Parameters(len(floor.classes), d, fit.dual_point[:, :-1], fit.dual_point[:, -1])
+    return softmax.bounds(ar, chosen, fit, own, 1e-6)[1]
 
 
-def bounds(ar: Floats, chunks: Chunks, claim: NormClaim, theta: Array) -> tuple[float, float]:
+def bounds(
+    ar: Floats, chunks: Chunks, claim: NormClaim, parameters: Parameters, _tol: float
+) -> tuple[float, float]:
+    theta, knots, growth = parameters.theta(ar), claim.knots, claim.growth
+    softmax.require_shape(theta, parameters.n_classes, parameters.n_features)
+    require(claim.dual_points.shape[1:] == theta.shape, "a dual point has the wrong shape")
+    rises = 0 < claim.lam < np.inf and (callable(growth) or 0 < growth < np.inf)
+    require(rises and claim.intercept in ("free", "penalized"), "the claim's penalty is no penalty")
+    is_cut = knots[0] == 0 and (np.diff(knots) > 0).all() and len(claim.lines) == len(knots) - 1
+    require(is_cut, "the certificate's radii do not rise from zero, with a line between each two")
     normed = slice(None) if claim.intercept == "penalized" else slice(-1)
-    radius = _size(ar, claim.norm, ar.lift(theta[:, normed]), dual=False)
+    radius = _size(ar, claim.norm, theta[:, normed], dual=False)
     penalty = claim.lam * _grow(ar, claim.growth, np.array([radius]))[0]
     primal = float(ar.upper(softmax.sums(ar, chunks, theta).loss + penalty))
 
     heights, slopes = np.zeros((2, len(claim.dual_points) + 1))  # The last line is level.
     if claim.floor is not None:
-        heights[-1] = _least_loss(ar, chunks, claim.floor)
+        heights[-1] = _least_loss(ar, chunks, claim.floor, parameters.n_features)
     for index, dual_point in enumerate(claim.dual_points):
-        point = softmax.sums(ar, chunks, dual_point)
+        point = softmax.sums(ar, chunks, ar.lift(dual_point))
         point = softmax.balanced(ar, chunks, point) if claim.intercept == "free" else point
         heights[index] = ar.lower(point.entropy)
         slopes[index] = _size(ar, claim.norm, point.gradient[:, normed], dual=True)
 
-    knots, growth = claim.knots, claim.growth
-    if knots[0] != 0 or (np.diff(knots) <= 0).any():
-        raise Refuted("the certificate's radii do not rise from zero")
     grown = _grow(ar, growth, knots)
     dual = ar.lower(claim.lam * grown[-1] + heights[-1])  # Holds beyond the last knot.
     for end in (slice(-1), slice(1, None)):

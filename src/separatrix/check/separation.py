@@ -1,179 +1,141 @@
-"""Exact checks of a proof of separation. Z has one row z for each row and each other class."""
+"""Exact checks of a proof of separation: in float64 where an error bound allows, else in rationals.
+
+Z has one row z = (e_y − e_j) ⊗ (x, 1) for each row and each other class j, less class 0's part.
+"""
 
 from typing import Any
 
 import numpy as np
+from flint import fmpq, fmpq_mat
+from scipy import sparse
 
-from separatrix.certificate import Array, Matrix, SeparationProof, Witness
-from separatrix.check.arithmetic import UNDERFLOW, Refuted, dense, rounding
-
-DENSE_ENTRIES = 2_000_000
+from separatrix.certificate import Array, Chunks, Matrix, SeparationProof, Witness
+from separatrix.check.arithmetic import UNDERFLOW, Floats, dense, require, rounding
+from separatrix.check.parameters import Parameters
 
 
 def vectors(X: Matrix, labels: Array, k: int, fit_intercept: bool) -> Matrix:
-    """The vectors (e_y − e_j) ⊗ (x, 1), without the part for class 0. No entry is rounded."""
-    n, d = X.shape
-    owner = np.repeat(np.arange(n), k - 1)
-    rival = np.tile(np.arange(k - 1), n)
-    rival += rival >= labels[owner]
-    signs = [(labels[owner] == c).astype(float) - (rival == c) for c in range(1, k)]
-    ones = np.full((n, 1), float(fit_intercept))
-    if isinstance(X, np.ndarray) and (k == 2 or n * d * k * k < DENSE_ENTRIES):
-        rows = np.hstack([X, ones])
-        return np.hstack([sign[:, None] * (rows if k == 2 else rows[owner]) for sign in signs])
-    from scipy import sparse
-
-    rows = sparse.hstack([sparse.csr_array(X), sparse.csr_array(ones)], format="csr")
-    picks = [
-        sparse.csr_array((s[s != 0], (np.flatnonzero(s), owner[s != 0])), (len(s), n))
-        for s in signs
-    ]
-    return sparse.hstack([pick @ rows for pick in picks], format="csr").sorted_indices()
-
-
-def touched(Z: Matrix) -> Array:
-    return np.flatnonzero(abs(Z).sum(axis=0))
-
-
-def whole_numbers(A: Array) -> tuple[Array, Array]:
-    """Python integers N and an exponent for each column, with A = N·2^exponent exactly."""
-    fraction, exponent = np.frexp(A)
-    digits = np.ldexp(fraction, 53).astype(np.int64)
-    zeros = np.maximum(np.frexp(digits & -digits)[1] - 1, 0)
-    exponent = exponent - 53 + zeros
-    least = np.where(digits != 0, exponent, 2000).min(axis=0, initial=2000)
-    least[least == 2000] = 0
-    shift = np.where(digits != 0, exponent - least, 0)
-    return (digits >> zeros).astype(object) << shift.astype(object), least
-
-
-def exact_product(A: Array, N: Array) -> tuple[Array, int]:
-    """Whole numbers P and an exponent with A·N = P·2^exponent, for whole numbers N."""
-    from flint import fmpz_mat
-
-    used = np.flatnonzero((N != 0).any(axis=1))
-    integers, exponents = whole_numbers(A[:, used])
-    least = int(exponents.min(initial=0))
-    scaled = N[used] << (exponents - least).astype(object)[:, None]
-    product = fmpz_mat(*integers.shape, integers.ravel().tolist()) * fmpz_mat(
-        *scaled.shape, scaled.ravel().tolist()
+    ones = np.full((len(labels), 1), float(fit_intercept))
+    if k == 2 and isinstance(X, np.ndarray):
+        return np.hstack([X, ones]) * (2 * labels[:, None] - 1)
+    owner, rival = np.nonzero(labels[:, None] != np.arange(k))
+    rows = sparse.hstack([sparse.csr_array(X), ones], format="csr")[owner]
+    places = np.repeat(np.arange(len(owner)), np.diff(rows.indptr))
+    width, shape = rows.shape[1], (len(owner), k * rows.shape[1])
+    own, other = (
+        sparse.csr_array((rows.data, rows.indices + width * c[places], rows.indptr), shape)
+        for c in (labels[owner], rival)
     )
-    return np.array([int(v) for v in product.entries()], object).reshape(len(A), N.shape[1]), least
+    return (own - other)[:, width:]
 
 
-def to_floats(integers: Any) -> Array:
-    """Whole numbers of any size, divided by one power of two and rounded."""
-    unit = 1 << max((abs(value).bit_length() for value in integers), default=0)
-    return np.array([value / unit for value in integers], dtype=float)
+def _rational(A: Array) -> Any:
+    values, places = np.unique(A.ravel(), return_inverse=True)
+    exact = np.array([fmpq(*value.as_integer_ratio()) for value in values.tolist()], object)
+    return fmpq_mat(*A.shape, exact[places].tolist())
 
 
-def signs(Z: Matrix, direction: tuple[int, ...]) -> Array:
-    """The exact sign of each θ·z: from float64 where its error bound allows, else in integers."""
-    theta, used = to_floats(direction), np.array([value != 0 for value in direction])
-    scores, sizes = Z @ theta, abs(Z) @ np.column_stack([abs(theta), used])
-    result = np.sign(scores).astype(int)
-    bound = rounding(Z.shape[1]) * sizes[:, 0] + UNDERFLOW * (1 + sizes[:, 1])
-    unsure = np.flatnonzero((abs(scores) <= bound) & (sizes[:, 1] > 0))
+def _entries(matrix: Any) -> Array:
+    return np.array(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def _rounded(integers: tuple[int, ...]) -> Array:
+    largest = max(1, *map(abs, integers))
+    return np.array([value / largest for value in integers])
+
+
+def _in_use(Z: Matrix) -> Array:
+    return abs(Z).sum(axis=0) > 0
+
+
+def _signs(Z: Matrix, direction: tuple[int, ...]) -> Array:
+    theta, exact = _rounded(direction), np.array(direction, object)
+    scores, reach = Z @ theta, abs(Z) @ (exact != 0)
+    bound = rounding(Z.shape[1]) * (abs(Z) @ abs(theta)) + UNDERFLOW * (1 + reach)
+    unsure = np.flatnonzero((abs(scores) <= bound) & (reach > 0))
     if len(unsure):
-        exact = exact_product(dense(Z[unsure][:, used]), np.array(direction, object)[used, None])[0]
-        result[unsure] = np.sign(exact[:, 0])
-    return result
+        product = _rational(dense(Z[unsure][:, exact != 0])) * _rational(exact[exact != 0, None])
+        scores[unsure] = [(value > 0) - (value < 0) for value in product.entries()]
+    return np.sign(scores)
 
 
-def _solution_bound(A: Array, size: Array) -> float:
-    """Bounds ‖x‖∞ where Ax = b and |b| ≤ size. It is finite only if A is surely invertible."""
+def _has_short_solution(A: Array, size: Array) -> bool:
+    """Whether Ax = b surely has one solution, with every |x| under 1, for all |b| ≤ size."""
     try:
-        R = np.linalg.inv(A)
-    except np.linalg.LinAlgError:  # Also if A is not square.
-        return np.inf
-    defect = abs(R @ A - np.eye(len(A))).sum(axis=1) + rounding(len(A)) * (
-        abs(R) @ abs(A).sum(axis=1)
-    )
-    return 2.1 * float((abs(R) @ size).max(initial=0)) if (defect < 0.5).all() else np.inf
-
-
-def null_space(B: Matrix) -> tuple[Array, Array]:
-    """The columns that B touches, and whole-number columns that span its null space there."""
-    from flint import fmpz_mat
-
-    columns = touched(B)
-    A = dense(B[:, columns])
-    if np.isfinite(_solution_bound(A.T, np.zeros(len(columns)))) or not len(columns):
-        return columns, np.zeros((len(columns), 0), object)
-    integers, exponents = whole_numbers(A)
-    basis, nullity = fmpz_mat(integers.tolist()).nullspace()
-    N = np.array([[int(value) for value in row[:nullity]] for row in basis.tolist()], object)
-    N = N << (exponents.max() - exponents).astype(object)[:, None]
-    return columns, N // np.gcd.reduce(N, axis=0)
-
-
-def witness_holds(Z: Matrix, witness: Witness, earlier: Array) -> bool:
-    """Whether a correction makes the weighted sum zero and leaves the weights positive."""
-    from flint import fmpz_mat
-
-    place = {vector: i for i, vector in enumerate(witness.vectors.tolist())}
-    if (
-        not len(place) == len(witness.weights) == len(witness.vectors) > 0
-        or min(witness.weights) <= 0
-    ):
+        guess = np.linalg.inv(A)
+    except np.linalg.LinAlgError:
         return False
-    own = [place[vector] for vector in witness.basis.tolist()]
-    rows = Z[np.concatenate([earlier, witness.vectors])]
-    rows = rows[:, touched(rows)]
-    S, B = (
-        rows[len(earlier) :],
-        dense(rows[[*range(len(earlier)), *(len(earlier) + i for i in own)]]),
-    )
-    u = to_floats(witness.weights)
-    residual = abs(S.T @ u) + rounding(len(u)) * (abs(S).T @ u) + UNDERFLOW
-    if (
-        u.min() > 1e-100
-        and _solution_bound(B.T * np.append(np.ones(len(earlier)), u[own]), residual) < 1
-    ):
+    defect = abs(np.eye(len(A)) - guess @ A) + rounding(len(A)) * (abs(guess) @ abs(A))
+    return bool((defect.sum(axis=1) < 0.5).all() and (abs(guess) @ size < 0.49).all())
+
+
+def _echelon(matrix: Any) -> tuple[Array, Array]:
+    """The non-zero rows of the reduced echelon form, and their pivots."""
+    reduced, rank = matrix.rref()
+    rows = _entries(reduced)[:rank]
+    return rows, np.array([np.flatnonzero(row != 0)[0] for row in rows], int)
+
+
+def _balances(Z: Matrix, witness: Witness, earlier: Array) -> bool:
+    """Whether a correction makes the weighted sum zero and leaves the weights positive."""
+    order = np.argsort(witness.vectors)
+    own = order[np.searchsorted(witness.vectors, witness.basis, sorter=order)]
+    columns = _in_use(Z[np.concatenate([earlier, witness.vectors])])
+    S, B = Z[witness.vectors][:, columns], dense(Z[np.append(earlier, witness.basis)][:, columns])
+    u = _rounded(witness.weights)
+    left = abs(u @ S) + rounding(len(u)) * (u @ abs(S)) + UNDERFLOW
+    if u.min() > 1e-100 and _has_short_solution(B.T * np.append(0 * earlier + 1, u[own]), left):
         return True
-    integers = whole_numbers(np.vstack([B, dense(S)]))[0]
-    total = np.array(witness.weights, object) @ integers[len(B) :]
-    system = np.column_stack([integers[: len(B)].T, -total])
-    reduced, denominator, rank = fmpz_mat(*system.shape, system.ravel().tolist()).rref()
-    for row in reduced.tolist()[:rank]:
-        pivot = next(j for j, value in enumerate(row) if value != 0)
-        if pivot == len(B):
-            return False  # No correction exists.
-        if pivot >= len(earlier):
-            weight = witness.weights[own[pivot - len(earlier)]]
-            if (weight * denominator + row[-1]) * denominator <= 0:
-                return False
-    return True
+    weights = np.array(witness.weights, object)
+    total = _entries(_rational(dense(S).T) * _rational(weights[:, None]))
+    rows, pivots = _echelon(fmpq_mat(np.hstack([_entries(_rational(B.T)), total]).tolist()))
+    if len(B) in pivots:
+        return False
+    mine = pivots >= len(earlier)
+    return not mine.any() or all(rows[mine, -1] < weights[own[pivots[mine] - len(earlier)]])
 
 
-def in_span(Z: Matrix, columns: Array, N: Array) -> Array:
-    """Which rows are combinations of the rows that have this null space."""
-    outside = np.ones(Z.shape[1])
-    outside[columns] = 0
-    inside = abs(Z) @ outside == 0
-    if N.shape[1] and inside.any():
-        products = exact_product(dense(Z[np.flatnonzero(inside)][:, columns]), N)[0]
-        inside[inside] = (products == 0).all(axis=1)
-    return inside
+def _spans(B: Matrix, Z: Matrix) -> bool:
+    """Whether each row of Z is a combination of the rows of B."""
+    columns = _in_use(B)
+    if _in_use(Z)[~columns].any():
+        return False
+    B, Z = dense(B[:, columns]), Z[:, columns]
+    if not columns.any() or _has_short_solution(B, np.zeros(len(B))):
+        return True
+    rows, pivots = _echelon(_rational(B))
+    others = np.setdiff1d(np.arange(B.shape[1]), pivots)
+    null = np.eye(B.shape[1], dtype=object)[:, others]
+    null[pivots] = -rows[:, others]
+    used = (null != 0).any(axis=1)
+    if not used.any():
+        return True
+    return not any((_rational(dense(Z[:, used])) * fmpq_mat(null[used].tolist())).entries())
 
 
-def check(Z: Matrix, proof: SeparationProof) -> None:
+def bounds(
+    _ar: Floats, chunks: Chunks, proof: SeparationProof, parameters: Parameters, _tol: float
+) -> tuple[float, float]:
+    """A proof has no gap: it holds, or it is refuted."""
+    k = parameters.n_classes
+    parts = [vectors(X[w > 0], y[w > 0], k, proof.fit_intercept) for X, y, w in chunks() if w.any()]
+    Z = np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
     earlier = np.zeros(0, dtype=int)
     for witness in proof.witnesses:
-        if not witness_holds(Z, witness, earlier):
-            raise Refuted("the witness's weights do not balance the classes on this data")
+        numbers = witness.vectors
+        require((numbers >= 0) & (numbers < Z.shape[0]), "the proof names a row that is not here")
+        is_positive = len(numbers) == len(witness.weights) > 0 and min(witness.weights) > 0
+        is_within = len(np.intersect1d(witness.basis, numbers)) == len(witness.basis)
+        require(is_positive and is_within, "a witness lacks a positive weight for a vector")
+        require(_balances(Z, witness, earlier), "the witness's weights do not balance the classes")
         earlier = np.concatenate([earlier, witness.basis])
     if proof.direction is None:
-        if not proof.witnesses:
-            raise Refuted("the proof holds neither a separator nor a witness")
-        return
-    sides = signs(Z, proof.direction)
-    if (sides < 0).any() or not (proof.witnesses or sides.all()):
-        raise Refuted("the separator does not put every row on its own side")
-    if proof.kind == "quasi-complete" and not sides.any():
-        raise Refuted("the direction separates no row")
-    if (
-        not sides.all()
-        and not in_span(Z[np.flatnonzero(sides == 0)], *null_space(Z[earlier])).all()
-    ):
-        raise Refuted("the witnesses do not account for every row on the boundary")
+        require(len(proof.witnesses), "the proof holds neither a separator nor a witness")
+        return 1.0, 1.0
+    require(len(proof.direction) == Z.shape[1], "the separator has the wrong length")
+    sides = _signs(Z, proof.direction)
+    require(sides >= (0 if proof.witnesses else 1), "the separator puts a row on the wrong side")
+    require(sides.any() or proof.kind == "overlap", "the direction separates no row")
+    is_tight = sides.all() or _spans(Z[earlier], Z[np.flatnonzero(sides == 0)])
+    require(is_tight, "the witnesses do not account for every row on the boundary")
+    return 1.0, 1.0

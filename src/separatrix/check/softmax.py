@@ -8,13 +8,15 @@ Adding the penalty and minimising over θ gives a lower bound on the optimum.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Chunks, LogisticClaim, Matrix
-from separatrix.check.arithmetic import Floats, Refuted, dense
+from separatrix.certificate import INTERCEPTS, Array, Chunks, LogisticClaim, Matrix
+from separatrix.check.arithmetic import Floats, dense, require
+from separatrix.check.parameters import Parameters
 
 ALIAS_TOLERANCE = 1e-9
 MAX_REPAIR_SIZE = 8_000
@@ -42,7 +44,7 @@ def _tables(ar: Floats, chunks: Chunks, theta: Array) -> Iterator[tuple[Any, ...
         used = weights > 0
         if not used.all():
             X, labels, weights = X[used], labels[used], weights[used]
-        scores = _scores(ar, X, ar.lift(theta))
+        scores = _scores(ar, X, theta)
         own = labels[:, None] == np.arange(scores.shape[1])
         excess = np.where(own, ar.lift(0.0), scores - scores[own][:, None])
         top = ar.lift(np.maximum(excess.astype(float).max(axis=1), 0))
@@ -52,7 +54,7 @@ def _tables(ar: Floats, chunks: Chunks, theta: Array) -> Iterator[tuple[Any, ...
 
 
 def sums(ar: Floats, chunks: Chunks, theta: Array) -> Sums:
-    """The loss at θ, and the entropy and G of the probabilities at θ."""
+    """The loss at θ, which is in `ar`'s numbers, and the entropy and G of its probabilities."""
     loss = entropy = ar.lift(0.0)
     gradient = ar.lift(np.zeros(theta.shape))
     for X, weights, own, log_Q in _tables(ar, chunks, theta):
@@ -74,8 +76,6 @@ def balanced(ar: Floats, chunks: Chunks, point: Sums) -> Sums:
         own = labels[:, None] == np.arange(k)
         by_class = by_class + _moment(ar, X, ar.lift(weights[:, None] * own))
     totals, surplus = by_class[:, -1], point.gradient[:, -1]
-    if not (ar.lower(totals) > 0).all():
-        raise Refuted("one of the model's classes has no rows in this data")
     excess = surplus if scores > 1 else np.concatenate([-surplus, surplus])
     share = ar.lift(min(max(ar.upper(excess / totals).max(), 0.0), 1.0))
     # The constant row, times its share and the total weight. It is non-negative.
@@ -89,8 +89,8 @@ def _penalized(claim: LogisticClaim, theta: Array) -> Array:
     return theta if claim.intercept == "penalized" else theta[:, :-1]
 
 
-def _penalty(ar: Floats, claim: LogisticClaim, theta: Array) -> Any:
-    W = ar.lift(_penalized(claim, theta))
+def _penalty(claim: LogisticClaim, theta: Array) -> Any:
+    W = _penalized(claim, theta)
     return claim.ridge * (W * W).sum() / 2 + claim.lasso * abs(W).sum()
 
 
@@ -112,8 +112,8 @@ def _aliased(chunks: Chunks, aliases: Array) -> list[int]:
         X = X[weights > 0]
         remainder = np.vstack([remainder, abs(X @ aliases[:-1] + aliases[-1])]).max(axis=0)
         size = np.vstack([size, abs(X) @ abs(aliases[:-1]) + abs(aliases[-1])]).max(axis=0)
-    if not (remainder <= ALIAS_TOLERANCE * size).all():
-        raise Refuted("a column left out as aliased is no combination of the others")
+    is_alias = (remainder <= ALIAS_TOLERANCE * size) & np.isfinite(size) & aliases[:-1].any(axis=0)
+    require(is_alias, "a column left out as aliased is no combination of the others")
     return [int(np.flatnonzero(alias[:-1])[-1]) for alias in aliases.T]
 
 
@@ -123,24 +123,24 @@ def _repaired_bound(ar: Floats, chunks: Chunks, claim: LogisticClaim, point: Sum
     It is a table of probabilities if s moves no two scores of a row apart by more than 1,
     and its gap is then at most gᵀH⁻¹g, because χ² bounds the Kullback-Leibler divergence.
     """
-    theta = claim.dual_point
+    theta = ar.lift(claim.dual_point)
     scores, width = theta.shape
     free = max(scores - 1, 1)  # Class 0 is the reference.
     ridge = np.full(width, claim.ridge)
     ridge[-1] *= claim.intercept == "penalized"
     if scores > 1:  # Shifting all classes alike changes no probability.
         coupling = np.eye(free) - ar.lift(1.0) / scores
-        centred = ar.lift(theta) - ar.lift(theta).sum(axis=0) / scores
+        centred = theta - theta.sum(axis=0) / scores
     else:
-        coupling, centred = ar.lift(np.eye(1)), ar.lift(theta)
+        coupling, centred = ar.lift(np.eye(1)), theta
     hessian = np.kron(coupling, np.diag(ridge)).reshape(free, width, free, width)
     for X, weights, _, log_Q in _tables(ar, chunks, theta):
         rows = np.hstack([dense(X), np.ones((X.shape[0], 1))])
-        Q = np.exp(log_Q)
+        Q, blurred = np.exp(log_Q), ar.lift(rows, ar.blur * abs(rows))
         for a in range(1, free + 1):
             for b in range(a, free + 1):
                 other = np.delete(Q, a, axis=1).sum(axis=1) if a == b else -Q[:, b]
-                block = ar.product(rows.T, weights * (Q[:, a] * other)[:, None] * rows)
+                block = ar.product(rows.T, weights * (Q[:, a] * other)[:, None] * blurred)
                 hessian[a - 1, :, b - 1] += block
                 if a != b:
                     hessian[b - 1, :, a - 1] += block
@@ -148,8 +148,7 @@ def _repaired_bound(ar: Floats, chunks: Chunks, claim: LogisticClaim, point: Sum
     kept[:, -1] = claim.intercept != "none"
     if claim.aliases is not None:
         kept[:, _aliased(chunks, claim.aliases)] = False
-        if theta[-free:][~kept].any():
-            raise Refuted("the dual point uses a column that was left out")
+        require(claim.dual_point[-free:][~kept] == 0, "the dual point uses a column left out")
     gradient = (point.gradient + centred * ridge)[-free:][kept]
     step = ar.lift(np.zeros((max(scores, 1), width)))
     step[-free:][kept] = ar.solve(hessian[kept][:, kept], gradient)
@@ -161,22 +160,34 @@ def _repaired_bound(ar: Floats, chunks: Chunks, claim: LogisticClaim, point: Sum
     return float(ar.lower(value - abs(gradient @ step[-free:][kept])))
 
 
+def require_shape(theta: Array, k: int, d: int) -> None:
+    is_right = theta.shape == (k, d + 1) or (k == 2 and theta.shape == (1, d + 1))
+    require(is_right, "the coefficients do not have one row a class")
+
+
 def bounds(
-    ar: Floats, chunks: Chunks, claim: LogisticClaim, theta: Array, tol: float
+    ar: Floats, chunks: Chunks, claim: LogisticClaim, parameters: Parameters, tol: float
 ) -> tuple[float, float]:
     """An upper bound on the objective at θ, and a lower bound on its minimum."""
-    if claim.intercept == "none" and (theta[:, -1].any() or claim.dual_point[:, -1].any()):
-        raise Refuted("the model has an intercept, but was fitted without one")
-    point = sums(ar, chunks, claim.dual_point)
-    loss = point.loss if np.array_equal(theta, claim.dual_point) else sums(ar, chunks, theta).loss
-    primal = float(ar.upper(loss + _penalty(ar, claim, theta)))
+    theta, dual_point = parameters.theta(ar), ar.lift(claim.dual_point)
+    require_shape(theta, parameters.n_classes, parameters.n_features)
+    require(theta.shape == dual_point.shape, "the dual point has another shape than the model")
+    is_convex = 0 <= claim.ridge < np.inf and 0 <= claim.lasso < np.inf
+    require(is_convex and claim.intercept in INTERCEPTS, "the claim's penalty is not a penalty")
+    require(claim.aliases is None or not claim.ridge, "a penalised fit leaves out no column")
+    if claim.intercept == "none":
+        in_aliases = 0 if claim.aliases is None else claim.aliases[-1]
+        used = (parameters.intercept, claim.dual_point[:, -1], in_aliases)
+        require(not any(map(np.any, used)), "an intercept appears, but the claim has none")
+    point = sums(ar, chunks, dual_point)
+    is_same = parameters.scale is None and np.array_equal(theta.astype(float), claim.dual_point)
+    loss = point.loss if is_same else sums(ar, chunks, theta).loss
+    primal = float(ar.upper(loss + _penalty(claim, theta)))
     dual = _conjugate_bound(ar, chunks, claim, point) if claim.ridge or claim.lasso else 0.0
     repairable = theta.size - theta.shape[1] * (len(theta) > 1) <= MAX_REPAIR_SIZE
     if dual < primal * (1 - tol) and not claim.lasso and repairable:
-        own_value = float(ar.lower(point.loss + _penalty(ar, claim, claim.dual_point)))
+        own_value = float(ar.lower(point.loss + _penalty(claim, dual_point)))
         if own_value >= primal * (1 - tol):  # Otherwise the dual point itself beats θ.
-            try:
+            with suppress(np.linalg.LinAlgError):
                 dual = np.fmax(dual, _repaired_bound(ar, chunks, claim, point))
-            except np.linalg.LinAlgError:
-                return primal, max(dual, 0.0)
     return primal, max(dual, 0.0)

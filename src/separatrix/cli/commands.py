@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from separatrix import __version__
 from separatrix.cli import flags, terminal, training, using
-from separatrix.cli.recipe import Recipe
+from separatrix.fit.families import SPECS
 from separatrix.readers.schema import Options
 
 app = typer.Typer(
@@ -17,6 +18,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+FAMILIES = {
+    "logistic": "LogisticRegression",
+    "softmax": "SoftmaxRegression",
+    "svm": "SVC",
+    "lda": "LinearDiscriminantAnalysis",
+}
+GRIDS = {"logistic": np.logspace(-4, 4, 17), "svm": np.logspace(-3, 3, 7)}
 APPLIES_TO = {
     "-C": ("logistic", "svm"),
     "--kernel": ("svm",),
@@ -79,30 +87,31 @@ def fit(
         if value is not None and model not in families:
             raise typer.BadParameter(f"it needs --model {' or '.join(families)}.", param_hint=flag)
     C = flags.number("-C", strength, "inf", "cv") or 1.0
-    recipe = Recipe(
-        model,
-        float(C) if C == "inf" else C,
-        kernel or "linear",
-        flags.number("--gamma", gamma, "scale", "auto") or "scale",
-        flags.number("--lam", lam, "auto") or 1.0,
-        norm or "frobenius",
-        flags.number("--growth", growth) or 2.0,
-        flags.number("--shrinkage", shrinkage, "auto", most=1),
-    )
-    if gamma is not None and recipe.kernel == "linear":
+    is_unpenalized = model == "logistic" and C == "inf"
+    params = {
+        "C": 1.0 if C == "cv" else float(C),
+        "kernel": kernel or "linear",
+        "gamma": flags.number("--gamma", gamma, "scale", "auto") or "scale",
+        "lam": flags.number("--lam", lam, "auto") or 1.0,
+        "norm": norm or "frobenius",
+        "growth": flags.number("--growth", growth) or 2.0,
+        "shrinkage": flags.number("--shrinkage", shrinkage, "auto", most=1),
+    }
+    if gamma is not None and params["kernel"] == "linear":
         raise typer.BadParameter("it needs --kernel rbf, poly or sigmoid.", param_hint="--gamma")
-    if reference is not None and not recipe.is_unpenalized:
+    if reference is not None and not is_unpenalized:
         raise typer.BadParameter("it needs a logistic fit with -C inf.", param_hint="--reference")
     options = Options(
         label, weight, drop or (), categorical or (), missing,
-        header, encoding, decimal, dates, sheet, recipe.is_unpenalized,
+        header, encoding, decimal, dates, sheet, is_unpenalized,
     )  # fmt: skip
     terminal.check_outputs([output, report], [data, test])
     training.fit(
         data,
         options,
-        recipe,
+        SPECS[FAMILIES[model]].of(params),
         training.Outputs(output, report, as_json),
+        grid=GRIDS[model] if C == "cv" else None,
         standardize=standardize,
         test=test,
         reference=reference,
@@ -161,6 +170,7 @@ def verify(
     subject: flags.SubjectPath,
     data: flags.DataPath,
     exact: flags.Exact = False,
+    tol: flags.Tol = None,
     label: flags.Label = None,
     header: flags.Header = None,
     encoding: flags.Encoding = None,
@@ -173,7 +183,7 @@ def verify(
     options = Options(
         label, header=header, encoding=encoding, decimal=decimal, dates=dates, sheet=sheet
     )
-    raise typer.Exit(0 if using.verify(subject, data, options, exact, as_json) else 1)
+    raise typer.Exit(0 if using.verify(subject, data, options, exact, tol, as_json) else 1)
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from separatrix.readers.schema import Missing
+from separatrix.models.schema import Missing
 
 Family = Literal["logistic", "softmax", "svm", "lda"]
 Picture = Literal["auto", "margin", "regions", "boundaries", "overlap", "path", "gap"]
@@ -110,6 +110,12 @@ Scheduler = Annotated[
 Proba = Annotated[bool, _option("Add each class's probability.", "--proba")]
 Raw = Annotated[bool, _option("Do not put ' before labels that look like formulas.", "--raw")]
 Exact = Annotated[bool, _option("Bound the rounding too, so the verdict is a proof.", "--exact")]
+Tol = Annotated[
+    float | None,
+    Option(
+        help="The relative gap to allow [default: the model's, up to 0.01].", min=0, metavar="GAP"
+    ),
+]
 Kind = Annotated[Picture, _option("Which figure [default: the one that suits the model].")]
 Format = Annotated[Literal["onnx", "libsvm", "liblinear"], _option("The format to write.")]
 Double = Annotated[bool, _option("For onnx: take float64 input, not float32.", "--double")]

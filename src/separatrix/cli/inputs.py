@@ -11,19 +11,20 @@ from separatrix.data.blocks import Blocks
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
+from separatrix.data.scaling import Scaling
 from separatrix.fit.separability import Separability
-from separatrix.models.model import Model, Scaling
+from separatrix.models.model import Model
+from separatrix.models.schema import Schema
 from separatrix.readers import parquet
 from separatrix.readers.files import check_labels, numeric_schema, read_like, read_training
-from separatrix.readers.schema import Data, Options, Schema
+from separatrix.readers.schema import Data, Options
 
 Parts = Callable[[], Iterator[Data]]
 
 
 @dataclass(frozen=True)
 class Training:
-    data: Dataset  # In the units of `scaling`.
-    scaling: Scaling | None
+    data: Dataset
     schema: Schema
     notes: list[str]
     n_rows: int
@@ -70,8 +71,8 @@ def _in_pieces(path: str, options: Options, standardize: bool, scheduler: str | 
     data = build(None)
     check_labels(data.classes, n_rows, schema.label)
     scaling = _standardizer(data) if standardize else None
-    data = build(scaling) if scaling else data
-    return Training(data, scaling, schema, notes, n_rows, lambda: (p.read() for p in pieces), None)
+    data = replace(build(scaling), scaling=scaling) if scaling else data
+    return Training(data, schema, notes, n_rows, lambda: (p.read() for p in pieces), None)
 
 
 def training_rows(
@@ -94,7 +95,12 @@ def training_rows(
     if scaling is not None:
         data = dataset(scaling.apply(table.X), table.y, table.sample_weight, names=names)
     return Training(
-        data, scaling, table.schema, table.notes, len(table.y), lambda: iter([table]), table
+        replace(data, scaling=scaling),
+        table.schema,
+        table.notes,
+        len(table.y),
+        lambda: iter([table]),
+        table,
     )
 
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from separatrix.certificate import Array
 from separatrix.cli import terminal
 from separatrix.cli.inputs import Parts, for_test_file, parts_for, training_rows
-from separatrix.cli.recipe import Recipe
 from separatrix.data.blocks import add
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import comparison
-from separatrix.fit.selection import held_out
+from separatrix.fit import comparison, finish
+from separatrix.fit.selection import fit_best, held_out
 from separatrix.fit.separability import Separability, decide
-from separatrix.fit.verification import shortfall
+from separatrix.fit.spec import Spec
 from separatrix.formats import native
 from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
@@ -28,6 +28,8 @@ from separatrix.report import records, sections
 from separatrix.report.coefficients import reference_class, summarize
 from separatrix.report.document import Section
 from separatrix.solvers.monitor import Monitor
+
+MAX_STEPS = 300  # Of Newton's method.
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,10 @@ def _test_tally(model: Model, parts: Parts, notes: list[str]) -> Tally:
 def fit(
     path: str,
     options: Options,
-    recipe: Recipe,
+    spec: Spec,
     outputs: Outputs,
     *,
+    grid: Array | None,
     standardize: bool,
     test: str | None,
     reference: str | None,
@@ -89,25 +92,31 @@ def fit(
 ) -> None:
     with own_threads():
         # Without a penalty, the units of the columns change nothing.
-        standardize &= not recipe.is_unpenalized
-        rows = training_rows(path, options, standardize, recipe.kernel == "linear", scheduler)
+        standardize &= not options.reference_levels
+        is_linear = vars(spec).get("kernel", "linear") == "linear"
+        rows = training_rows(path, options, standardize, is_linear, scheduler)
         data, notes = rows.data, list(rows.notes)
         reference_class(data.classes, reference)
-        blank = Model("", data.classes, data.n_features, "softmax", None, np.zeros(0))
-        blank = replace(blank, schema=rows.schema)
+        blank = Model(
+            data.classes, data.n_features, "softmax", None, np.zeros(0), schema=rows.schema
+        )
         # Read before the fit, so that a fault in this file wastes no time.
         test_parts = test and parts_for(blank, test, for_test_file(options), labelled=True)
         with terminal.progress(Monitor.tol) as listener:
-            model = recipe.fit(data, Monitor(max_time=max_time, listener=listener))
+            steps = np.inf if spec.estimator == "SVC" else MAX_STEPS
+            monitor = Monitor(Monitor.tol, steps, max_time, listener)
+            model = (
+                finish.fit(spec, data, monitor)
+                if grid is None
+                else fit_best(spec, grid, data, monitor)
+            )
         tallies = {"training": held_out(model, data.classes, data.blocks)}
-        model = replace(model.in_user_units(rows.scaling), schema=rows.schema)
+        model = replace(model, schema=rows.schema)
         if test_parts:
             tallies["test"] = _test_tally(model, test_parts, notes)
-    if message := shortfall(model.certificate):
+    if message := finish.shortfall(model.certificate):
         terminal.warn(message, "Warning")
-    inference = (
-        summarize(model, model.feature_names(), reference) if recipe.is_unpenalized else None
-    )
+    inference = summarize(model, reference) if options.reference_levels else None
     facts = sections.FitFacts(model, rows.n_rows, tallies, inference, notes)
 
     def page() -> str:
@@ -149,10 +158,7 @@ def compare(path: str, options: Options, standardize: bool, outputs: Outputs) ->
     def page() -> str:
         from separatrix.report.page import comparison_page
 
-        models = {
-            entry.name: replace(entry.model.in_user_units(rows.scaling), schema=rows.schema)
-            for entry in found.entries
-        }
+        models = {entry.name: replace(entry.model, schema=rows.schema) for entry in found.entries}
         return comparison_page(Path(path).name, summary, models, *rows.sample())
 
     outputs.deliver(

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from separatrix import verdicts
 from separatrix.certificate import Array, Matrix
 from separatrix.check.arithmetic import Refuted
 from separatrix.cli import terminal
 from separatrix.cli.inputs import Parts, parts_for
 from separatrix.data.threads import slices
-from separatrix.fit.separability import Separability, verify_proof
-from separatrix.fit.verification import labelled_chunks, verify_model
+from separatrix.fit.separability import Separability
 from separatrix.formats import liblinear, libsvm
 from separatrix.formats.atomic import replacing
 from separatrix.formats.files import read_model
@@ -67,7 +67,9 @@ def predict(
         file.writelines(_predictions(model, parts, proba, raw))
 
 
-def verify(subject_path: Path, path: str, options: Options, exact: bool, as_json: bool) -> bool:
+def verify(
+    subject_path: Path, path: str, options: Options, exact: bool, tol: float | None, as_json: bool
+) -> bool:
     subject = read_model(subject_path)
     parts = parts_for(subject, path, options, labelled=True)
 
@@ -79,14 +81,9 @@ def verify(subject_path: Path, path: str, options: Options, exact: bool, as_json
             if strangers.any():
                 label, line = str(part.y[strangers.argmax()]), part.lines[strangers.argmax()]
                 raise Refuted(f"{part.unit} {line} has the unknown label {label!r}")
-            yield part.X, labels, weights
+            yield part.X, subject.classes[labels], weights
 
-    numbers = np.arange(len(subject.classes))
-    if isinstance(subject, Separability):
-        verdict = verify_proof(subject, labelled_chunks(pieces, numbers, None))
-    else:
-        factors = subject.certificate.class_weight if subject.certificate else None
-        verdict = verify_model(subject, labelled_chunks(pieces, numbers, factors), exact)
+    verdict = verdicts.verdict(subject, pieces, exact, tol)
     if as_json:
         terminal.answer(vars(verdict), [])
     else:

@@ -28,6 +28,7 @@ from separatrix.data.checks import (
     reject_bad_values,
     take_rows,
 )
+from separatrix.data.scaling import Scaling
 from separatrix.errors import MAX_MAGNITUDE
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
@@ -49,6 +50,7 @@ class Dataset:
     is_sparse: bool
     shift: Array | None = None
     names: Sequence[str] | None = None
+    scaling: Scaling | None = None  # What has been done to the user's columns.
     # In this process only: the caller's matrix, and a class and weight for each of its rows.
     X: Matrix = None
     labels: Any = None

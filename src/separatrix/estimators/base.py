@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -20,10 +20,15 @@ from separatrix.data.arrays import dense, is_dask, is_device_array, namespace, t
 from separatrix.data.checks import as_labels, as_matrix
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit.verification import shortfall
+from separatrix.fit.finish import fit, shortfall
+from separatrix.fit.spec import Spec
+from separatrix.formats import records
 from separatrix.models import device
 from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
 from separatrix.solvers.monitor import Monitor
+
+RECORDS = ("_fitted", "certificate_")
 
 
 def check_number(
@@ -52,16 +57,21 @@ def _print_progress(stage: str, gap: float) -> None:
     print(f"[separatrix] {stage + ': ' if stage else ''}relative gap {gap:.2e}", file=sys.stderr)
 
 
+def _print_route(route: str) -> None:
+    print(f"[separatrix] route: {route}", file=sys.stderr)
+
+
 class Classifier(ClassifierMixin, BaseEstimator):
-    """The public attributes are the truth: a model is rebuilt from them for each use."""
+    """The public attributes are the truth: where they have been changed, the model follows."""
 
     _fitted: Model
+    _spec: ClassVar[type[Spec]]
 
     def _check_parameters(self) -> None:
         raise NotImplementedError
 
-    def _fit(self, data: Dataset) -> Model:
-        raise NotImplementedError
+    def _fit(self, data: Dataset, start: Array | None = None) -> Model:
+        return fit(self._spec.of(vars(self)), data, self._monitor(), start)
 
     def _monitor(self) -> Monitor:
         check_number("tol", self.tol, 0, ends="[)")
@@ -69,7 +79,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self.max_time is not None:
             check_number("max_time", self.max_time, 0, ends="[]")
         limit = np.inf if self.max_iter < 0 else self.max_iter
-        return Monitor(self.tol, limit, self.max_time, _print_progress if self.verbose else None)
+        listeners = (_print_progress, _print_route) if self.verbose else (None, None)
+        return Monitor(self.tol, limit, self.max_time, *listeners)
 
     def _validated(self, X: Any, reset: bool) -> Matrix:
         if is_dask(X) or is_device_array(X):
@@ -112,38 +123,63 @@ class Classifier(ClassifierMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _adopt(self, model: Model) -> None:
+        for name in ("coef_", *(self._fitted.attributes() if "_fitted" in vars(self) else ())):
+            self.__dict__.pop(name, None)
         self._fitted, self.classes_, self.certificate_ = model, model.classes, model.certificate
         self.n_features_in_, self.intercept_ = model.n_features, model.intercept
         if model.coef is not None:
             self.coef_ = model.coef
-        else:
-            self.__dict__.pop("coef_", None)
-        self.__dict__.update(
-            {name: value for name, value in model.facts.items() if name.endswith("_")}
-        )
+        if model.column_names is not None:
+            self.feature_names_in_ = model.column_names
+        self.__dict__.update(model.attributes())
+
+    def _shown(self) -> dict[str, Any]:
+        """The predictor's fields, as the attributes now have them."""
+        model = self._fitted
+        coef, intercept = getattr(self, "coef_", None), self.intercept_
+        if coef is not model.coef:
+            coef = None if model.coef is None else np.atleast_2d(dense(coef)).astype(float)
+        if intercept is not model.intercept:
+            intercept = np.broadcast_to(np.asarray(intercept, dtype=float), model.intercept.shape)
+        return {"coef": coef, "intercept": intercept, "classes": np.asarray(self.classes_)}
+
+    def _predictor(self) -> Model:
+        if "_fitted" not in vars(self):
+            check_is_fitted(self)
+        model = self._fitted
+        changes = {k: v for k, v in self._shown().items() if v is not getattr(model, k)}
+        return replace(model, **changes) if changes else model
 
     def _model(self) -> Model:
-        check_is_fitted(self, "_fitted")
-        model = self._fitted
-        coef = (
-            None
-            if model.coef is None
-            else np.atleast_2d(dense(self.coef_)).astype(float, copy=False)
-        )
-        intercept = np.broadcast_to(np.asarray(self.intercept_, dtype=float), model.intercept.shape)
+        """All that the user can see, for saving and verifying."""
+        model, shown = self._predictor(), vars(self)
+        results: list[Any] = list(model.results)
         return replace(
             model,
-            coef=coef,
-            intercept=intercept,
-            classes=self.classes_,
+            params=self.get_params(deep=False),
             certificate=self.certificate_,
+            results=tuple(replace(r, **{k: shown[k] for k in r.attributes()}) for r in results),
+            column_names=shown.get("feature_names_in_"),
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold the file format's records and not our classes, so that code can move."""
+        state = dict(vars(self))
+        return state | {name: records.encode(state[name]) for name in RECORDS if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__dict__.update(
+            {name: records.decode(state[name]) for name in RECORDS if name in state}
+        )
+        if isinstance(state.get("_fitted"), Model):  # From the first release.
+            self._fitted = records.build("Model", vars(self._fitted))
+
     def _apply(
-        self, X: Any, finish: Callable[[Model, Array], Array], model: Model | None = None
+        self, X: Any, finish: Callable[[Predictor, Array], Array], model: Model | None = None
     ) -> Any:
         """`finish` turns a chunk's scores into results. Dask rows give a lazy Dask result."""
-        model = model or self._model()
+        model = model or self._predictor()
         # Other programs' models have no fixed width.
         if model.certificate is None and not is_dask(X):
             model, X = model.matched(as_matrix(X))
@@ -167,10 +203,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """One score a class; with two classes, one score, positive for `classes_[1]`."""
-        return self._apply(X, Model.decision)
+        return self._apply(X, Predictor.decision)
 
     def predict(self, X: Any) -> Any:
-        return self._apply(X, Model.labels)
+        return self._apply(X, Predictor.labels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted correctly."""
@@ -190,10 +226,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 class Probabilistic(Classifier):
     def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(X, Model.log_probabilities)
+        return self._apply(X, Predictor.log_probabilities)
 
     def predict_proba(self, X: Any) -> Any:
-        return self._apply(X, Model.probabilities)
+        return self._apply(X, Predictor.probabilities)
 
 
 class SparseCoefficients:

@@ -1,16 +1,16 @@
 """Linear discriminant analysis."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, check_choice, check_number
-from separatrix.fit.discriminant import RANK_TOL, fit_discriminant
-from separatrix.models.model import Model
+from separatrix.fit.discriminant import RANK_TOL, DiscriminantSpec
+from separatrix.solvers.monitor import Monitor
 
 
+@dataclass(repr=False, eq=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Probabilistic):
     """Gaussian classes with one pooled covariance; also a transformer.
 
@@ -19,23 +19,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     rest. `solver` is accepted and changes nothing.
     """
 
-    def __init__(
-        self,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        n_components: int | None = None,
-        store_covariance: bool = False,
-        tol: float = RANK_TOL,
-        covariance_estimator: Any = None,
-    ) -> None:
-        self.solver = solver
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.n_components = n_components
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.covariance_estimator = covariance_estimator
+    _spec = DiscriminantSpec
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = RANK_TOL
+    covariance_estimator: Any = None
 
     def _check_parameters(self) -> None:
         check_choice("solver", self.solver, ("auto", "svd", "lsqr", "eigen"))
@@ -49,13 +40,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
                 "covariance_estimator cannot be verified; use shrinkage='auto' or a number."
             )
 
-    def _fit(self, data: Dataset) -> Model:
-        if (self.n_components or 0) > min(len(data.classes) - 1, data.n_features):
-            raise ValueError("n_components cannot be larger than min(n_features, n_classes - 1).")
-        keeps_covariance = self.store_covariance or self.solver in ("lsqr", "eigen")
-        model = fit_discriminant(data, self.shrinkage, self.priors, self.tol, keeps_covariance)
-        ratios = model.facts["explained_variance_ratio_"][: self.n_components]
-        return replace(model, facts={**model.facts, "explained_variance_ratio_": ratios})
+    def _monitor(self) -> Monitor:
+        return Monitor()
 
     @property
     def _n_features_out(self) -> int:
@@ -63,7 +49,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def transform(self, X: Any) -> Any:
         """The discriminant coordinates, in which the pooled covariance is the identity."""
-        model = self._model()
+        model = self._predictor()
         axes = self.scalings_[:, : self.n_components]
         projection = replace(model, coef=axes.T, intercept=-self.xbar_ @ axes)
         return self._apply(X, lambda _, scores: scores, projection)

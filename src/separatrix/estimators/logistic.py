@@ -1,7 +1,8 @@
 """Softmax regression in scikit-learn's form, alone and along a cross-validated path."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -14,15 +15,18 @@ from separatrix.data.arrays import dense
 from separatrix.data.checks import ClassWeight, take_rows
 from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, SparseCoefficients, check_choice, check_number
-from separatrix.fit.logistic import fit_logistic, logistic_path, unsolved
+from separatrix.fit.finish import finish, fit
 from separatrix.fit.selection import FOLDS, Sweep, cross_validate, for_all_classes
+from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.models.model import Model
+from separatrix.models.results import Search, SearchedPaths, Steps
 from separatrix.report.coefficients import Summary, summarize
 from separatrix.solvers.monitor import Monitor
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
+@dataclass(repr=False, eq=False)
 class LogisticRegression(SparseCoefficients, Probabilistic):
     """Softmax regression, fitted to a certified optimum.
 
@@ -36,38 +40,22 @@ class LogisticRegression(SparseCoefficients, Probabilistic):
     `certificate_` bounds the distance to the optimum.
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        *,
-        dual: bool = False,
-        tol: float = 1e-6,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: ClassWeight = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int = 100,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.max_time = max_time
+    _spec = LogisticSpec
+    C: float = 1.0
+    l1_ratio: float = 0.0
+    _: KW_ONLY
+    dual: bool = False
+    tol: float = 1e-6
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: ClassWeight = None
+    random_state: Any = None
+    solver: str = "lbfgs"
+    max_iter: int = 100
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    max_time: float | None = None
 
     def _check_parameters(self) -> None:
         check_number("C", self.C, 0)
@@ -75,23 +63,20 @@ class LogisticRegression(SparseCoefficients, Probabilistic):
         check_choice("solver", self.solver, SOLVERS)
         check_choice("fit_intercept", self.fit_intercept, (True, False))
 
-    def _fit(self, data: Dataset) -> Model:
-        start = None
+    def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         if self.warm_start and hasattr(self, "coef_"):
             start = np.column_stack([dense(self.coef_), self.intercept_])
-        return fit_logistic(data, self.C, self._monitor(), self.l1_ratio, self.fit_intercept, start)
+        return super()._fit(data, start)
 
     def summary(self, reference: Any = None, level: float = 0.95) -> Summary:
         """Standard errors, z and p values, intervals and deviance of a fit with `C=inf`.
 
         Coefficients are log-odds against the class `reference`, by default the first.
         """
-        model = self._model()
-        return summarize(
-            model, model.feature_names(getattr(self, "feature_names_in_", None)), reference, level
-        )
+        return summarize(self._model(), reference, level)
 
 
+@dataclass(repr=False, eq=False)
 class LogisticRegressionCV(SparseCoefficients, Probabilistic):
     """`LogisticRegression` with C chosen by cross-validation along a warm-started path.
 
@@ -101,46 +86,25 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
     `path_gap_` is the worst relative gap among them. `max_time` covers the whole search.
     """
 
-    def __init__(
-        self,
-        Cs: int | Sequence[float] = 10,
-        cv: Any = None,
-        *,
-        l1_ratios: Sequence[float] = (0.0,),
-        fit_intercept: bool = True,
-        dual: bool = False,
-        scoring: Any = "neg_log_loss",
-        solver: str = "lbfgs",
-        tol: float = 1e-6,
-        max_iter: int = 100,
-        class_weight: ClassWeight = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        refit: bool = True,
-        intercept_scaling: float = 1.0,
-        random_state: Any = None,
-        use_legacy_attributes: bool = False,
-        one_standard_error: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self.Cs = Cs
-        self.cv = cv
-        self.l1_ratios = l1_ratios
-        self.fit_intercept = fit_intercept
-        self.dual = dual
-        self.scoring = scoring
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.refit = refit
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-        self.use_legacy_attributes = use_legacy_attributes
-        self.one_standard_error = one_standard_error
-        self.max_time = max_time
+    Cs: int | Sequence[float] = 10
+    cv: Any = None
+    _: KW_ONLY
+    l1_ratios: Sequence[float] = (0.0,)
+    fit_intercept: bool = True
+    dual: bool = False
+    scoring: Any = "neg_log_loss"
+    solver: str = "lbfgs"
+    tol: float = 1e-6
+    max_iter: int = 100
+    class_weight: ClassWeight = None
+    n_jobs: int | None = None
+    verbose: int = 0
+    refit: bool = True
+    intercept_scaling: float = 1.0
+    random_state: Any = None
+    use_legacy_attributes: bool = False
+    one_standard_error: bool = False
+    max_time: float | None = None
 
     def _grid(self) -> tuple[Array, Array]:
         Cs = (
@@ -164,22 +128,18 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
     def _sweep(self, data: Dataset, monitor: Monitor) -> Sweep:
         Cs, ratios = self._grid()
 
-        def path(train: Dataset, monitor: Monitor) -> Iterator[tuple[int, Model]]:
-            for place, ratio in enumerate(ratios.tolist()):
-                for index, model in logistic_path(
-                    train, monitor, Cs.tolist(), ratio, self.fit_intercept
-                ):
-                    yield place * len(Cs) + index, model
-
+        specs = [
+            LogisticSpec(C, r, self.fit_intercept) for r in ratios.tolist() for C in Cs.tolist()
+        ]
+        order = np.lexsort((np.tile(Cs, len(ratios)), np.arange(len(specs)) // len(Cs))).tolist()
+        sweep = partial(cross_validate, data, keep_parameters=True, order=order)
         is_plain = isinstance(self.scoring, str) and self.scoring == "neg_log_loss"
         if data.X is None or not data.blocks.can_copy:
             if not is_plain or not isinstance(self.cv, Integral | None):
                 raise ValueError(
                     "Outside memory, cv must be a number of folds and scoring 'neg_log_loss'."
                 )
-            return cross_validate(
-                data, data.folds(int(self.cv or FOLDS)), path, monitor, None, True
-            )
+            return sweep(data.folds(int(self.cv or FOLDS)), specs, monitor)
         y = data.classes[data.labels]
         splits = list(check_cv(self.cv, y, classifier=True).split(np.zeros(len(y)), y))
         splits = [tuple(np.arange(len(y))[rows] for rows in split) for split in splits]
@@ -197,9 +157,9 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
             )
 
         folds = (data.fold(*split) for split in splits)
-        return cross_validate(data, folds, path, monitor, None if is_plain else score, True)
+        return sweep(folds, specs, monitor, None if is_plain else score)
 
-    def _fit(self, data: Dataset) -> Model:
+    def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         monitor, (Cs, ratios) = self._monitor(), self._grid()
         sweep = self._sweep(data, monitor)
         self._warn_if_short(sweep.worst)
@@ -212,20 +172,15 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
             for grid in (grid_C, grid_ratio)
         )
         start = sweep.parameters[folds, chosen].mean(axis=0)
+        spec = LogisticSpec(C, ratio, self.fit_intercept)
         if self.refit:
-            model = fit_logistic(data, C, monitor.part("refit"), ratio, self.fit_intercept, start)
+            model = fit(spec, data, monitor.part("refit"), start)
         else:
-            model = unsolved(data, C, ratio, self.fit_intercept, start, monitor)
+            model = finish(spec, spec.unsolved(data, start, monitor), data, monitor)
         shape = (len(folds), len(ratios), len(Cs))
         paths = sweep.parameters if self.fit_intercept else sweep.parameters[..., :-1]
-        facts = {
-            "C_": C,
-            "l1_ratio_": ratio,
-            "Cs_": Cs.astype(float),
-            "l1_ratios_": ratios.astype(float),
-            "scores_": sweep.scores.reshape(shape),
-            "n_iter_": sweep.iterations.reshape(shape),
-            "coefs_paths_": paths.reshape(*shape, *paths.shape[2:]),
-            "path_gap_": sweep.worst.relative_gap,
-        }
-        return replace(model, estimator="LogisticRegressionCV", facts={**model.facts, **facts})
+        return replace(model, estimator="LogisticRegressionCV").with_results(
+            Steps(sweep.iterations.reshape(shape)),
+            Search(C, Cs.astype(float), sweep.scores.reshape(shape), sweep.worst.relative_gap),
+            SearchedPaths(ratio, ratios.astype(float), paths.reshape(*shape, *paths.shape[2:])),
+        )

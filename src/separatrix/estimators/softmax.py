@@ -1,15 +1,15 @@
 """Softmax regression with any norm and any growth."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from separatrix.certificate import Growth, Norm
 from separatrix.data.checks import ClassWeight
-from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, check_choice, check_number
-from separatrix.fit.any_norm import fit_any_norm
-from separatrix.models.model import Model
+from separatrix.fit.softmax.any_norm import NormSpec
 
 
+@dataclass(repr=False, eq=False)
 class SoftmaxRegression(Probabilistic):
     """The certified global minimiser of L(θ) + lam·R(‖θ‖), with one row of θ for each class.
 
@@ -21,35 +21,19 @@ class SoftmaxRegression(Probabilistic):
     minimiser separates the classes (None if this θ does not).
     """
 
-    def __init__(
-        self,
-        lam: float | Literal["auto"] = 1.0,
-        norm: str | Norm = "frobenius",
-        growth: Growth = 2,
-        penalize_intercept: bool = True,
-        *,
-        class_weight: ClassWeight = None,
-        tol: float = 1e-6,
-        max_iter: int = 300,
-        max_time: float | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.lam = lam
-        self.norm = norm
-        self.growth = growth
-        self.penalize_intercept = penalize_intercept
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.verbose = verbose
+    _spec = NormSpec
+    lam: float | Literal["auto"] = 1.0
+    norm: str | Norm = "frobenius"
+    growth: Growth = 2
+    penalize_intercept: bool = True
+    _: KW_ONLY
+    class_weight: ClassWeight = None
+    tol: float = 1e-6
+    max_iter: int = 300
+    max_time: float | None = None
+    verbose: int = 0
 
     def _check_parameters(self) -> None:
         if self.lam != "auto":
             check_number("lam, unless it is 'auto',", self.lam, 0, ends="()")
         check_choice("penalize_intercept", self.penalize_intercept, (True, False))
-
-    def _fit(self, data: Dataset) -> Model:
-        return fit_any_norm(
-            data, self.lam, self.norm, self.growth, self.penalize_intercept, self._monitor()
-        )

@@ -1,20 +1,25 @@
 """Support vector machines."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
-from separatrix.certificate import Array, Kernel, Matrix
+from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense, is_sparse
 from separatrix.data.checks import ClassWeight, as_labels, encode
 from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Classifier, SparseCoefficients, check_choice, check_number
-from separatrix.fit.svm import KERNELS, fit_linear_svc, fit_svc, resolve_gamma
-from separatrix.models.model import Model, Support
+from separatrix.fit.finish import shortfall
+from separatrix.fit.svm.machines import KERNELS, LinearSvcSpec, SvcSpec
+from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor, Support
+from separatrix.models.results import Margin, TrainingInput
 from separatrix.report.kkt import kkt_table
 
 
@@ -22,6 +27,7 @@ def _has_probabilities(svc: "SVC") -> bool:
     return hasattr(svc, "_fitted") and svc._fitted.has_probabilities
 
 
+@dataclass(repr=False, eq=False)
 class SVC(Classifier):
     """A support vector machine, one against one, fitted to a certified optimum.
 
@@ -36,42 +42,24 @@ class SVC(Classifier):
     optimal intercepts), `distance` and `kkt`.
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        kernel: str | Callable[[Matrix, Matrix], Matrix] = "rbf",
-        *,
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-6,
-        cache_size: float = 200,
-        class_weight: ClassWeight = None,
-        verbose: int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        solver: str = "auto",
-        max_time: float | None = None,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.solver = solver
-        self.max_time = max_time
+    _spec = SvcSpec
+    C: float = 1.0
+    kernel: str | Callable[[Matrix, Matrix], Matrix] = "rbf"
+    _: KW_ONLY
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-6
+    cache_size: float = 200
+    class_weight: ClassWeight = None
+    verbose: int = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    solver: str = "auto"
+    max_time: float | None = None
 
     def _check_parameters(self) -> None:
         check_number("C", self.C, 0)
@@ -89,63 +77,40 @@ class SVC(Classifier):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
 
-    def _fit(self, data: Dataset) -> Model:
-        if callable(self.kernel):
-            kernel = Kernel("callable", function=self.kernel)
-        elif self.kernel in ("linear", "precomputed"):
-            kernel = Kernel(self.kernel)
-        else:
-            kernel = Kernel(
-                self.kernel, resolve_gamma(data, self.gamma), int(self.degree), float(self.coef0)
-            )
-        model = fit_svc(
-            data,
-            self.C,
-            kernel,
-            self._monitor(),
-            self.solver == "smo",
-            self.cache_size * 2**20,
-            self.shrinking,
-        )
-        assert model.certificate is not None
-        facts = {
-            "class_weight_": np.ones(len(data.classes))
-            if data.class_weight is None
-            else data.class_weight,
-            "fit_status_": int(model.certificate.status not in ("optimal", "uncertified")),
-            "shape_fit_": (data.n_used if data.X is None else data.X.shape[0], data.n_features),
-            "is_sparse": data.is_sparse,
-        }
-        return replace(model, facts={**model.facts, **facts})
+    def _fit(self, data: Dataset, start: Array | None = None) -> Model:
+        factors = np.ones(len(data.classes)) if data.class_weight is None else data.class_weight
+        shape = (data.n_used if data.X is None else data.X.shape[0], data.n_features)
+        model = super()._fit(data).with_results(TrainingInput(factors, shape, data.is_sparse))
+        return replace(model, **self._voting())
+
+    def _voting(self) -> dict[str, Any]:
+        shows_pairs = self.decision_function_shape == "ovo"
+        return {"break_ties": bool(self.break_ties), "shows_pairs": shows_pairs}
 
     def _like_input(self, values: Array) -> Matrix:
-        from scipy.sparse import csr_array
-
-        return csr_array(values) if self._fitted.facts.get("is_sparse") else values
+        given = self._fitted.result(TrainingInput)
+        return csr_array(values) if given and given.is_sparse else values
 
     def _adopt(self, model: Model) -> None:
-        for name in ("margin_", "intercept_interval_", "_dual_coef"):
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("_dual_coef", None)
         super()._adopt(model)
         if model.coef is not None:
             self.coef_ = self._like_input(model.coef)
 
-    def _model(self) -> Model:
-        model = replace(
-            super()._model(),
-            params={
-                name: getattr(self, name) for name in ("break_ties", "decision_function_shape")
-            },
-        )
+    def _shown(self) -> dict[str, Any]:
+        shown = super()._shown() | self._voting()
         if "_dual_coef" in vars(self):
-            model = replace(
-                model, held_support=replace(model.support, dual_coef=dense(self._dual_coef))
-            )
-        return model
+            shown["held_support"] = replace(self._support, dual_coef=dense(self._dual_coef))
+        return shown
 
     @property
     def _support(self) -> Support:
-        return super()._model().support
+        check_is_fitted(self)
+        return self._fitted.support
+
+    @property
+    def fit_status_(self) -> int:
+        return int(shortfall(self.certificate_) is not None)
 
     @property
     def support_(self) -> Array:
@@ -188,7 +153,9 @@ class SVC(Classifier):
 
     def distance(self, X: Any) -> Any:
         """Signed distances to the plane, positive on the side of `classes_[1]`."""
-        length = self._two_class_model("distance").weight_norm()
+        model = self._two_class_model("distance")
+        known = model.result(Margin) if model.coef is None else None
+        length = 2 / known.margin_ if known else model.weight_norm()
         return self.decision_function(X) / length
 
     def kkt(self, X: Any, y: Any) -> np.recarray:
@@ -203,11 +170,11 @@ class SVC(Classifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
         """Only for a LIBSVM model that was saved with probability parameters."""
-        return self._apply(X, Model.probabilities)
+        return self._apply(X, Predictor.probabilities)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(X, Model.log_probabilities)
+        return self._apply(X, Predictor.log_probabilities)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -215,6 +182,7 @@ class SVC(Classifier):
         return tags
 
 
+@dataclass(repr=False, eq=False)
 class LinearSVC(SparseCoefficients, Classifier):
     """A linear SVM, one class against the rest, fitted to a certified optimum.
 
@@ -223,36 +191,21 @@ class LinearSVC(SparseCoefficients, Classifier):
     nor do `dual` and `random_state`. `tol` is the relative duality gap.
     """
 
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-6,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: ClassWeight = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        max_time: float | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.max_time = max_time
+    _spec = LinearSvcSpec
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    _: KW_ONLY
+    dual: bool | str = "auto"
+    tol: float = 1e-6
+    C: float = 1.0
+    multi_class: str = "ovr"
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: ClassWeight = None
+    verbose: int = 0
+    random_state: Any = None
+    max_iter: int = 1000
+    max_time: float | None = None
 
     def _check_parameters(self) -> None:
         if self.penalty == "l1":
@@ -269,9 +222,3 @@ class LinearSVC(SparseCoefficients, Classifier):
         check_choice("penalty", self.penalty, ("l2",))
         check_choice("loss", self.loss, ("hinge", "squared_hinge"))
         check_choice("multi_class", self.multi_class, ("ovr",))
-
-    def _fit(self, data: Dataset) -> Model:
-        model = fit_linear_svc(
-            data, self.C, self.loss == "squared_hinge", self.fit_intercept, self._monitor()
-        )
-        return replace(model, facts={"n_iter_": int(model.facts["n_iter_"].max())})

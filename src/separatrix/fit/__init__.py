@@ -1,1 +1,1 @@
-"""One task a file: each prepares a problem, picks its solver and returns a model."""
+"""From a spec and data to a model with its certificate."""

@@ -1,29 +1,25 @@
 """Three ways to a linear boundary, on the same rows and the same folds."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from separatrix.certificate import Array, Kernel
+from separatrix.certificate import Array
 from separatrix.data.blocks import add
 from separatrix.data.dataset import Dataset
-from separatrix.fit.discriminant import fit_discriminant
-from separatrix.fit.logistic import fit_logistic
+from separatrix.fit.discriminant import DiscriminantSpec
+from separatrix.fit.finish import fit, shortfall
 from separatrix.fit.selection import held_out, stratified_folds
 from separatrix.fit.separability import Separability, decide, is_within_limit
-from separatrix.fit.svm import fit_svc
-from separatrix.fit.verification import shortfall
+from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.fit.svm.machines import SvcSpec
 from separatrix.models.metrics import Tally
-from separatrix.models.model import Model, pairs
+from separatrix.models.model import Model
+from separatrix.models.predictor import pairs
 from separatrix.solvers.monitor import Monitor
 
-METHODS: dict[str, Callable[[Dataset, Monitor], Model]] = {
-    "logistic": lambda data, monitor: fit_logistic(data, 1.0, monitor),
-    "svm": lambda data, monitor: fit_svc(data, 1.0, Kernel(), monitor),
-    "lda": lambda data, _: fit_discriminant(data),
-}
+METHODS = {"logistic": LogisticSpec(), "svm": SvcSpec(kernel="linear"), "lda": DiscriminantSpec()}
 
 
 @dataclass(frozen=True)
@@ -37,9 +33,8 @@ class Entry:
     @property
     def margin(self) -> float | None:
         """The SVM's narrowest 2/‖w‖; for the others, the empty band around the boundary."""
-        assert self.model.coef is not None
         if self.name == "svm":
-            longest = float(np.linalg.norm(self.model.coef, axis=1).max())
+            longest = float(np.linalg.norm(self.model.in_fit_units().theta[:, :-1], axis=1).max())
             return 2 / longest if longest else None
         return 2 * self.closest if self.closest > 0 else None
 
@@ -74,16 +69,16 @@ def _for_all_classes(tally: Tally, model: Model, classes: Array, totals: Array) 
 
 
 def _entry(name: str, data: Dataset, monitor: Monitor) -> Entry:
-    model, tallies = METHODS[name](data, monitor.part(name)), []
+    model, tallies = fit(METHODS[name], data, monitor.part(name)), []
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows has warned already.
         for number, (train, test) in enumerate(stratified_folds(data)):
-            part = METHODS[name](train, monitor.part(f"{name}, fold {number + 1}"))
+            part = fit(METHODS[name], train, monitor.part(f"{name}, fold {number + 1}"))
             totals = data.totals.copy()
             totals[np.isin(data.classes, train.classes)] -= train.totals
             tally = held_out(part, data.classes, test)
             tallies.append(_for_all_classes(tally, part, data.classes, totals))
     training = held_out(model, data.classes, data.blocks)
-    return Entry(name, model, training, add(tallies), _closest(model, data))
+    return Entry(name, model, training, add(tallies), _closest(model.in_fit_units(), data))
 
 
 def compare(data: Dataset, monitor: Monitor) -> Comparison:

@@ -11,15 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate, DiscriminantClaim, Matrix
+from separatrix.certificate import Array, Claim, DiscriminantClaim, Matrix
 from separatrix.data.arrays import to_host
 from separatrix.data.block import Block
 from separatrix.data.dataset import Dataset
+from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
+from separatrix.models.results import Axes, Covariance, Result
+from separatrix.solvers.monitor import Monitor
 
-RESIDUAL_TOL = 1e-8
 RANK_TOL = 1e-11
 ONE_PASS_CONDITION = 1e6
+SURE_CONDITION = 1e7  # Of the scaled rows. Past it, the checker decides whether the equations hold.
 MAX_SIDE = 20_000  # Of the smaller of rows and columns: the decomposition is dense.
 
 
@@ -143,7 +146,7 @@ def _priors(given: Any, data: Dataset) -> Array:
     if not ((priors > 0) & np.isfinite(priors)).all():
         raise ValueError("priors must be positive.")
     if abs(priors.sum() - 1) > 1e-5:
-        warnings.warn("The priors do not sum to 1, so they were rescaled.", stacklevel=4)
+        warnings.warn("The priors do not sum to 1, so they were rescaled.", stacklevel=6)
     return priors / priors.sum()
 
 
@@ -155,25 +158,51 @@ def _warn_of_separating_columns(data: Dataset, columns: Array) -> None:
         warnings.warn(
             f"There is zero within-class variance in {names}, which differs between the classes "
             "and so separates them. LDA leaves it out; set shrinkage to use it.",
-            stacklevel=4,
+            stacklevel=6,
         )
 
 
-def fit_discriminant(
-    data: Dataset,
-    shrinkage: float | str | None = None,
-    priors: Any = None,
-    rank_tol: float = RANK_TOL,
-    store_covariance: bool = False,
-) -> Model:
+@dataclass(frozen=True)
+class DiscriminantSpec(Spec):
+    estimator = "LinearDiscriminantAnalysis"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    tol: float = RANK_TOL
+    solver: str = "svd"
+    store_covariance: bool = False
+    n_components: int | None = None
+
+    def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
+        if (self.n_components or 0) > min(len(data.classes) - 1, data.n_features):
+            raise ValueError("n_components cannot be larger than min(n_features, n_classes - 1).")
+        monitor.tol = DiscriminantClaim.loosest_tol
+        return _solve(self, data)
+
+    def states(self, model: Model, claim: Claim) -> bool:
+        if not isinstance(claim, DiscriminantClaim) or model.rule != "softmax":
+            return False
+        shown: Any = self.priors if self.priors is None else np.asarray(self.priors, dtype=float)
+        shown = shown if shown is None else shown / shown.sum()
+        amount = self.shrinkage or 0
+        is_shrunk = amount == "auto" or (claim.kept == 1 - float(amount)).all()
+        is_plain = amount or not claim.target.any()
+        return bool(
+            np.array_equal(shown, np.asarray(claim.priors))
+            and is_shrunk
+            and is_plain
+            and claim.rank_tol == self.tol
+        )
+
+
+def _solve(spec: DiscriminantSpec, data: Dataset) -> Draft:
+    shrinkage, rank_tol = spec.shrinkage, spec.tol
     data, k, d = data.centred(), len(data.classes), data.n_features
     if min(data.n_used, d) > MAX_SIDE or (d > data.n_used and d * data.n_used > MAX_SIDE**2):
         raise ValueError(
             f"LDA is dense, and {data.n_used:,} rows by {d:,} columns is past its limit: "
             f"{MAX_SIDE:,} columns, or {MAX_SIDE**2:,} entries if columns outnumber rows."
         )
-    has_priors = priors is not None
-    priors, totals = _priors(priors, data), data.totals[:, None]
+    priors, totals = _priors(spec.priors, data), data.totals[:, None]
     means = data.blocks.sum(_class_sums, k) / totals
     correction, squares = data.blocks.sum(_deviations, means) / totals
     means += correction
@@ -211,28 +240,21 @@ def fit_discriminant(
     scalings = (whiten(directions[:rank]) * inverse).T
     scalings *= np.where((means[0] - centre) @ scalings < 0, -1, 1)  # The first class scores high.
     shift = 0.0 if data.shift is None else data.shift
-    facts = {
-        "means_": means + shift,
-        "priors_": priors,
-        "xbar_": centre + shift,
-        "scalings_": scalings,
-        "explained_variance_ratio_": (spreads**2 / max((spreads**2).sum(), 1e-300))[
-            : min(k - 1, d)
-        ],
-        "rank_": d if is_shrunk else len(whiten.values),
-    }
-    if store_covariance:
-        facts["covariance_"] = data.blocks.sum(
-            _scatter, means, kept / data.total_weight, None
-        ) + np.diag(target)
-    claim = DiscriminantClaim(priors if has_priors else None, kept, rank_tol, target, scale, span)
-    return Model(
-        "LinearDiscriminantAnalysis",
-        data.classes,
-        d,
-        "softmax",
-        coef,
-        intercept - (coef * shift).sum(axis=1),
-        Certificate(0.0, 0.0, "optimal", RESIDUAL_TOL, claim),
-        facts=facts,
+    ratios = (spreads**2 / max((spreads**2).sum(), 1e-300))[: spec.n_components or min(k - 1, d)]
+    rank = d if is_shrunk else len(whiten.values)
+    results: tuple[Result, ...] = (
+        Axes(means + shift, priors, centre + shift, scalings, ratios, rank),
+    )
+    if spec.store_covariance or spec.solver in ("lsqr", "eigen"):
+        scatter = data.blocks.sum(_scatter, means, kept / data.total_weight, None)
+        results += (Covariance(scatter + np.diag(target)),)
+    intercept = intercept - (coef * shift).sum(axis=1)
+    given = None if spec.priors is None else priors
+    is_sure = whiten.values.max(initial=0) <= SURE_CONDITION * whiten.values.min(initial=np.inf)
+    return Draft(
+        Model(data.classes, d, "softmax", coef, intercept, results=results),
+        DiscriminantClaim(given, kept, rank_tol, target, scale, span),
+        primal=0.0,
+        dual=0.0,
+        doubtful=not (is_sure and np.isfinite(intercept).all()),
     )

@@ -10,13 +10,15 @@ from separatrix.certificate import Array, Certificate
 from separatrix.data.blocks import Blocks
 from separatrix.data.checks import encode
 from separatrix.data.dataset import Dataset
+from separatrix.fit.finish import fit, fit_path
+from separatrix.fit.spec import Spec
 from separatrix.models.metrics import Tally, tally_block
 from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
+from separatrix.models.results import Search
 from separatrix.solvers.monitor import Monitor
 
 FOLDS = 5
-# Fits a data set at each point of a grid, and yields each model with its place in the grid.
-Path = Callable[[Dataset, Monitor], Iterator[tuple[int, Model]]]
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,13 @@ class Sweep:
         return int(close[np.lexsort((-means[close], -strengths[close]))[0]])
 
 
-def held_out(model: Model, classes: Array, test: Blocks) -> Tally:
+def held_out(model: Predictor, classes: Array, test: Blocks) -> Tally:
+    """For blocks in the units of the fit."""
     numbers = encode(classes, np.ones(len(classes)), model.classes, None)[0]
-    # The predictor alone travels to the blocks.
     support = model.held_support if model.coef is None else None
-    return test.sum(tally_block, replace(model, certificate=None, held_support=support), numbers)
+    bare = Predictor(model.classes, model.n_features, model.rule, model.coef, model.intercept)
+    bare = replace(bare, kernel=model.kernel, held_support=support, scaling=model.scaling)
+    return test.sum(tally_block, bare.in_fit_units(), numbers)  # Only this travels to the blocks.
 
 
 def for_all_classes(model: Model, classes: Array) -> Array:
@@ -62,16 +66,22 @@ def for_all_classes(model: Model, classes: Array) -> Array:
 def cross_validate(
     data: Dataset,
     folds: Iterable[tuple[Dataset, Blocks]],
-    path: Path,
+    specs: Sequence[Spec],
     monitor: Monitor,
     score: Callable[[Model, int], float] | None = None,
     keep_parameters: bool = False,
+    order: Sequence[int] = (),
 ) -> Sweep:
-    """Scores by `score(model, fold)`; else by log-loss, or by accuracy without probabilities."""
+    """Scores by `score(model, fold)`; else by log-loss, or by accuracy without probabilities.
+
+    `order` is that in which the specs are best solved.
+    """
     results: dict[tuple[int, int], tuple[Any, ...]] = {}
     worst: list[Certificate] = []
+    order = order or range(len(specs))
     for fold, (train, test) in enumerate(folds):
-        for index, model in path(train, monitor.part(f"fold {fold + 1}")):
+        models = fit_path([specs[i] for i in order], train, monitor.part(f"fold {fold + 1}"))
+        for index, model in zip(order, models, strict=True):
             assert model.certificate is not None
             if score is not None:
                 value = score(model, fold)
@@ -79,7 +89,7 @@ def cross_validate(
                 result = held_out(model, data.classes, test)
                 value = result.accuracy if result.log_loss is None else -result.log_loss
             theta = for_all_classes(model, data.classes) if keep_parameters else np.zeros(0)
-            results[fold, index] = (value, model.facts["n_iter_"].max(), theta)
+            results[fold, index] = (value, np.max(model.attributes()["n_iter_"]), theta)
             worst = [max([*worst, model.certificate], key=lambda c: c.relative_gap)]
     shape = tuple(last + 1 for last in max(results))
     tables = map(np.array, zip(*(results[key] for key in sorted(results)), strict=True))
@@ -98,9 +108,10 @@ def stratified_folds(data: Dataset) -> Iterator[tuple[Dataset, Blocks]]:
     return data.folds(FOLDS)
 
 
-def grid_path(fit: Callable[[Dataset, float, Monitor], Model], Cs: Sequence[float]) -> Path:
-    """A path of separate fits."""
-    return lambda data, monitor: (
-        (index, fit(data, C, monitor.part(f"{monitor.stage} C = {C:.3g}")))
-        for index, C in enumerate(Cs)
-    )
+def fit_best(spec: Spec, Cs: Array, data: Dataset, monitor: Monitor) -> Model:
+    """The fit at whichever of these rising Cs does best in cross-validation."""
+    specs = [spec.of({**vars(spec), "C": C}) for C in Cs.tolist()]
+    sweep = cross_validate(data, stratified_folds(data), specs, monitor)
+    best = sweep.best(1 / Cs)
+    search = Search(float(Cs[best]), Cs, sweep.scores[:, None], sweep.worst.relative_gap)
+    return fit(specs[best], data, monitor.part("refit")).with_results(search)

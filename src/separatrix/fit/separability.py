@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Chunks, Matrix, SeparationProof, Verdict
-from separatrix.check import separation as exact
-from separatrix.check.arithmetic import Refuted
+from separatrix.certificate import Array, Chunks, Matrix, SeparationProof
 from separatrix.data.arrays import dense, stacked
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_SEPARATION_ENTRIES
-from separatrix.fit.separation import prove
-from separatrix.readers.schema import Schema, listed
+from separatrix.models.schema import Schema
+from separatrix.readers.schema import listed
 from separatrix.solvers.monitor import Monitor
+from separatrix.solvers.separation import exact
+from separatrix.solvers.separation.search import prove
 
 LAST_DIGITS = 2.0**-47
 HEADLINES = {
@@ -52,6 +52,8 @@ class Separability:
     `separable` is known at once. The kind of separation can take longer, so it and the
     attributes that depend on it are worked out on first use. Rows count from 0.
     """
+
+    left_out: Sequence[Any] = ()  # Other classes of the same data, if this is about one pair.
 
     def __init__(
         self,
@@ -284,22 +286,3 @@ def separability(
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     with own_threads():
         return decide(dataset(X, y, sample_weight, names=names), fit_intercept)
-
-
-def verify_proof(result: Separability, chunks: Chunks) -> Verdict:
-    proof = result.proof
-    try:
-        X, labels, _ = _collect(chunks)
-        if X.shape[1] != result.n_features:
-            raise Refuted(f"the data has {X.shape[1]} features and the proof {result.n_features}")
-        Z = exact.vectors(X, labels, len(result.classes), proof.fit_intercept)
-        if any(witness.vectors.max() >= Z.shape[0] for witness in proof.witnesses):
-            raise Refuted("the proof names a row that this data does not have")
-        with np.errstate(all="ignore"):
-            exact.check(Z, proof)
-    except Refuted as refusal:
-        return Verdict(False, None, f"Not verified: {refusal}.")
-    claim = {None: "not separable", "overlap": "overlapping"}.get(
-        proof.kind, f"in {proof.kind} separation"
-    )
-    return Verdict(True, None, f"Proved exactly: the classes are {claim}.")

@@ -16,7 +16,7 @@ from separatrix.formats.foreign import (
     spelled,
 )
 from separatrix.models.model import Model
-from separatrix.readers.schema import Schema
+from separatrix.models.schema import Schema
 
 LOGISTIC = ("L2R_LR", "L1R_LR", "L2R_LR_DUAL")
 MARGIN = (
@@ -51,13 +51,13 @@ def read(text: str) -> Model:
     table = table[order] if k > 2 else table[:1] * (1 if order[1] == 0 else -1)
     is_logistic = solver in LOGISTIC
     return Model(
-        "LogisticRegression" if is_logistic else "LinearSVC",
         classes,
         d,
         "rest-logistic" if is_logistic else "rest",
         table[:, :d],
         bias * table[:, d] if bias >= 0 else np.zeros(len(table)),
-        facts={"file_order": order},
+        file_order=order,
+        estimator="LogisticRegression" if is_logistic else "LinearSVC",
         schema=Schema(index_base=1),
     )
 
@@ -77,8 +77,8 @@ def write(model: Model) -> tuple[str, list[str]]:
         notes.append("LIBLINEAR counts features from 1, so add 1 to each index in your data.")
     table = model.theta
     listing = (
-        np.argsort(model.facts["file_order"])
-        if "file_order" in model.facts
+        np.argsort(model.file_order)
+        if model.file_order is not None
         else np.arange(k)[:: -1 if k == 2 else 1]
     )
     if k == 2:

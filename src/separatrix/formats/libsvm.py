@@ -20,9 +20,10 @@ from separatrix.formats.foreign import (
     refuse_other_tasks,
     spelled,
 )
-from separatrix.models.model import Model, Support, pairs
+from separatrix.models.model import Model
+from separatrix.models.predictor import Support, pairs
+from separatrix.models.schema import Schema
 from separatrix.readers import svmlight
-from separatrix.readers.schema import Schema
 
 KERNEL_NAMES = {"linear": "linear", "polynomial": "poly", "rbf": "rbf", "sigmoid": "sigmoid"}
 
@@ -92,10 +93,10 @@ def read(text: str) -> Model:
     if len(rho) * vectors.shape[1] > MAX_COEFFICIENTS and kernel.name == "linear":
         raise ValueError(f"The model is past the limit of {MAX_COEFFICIENTS:,} coefficients.")
     numbers, signs = _planes(order)
-    facts = {"file_order": order}
+    platt = None
     if "probA" in header.fields:
         slope, offset = (header.numbers(key, len(rho))[numbers] for key in ("probA", "probB"))
-        facts["platt"] = np.array([slope, signs * offset])
+        platt = np.array([slope, signs * offset])
     support = Support(
         places, counts[order].astype(np.int32), -dual_coef if k == 2 else dual_coef, vectors
     )
@@ -106,8 +107,9 @@ def read(text: str) -> Model:
         "coef0": kernel.coef0,
     }
     model = Model(
-        "SVC", classes, vectors.shape[1], "pairs", None, -rho[numbers] * signs, None,
-        kernel, support, params, facts, Schema(index_base=base),
+        classes, vectors.shape[1], "pairs", None, -rho[numbers] * signs, kernel, support,
+        file_order=order, platt=platt, estimator="SVC", params=params,
+        schema=Schema(index_base=base),
     )  # fmt: skip
     return (
         replace(model, coef=dense(vectors.T @ model.expansion()).T)
@@ -157,13 +159,13 @@ def write(model: Model) -> tuple[str, list[str]]:
             "LIBSVM's format cannot hold --standardize under a kernel. "
             "Export to ONNX, or scale the data first."
         )
-    if model.has_probabilities and "platt" not in model.facts:
+    if model.has_probabilities and model.platt is None:
         notes.append("The export gives the same labels, but no probabilities.")
-    if model.params.get("break_ties"):
+    if model.break_ties:
         notes.append("LIBSVM gives a tied vote to the first class, so break_ties is lost.")
     model = model if _keeps_vectors(model) else _as_pairs(model)
     k, support = len(model.classes), model.support
-    order = model.facts.get("file_order", np.arange(k))
+    order = np.arange(k) if model.file_order is None else model.file_order
     listing, (numbers, signs) = np.argsort(order), _planes(order)
     dual_coef, places = _relabelled(
         support.dual_coef * (-1 if k == 2 else 1), support.counts, listing
@@ -179,8 +181,8 @@ def write(model: Model) -> tuple[str, list[str]]:
         f"rho {spelled((-model.intercept * signs)[in_file])}",
     ]
     lines.append(f"label {spelled(integer_labels(model, notes)[listing])}")
-    if "platt" in model.facts:
-        slope, offset = model.facts["platt"]
+    if model.platt is not None:
+        slope, offset = model.platt
         lines += [f"probA {spelled(slope[in_file])}", f"probB {spelled((offset * signs)[in_file])}"]
     lines += [f"nr_sv {spelled(support.counts[listing])}", "SV"]
     base = 0 if model.schema and model.schema.index_base == 0 else 1

@@ -1,10 +1,8 @@
 """The native file: a ZIP archive of one JSON document, plain NumPy arrays and a checksum.
 
-docs/formats.md describes it. The JSON names records by class and field, so renaming either
-needs a new version and a migration here.
+docs/model-files.md describes it.
 """
 
-import dataclasses
 import hashlib
 import io
 import json
@@ -12,39 +10,31 @@ import math
 import os
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from separatrix import certificate
 from separatrix.certificate import Array
 from separatrix.data.arrays import canonical_csr, is_sparse
 from separatrix.errors import MAX_MODEL_BYTES
-from separatrix.fit.separability import Findings, Separability
-from separatrix.fit.verification import user_code
+from separatrix.fit.families import SPECS
+from separatrix.fit.separability import Separability
+from separatrix.formats import records
 from separatrix.formats.atomic import replacing
-from separatrix.models.model import Deferred, Model, Scaling, Support
-from separatrix.readers.schema import Column, Schema
+from separatrix.models.model import Model
 from separatrix.readers.source import Location
 
-VERSION = 1
+VERSION = 2
 DOCUMENT, CHECKSUM = "separatrix.json", "SHA256"
-RECORDS: dict[str, Any] = {
-    record.__name__: record
-    for record in (
-        *(Model, Support, Scaling, Schema, Column, Findings),
-        *(certificate.Certificate, certificate.Kernel, certificate.SeparationProof),
-        *(certificate.LogisticClaim, certificate.NormClaim, certificate.MarginClaim),
-        *(certificate.DiscriminantClaim, certificate.Witness, certificate.Floor),
-    )
-}
 
 
-def _encode(value: Any, members: dict[str, bytes]) -> Any:
+def _stored(members: dict[str, bytes], value: Any) -> Any:
+    """The node for a value that JSON lacks."""
+
     def inner(item: Any) -> Any:
-        return _encode(item, members)
+        return records.encode(item, partial(_stored, members))
 
-    value = value.value if isinstance(value, Deferred) else value
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
@@ -62,16 +52,6 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
     if is_sparse(value):
         rows = canonical_csr(value)
         return {"csr": inner([rows.data, rows.indices, rows.indptr, rows.shape])}
-    if isinstance(value, list | tuple):
-        items = [inner(item) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, Mapping):
-        return {"mapping": [[inner(key), inner(item)] for key, item in value.items()]}
-    if type(value) in RECORDS.values():
-        fields = {
-            field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)
-        }
-        return {"record": type(value).__name__, "fields": fields}
     raise ValueError(f"A model file cannot hold the {type(value).__name__} {value!r}.")
 
 
@@ -83,13 +63,11 @@ def _array(raw: bytes) -> Array:
     return np.frombuffer(raw, dtype, offset=buffer.tell()).reshape(shape).copy()
 
 
-def _decode(node: Any, members: Mapping[str, bytes]) -> Any:
+def _restored(members: Mapping[str, bytes], node: Any) -> Any:
     def inner(item: Any) -> Any:
-        return _decode(item, members)
+        return records.decode(item, partial(_restored, members))
 
     match node:
-        case {"record": name, "fields": fields}:
-            return RECORDS[name](**{key: inner(item) for key, item in fields.items()})
         case {"array": name}:
             return _array(members[name])
         case {"csr": parts}:
@@ -101,16 +79,10 @@ def _decode(node: Any, members: Mapping[str, bytes]) -> Any:
             return rows
         case {"objects": items}:
             return np.array(inner(items), dtype=object)
-        case {"mapping": items}:
-            return dict(inner(items))
-        case {"tuple": items}:
-            return tuple(inner(items))
         case {"float": text}:
             return float(text)
         case {"integer": text}:
             return int(text, 16)
-        case list():
-            return [inner(item) for item in node]
     return node
 
 
@@ -127,10 +99,15 @@ def write(subject: Model | Separability, path: Location) -> None:
         names = None if subject.feature_names is None else list(subject.feature_names)
         content = {"classes": subject.classes, "n_features": subject.n_features, "names": names}
         content |= {"findings": subject.findings(), "schema": subject.schema}
-    elif part := user_code(subject):
+        content |= {"left_out": subject.left_out}
+    elif part := subject.user_code():
         raise ValueError(f"This model cannot be saved: its {part}, and a model file holds no code.")
     members: dict[str, bytes] = {}
-    document = {"format": "separatrix", "version": VERSION, "content": _encode(content, members)}
+    document = {
+        "format": "separatrix",
+        "version": VERSION,
+        "content": records.encode(content, partial(_stored, members)),
+    }
     members[DOCUMENT] = json.dumps(document).encode()
     if sum(map(len, members.values())) > MAX_MODEL_BYTES:
         raise ValueError(f"The model is past the limit of {MAX_MODEL_BYTES >> 30} GiB on a file.")
@@ -158,6 +135,8 @@ def _check_shapes(model: Model) -> None:
         fits &= model.coef.shape == (len(model.intercept), model.n_features)
     elif model.kernel.name != "precomputed":
         fits &= model.support.vectors.shape == (model.support.dual_coef.shape[1], model.n_features)
+    if model.estimator not in SPECS:
+        raise ValueError(f"it names the unknown estimator {model.estimator!r}")
     if not fits:
         raise ValueError("the sizes of its arrays disagree")
 
@@ -167,7 +146,7 @@ def read(path: Location) -> Model | Separability:
         members = _members(path)
         document = json.loads(members[DOCUMENT])
         if document["version"] <= VERSION:
-            content = _decode(document["content"], members)
+            content = records.decode(document["content"], partial(_restored, members))
             if isinstance(content, Model):
                 _check_shapes(content)
                 return content
@@ -179,7 +158,7 @@ def read(path: Location) -> Model | Separability:
                 content["names"],
                 findings,
             )
-            result.schema = content["schema"]
+            result.schema, result.left_out = content["schema"], content.get("left_out", ())
             return result
     except Exception as error:  # Damage can surface as nearly any error of zipfile, json or NumPy.
         raise ValueError(

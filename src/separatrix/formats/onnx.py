@@ -6,7 +6,8 @@ import numpy as np
 
 from separatrix.data.arrays import dense
 from separatrix.errors import MissingExtraError
-from separatrix.models.model import Model, pairs
+from separatrix.models.model import Model
+from separatrix.models.predictor import pairs
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -73,10 +74,10 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
         op("MatMul", scores, sides),
     )
     ranked = op("Add", wins, op("Div", favour, op("Mul", op("Add", op("Abs", favour), 1.0), 3.0)))
-    if "file_order" in model.facts:
-        wins = op("Sub", wins, model.facts["file_order"] / k)
-    shown = scores if model.params.get("decision_function_shape") == "ovo" else ranked
-    return ranked if model.params.get("break_ties") else wins, shown
+    if model.file_order is not None:
+        wins = op("Sub", wins, model.file_order / k)
+    shown = scores if model.shows_pairs else ranked
+    return ranked if model.break_ties else wins, shown
 
 
 def write(model: Model, double: bool) -> tuple[bytes, list[str]]:

@@ -6,12 +6,12 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
 from separatrix.data.checks import reject_bad_values
 from separatrix.data.threads import slices
-from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
 
 TILE_ENTRIES = 1 << 25
 
 
-def scores(model: Model, X: Matrix) -> Array:
+def scores(model: Predictor, X: Matrix) -> Array:
     if model.coef is None:
         return model.scores(X)
     xp = namespace(X)

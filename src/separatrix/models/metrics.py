@@ -8,7 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import to_host
 from separatrix.data.block import Block
-from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
 
 TOP = 5
 MAX_ROW_LOSS = -np.log(np.finfo(float).eps)  # As in scikit-learn. It covers unseen labels too.
@@ -55,7 +55,7 @@ class Tally:
         return self.in_top / self.weight if self.confusion.shape[1] >= 2 * TOP else None
 
 
-def tally(model: Model, X: Matrix, labels: Array, weights: Array) -> Tally:
+def tally(model: Predictor, X: Matrix, labels: Array, weights: Array) -> Tally:
     """`labels` are the model's class numbers, with -1 for a label that it has never seen."""
     k = len(model.classes)
     scores = model.scores(X)
@@ -73,7 +73,7 @@ def tally(model: Model, X: Matrix, labels: Array, weights: Array) -> Tally:
     return Tally(confusion, errors, float(loss), float(weights @ in_top))
 
 
-def tally_block(block: Block, model: Model, numbers: Array) -> Tally:
+def tally_block(block: Block, model: Predictor, numbers: Array) -> Tally:
     """`numbers` gives the model's number for each of the block's classes."""
     X = block.X if block.X.shape[0] == block.n_rows and block.xp is np else block.matrix()
     return tally(model, X, numbers[to_host(block.labels)], to_host(block.weights))

@@ -1,284 +1,57 @@
-"""A fitted model: everything that predicting, verifying and saving need."""
+"""A fitted model: a predictor with its certificate, its results and what it was fitted on."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import combinations
-from typing import Any, Literal
+from typing import Any, TypeVar
 
-import numpy as np
+from separatrix.certificate import Certificate
+from separatrix.data.scaling import Scaling
+from separatrix.models.predictor import Predictor
+from separatrix.models.predictor import Support as Support  # The first release's pickles look here.
+from separatrix.models.results import Result
+from separatrix.models.schema import Schema
 
-from separatrix.certificate import Array, Certificate, Kernel, Matrix
-from separatrix.data.arrays import canonical_csr, dense, is_sparse
-from separatrix.data.checks import reject_bad_values, row_chunks
-from separatrix.data.threads import own_threads
-from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.probabilities import coupled, log_softmax
-from separatrix.readers.schema import Schema
-
-# How scores become a class: by softmax, by the highest of one-against-rest scores (plain, or
-# with LIBLINEAR's logistic probabilities), or by the votes of one-against-one planes.
-Rule = Literal["softmax", "rest", "rest-logistic", "pairs"]
+R = TypeVar("R", bound=Result)
 
 
 @dataclass(frozen=True)
-class Support:
-    """Support vectors, grouped by class.
-
-    Under the rule "pairs", `dual_coef` has LIBSVM's layout with scikit-learn's signs.
-    Otherwise it has one row a plane.
-    """
-
-    rows: Array
-    counts: Array
-    dual_coef: Array
-    vectors: Matrix = None
-
-
-class Deferred:
-    """Support vectors that are still on a cluster."""
-
-    def __init__(self, fetch: Callable[[], Support]) -> None:
-        self._fetch = fetch
-
-    @cached_property
-    def value(self) -> Support:
-        return self._fetch()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        value = self.value
-        return Support, (value.rows, value.counts, value.dual_coef, value.vectors)
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """The fit saw (x − centre) / scale."""
-
-    centre: Array
-    scale: Array
-
-    def apply(self, X: Matrix) -> Matrix:
-        if is_sparse(X) and not self.centre.any():
-            return type(X)((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
-        return (dense(X) - self.centre) / self.scale
-
-
-def pairs(k: int) -> list[tuple[int, int]]:
-    """The positive and the negative class of each one-against-one plane."""
-    return [(1, 0)] if k == 2 else list(combinations(range(k), 2))
-
-
-@dataclass(frozen=True)
-class Model:
-    """`coef` and `intercept` are always in the units of the user's columns."""
-
-    estimator: str
-    classes: Array
-    n_features: int
-    rule: Rule
-    coef: Array | None  # None under a kernel.
-    intercept: Array
+class Model(Predictor):
+    estimator: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)  # The estimator's.
     certificate: Certificate | None = None  # None for a model from another program.
-    kernel: Kernel = field(default_factory=Kernel)
-    held_support: Support | Deferred | None = None
-    params: Mapping[str, Any] = field(default_factory=dict)
-    facts: Mapping[str, Any] = field(default_factory=dict)  # Other results, by attribute name.
+    results: tuple[Result, ...] = ()
     schema: Schema | None = None
-    scaling: Scaling | None = None
+    column_names: Sequence[str] | None = None  # Of the data frame that it was fitted on.
 
-    @property
-    def support(self) -> Support:
-        assert self.held_support is not None
-        return (
-            self.held_support.value
-            if isinstance(self.held_support, Deferred)
-            else self.held_support
-        )
+    def result(self, kind: type[R]) -> R | None:
+        return next((result for result in self.results if isinstance(result, kind)), None)
 
-    @property
-    def theta(self) -> Array:
-        """A linear model's [W b]."""
-        assert self.coef is not None
-        return np.column_stack([self.coef, self.intercept])
+    def with_results(self, *results: Result) -> "Model":
+        """Each replaces any other of its kind."""
+        latest = {type(result): result for result in (*self.results, *results)}
+        return replace(self, results=tuple(latest.values()))
 
-    def in_user_units(self, scaling: Scaling | None) -> "Model":
+    def attributes(self) -> dict[str, Any]:
+        return {k: v for result in self.results for k, v in result.attributes().items()}
+
+    def user_code(self) -> str | None:
+        """The part, if any, that is the user's own code."""
+        if self.kernel.function is not None:
+            return "kernel is a Python callable"
+        return self.certificate.claim.user_code() if self.certificate else None
+
+    def in_user_units(self, scaling: Scaling) -> "Model":
         """This model, which was fitted on scaled columns, for the columns as they were."""
-        if scaling is None or self.coef is None:
+        if self.coef is None:
             return replace(self, scaling=scaling)
-        coef, facts = self.coef / scaling.scale, dict(self.facts)
+        coef = self.coef / scaling.scale
         shift = coef @ scaling.centre
-        if "intercept_interval_" in facts:
-            facts["intercept_interval_"] = facts["intercept_interval_"] - shift
-        if "scalings_" in facts:
-            facts["scalings_"] = facts["scalings_"] / scaling.scale[:, None]
-            for name in ("means_", "xbar_"):
-                facts[name] = facts[name] * scaling.scale + scaling.centre
-        return replace(
-            self, coef=coef, intercept=self.intercept - shift, facts=facts, scaling=scaling
-        )
+        results = tuple(result.in_user_units(scaling, shift) for result in self.results)
+        intercept = self.intercept - shift
+        return replace(self, coef=coef, intercept=intercept, results=results, scaling=scaling)
 
-    def multipliers(self) -> Iterator[tuple[Array, Array]]:
-        """For each plane: its support vectors' places in `support`, and their y·α."""
-        support = self.support
-        if self.rule != "pairs" or len(self.classes) == 2:
-            for row in support.dual_coef:
-                yield np.flatnonzero(row), row[row != 0]
-            return
-        groups = np.split(np.arange(support.counts.sum()), np.cumsum(support.counts)[:-1])
-        for i, j in pairs(len(self.classes)):
-            values = np.append(support.dual_coef[j - 1, groups[i]], support.dual_coef[i, groups[j]])
-            yield np.append(groups[i], groups[j])[values != 0], values[values != 0]
-
-    def expansion(self) -> Matrix:
-        """The multipliers with one column a plane."""
-        if len(self.classes) == 2:
-            return self.support.dual_coef.T
-        from scipy.sparse import csc_array
-
-        places, values = zip(*self.multipliers(), strict=True)
-        ends = np.cumsum([0, *map(len, places)])
-        shape = (self.support.dual_coef.shape[1], len(places))
-        table = csc_array((np.concatenate(values), np.concatenate(places), ends), shape)
-        return table.toarray() if len(self.classes) <= 12 else table.tocsr()
-
-    def _scorer(self, n_rows: int) -> Callable[[Matrix], Array]:
-        if self.coef is not None:
-            coef = self.coef
-            return lambda rows: rows @ coef.T
-        expansion, support = self.expansion(), self.support
-        if self.kernel.name == "precomputed":
-            return lambda rows: dense(rows[:, support.rows]) @ expansion
-        vectors = support.vectors
-        evaluator = KernelEvaluator.around(self.kernel, vectors, n_rows * vectors.shape[0], 1 << 26)
-        points = evaluator.prepare(vectors)
-
-        def score(rows: Matrix) -> Array:
-            rows = rows if self.scaling is None else self.scaling.apply(rows)
-            rows = canonical_csr(rows) if is_sparse(points) else rows
-            return evaluator.times(evaluator.prepare(rows), points, expansion)
-
-        return score
-
-    def by_chunks(self, X: Matrix, finish: Callable[[Array], Array]) -> Array:
-        if X.shape[1] != self.n_features:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but the model expects {self.n_features}."
-            )
-        # A linear model needs only BLAS's own threads, and should not wait to take them over.
-        with own_threads() if self.coef is None else nullcontext():
-            score, results = self._scorer(X.shape[0]), []
-            for part, rows in row_chunks(X, len(self.intercept)):
-                reject_bad_values(rows, part.start)
-                results.append(finish(score(rows) + self.intercept))
-        return np.concatenate(results)
-
-    def scores(self, X: Matrix) -> Array:
-        """One column a plane."""
-        return self.by_chunks(X, lambda scores: scores)
-
-    def votes(self, scores: Array) -> tuple[Array, Array]:
-        """Each class's wins among the pairs, and the sum of the scores in its favour."""
-        wins, favour = np.zeros((2, len(self.classes), len(scores)))
-        order = self.facts.get("file_order")
-        for column, (i, j) in zip(scores.T, pairs(len(self.classes)), strict=True):
-            # A score of zero goes to the later class in LIBSVM's order.
-            won = column > 0 if order is None or order[i] < order[j] else column >= 0
-            wins[i] += won
-            wins[j] += ~won
-            favour[i] += column
-            favour[j] -= column
-        return wins.T, favour.T
-
-    def class_scores(self, scores: Array) -> Array:
-        """One column a class, highest for the predicted class."""
-        if scores.shape[1] == 1:
-            return np.column_stack([np.zeros(len(scores)), scores])
-        if self.rule != "pairs":
-            return scores
-        wins, favour = self.votes(scores)
-        return wins + favour / (3 * (abs(favour) + 1))  # Orders ties, and cannot outweigh a vote.
-
-    def decide(self, scores: Array) -> Array:
-        """The number of the predicted class."""
-        counts_votes = self.rule == "pairs" and not self.params.get("break_ties")
-        table = self.votes(scores)[0] if counts_votes else self.class_scores(scores)
-        order = self.facts.get("file_order")
-        if order is None:
-            return table.argmax(axis=1)
-        listed = np.argsort(order)  # Ties go to the class that the other program lists first.
-        if scores.shape[1] == 1 and not counts_votes:
-            listed = listed[::-1]
-        return listed[table[:, listed].argmax(axis=1)]
-
-    def labels(self, scores: Array) -> Array:
-        return self.classes[self.decide(scores)]
-
-    def decision(self, scores: Array) -> Array:
-        """The scores in the shape of scikit-learn's `decision_function`."""
-        if len(self.classes) == 2:
-            return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
-        return (
-            scores
-            if self.params.get("decision_function_shape") == "ovo"
-            else self.class_scores(scores)
-        )
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self.rule in ("softmax", "rest-logistic") or "platt" in self.facts
-
-    def log_probabilities(self, scores: Array) -> Array:
-        if self.rule == "pairs":
-            k = len(self.classes)
-            return np.log(coupled(scores, pairs(k), self.facts["platt"], self.facts["file_order"]))
-        if self.rule == "rest-logistic" and scores.shape[1] > 1:
-            return log_softmax(-np.logaddexp(0, -scores))
-        return log_softmax(self.class_scores(scores))
-
-    def probabilities(self, scores: Array) -> Array:
-        return np.exp(self.log_probabilities(scores))
-
-    def weight_norm(self) -> float:
-        """‖w‖ of a two-class SVM, in the kernel's feature space if it has one."""
-        if self.coef is not None:
-            return float(np.linalg.norm(self.coef * (self.scaling.scale if self.scaling else 1)))
-        if "margin_" in self.facts:
-            return 2 / float(self.facts["margin_"])
-        values = self.scores(self.support.vectors) - self.intercept
-        return float(np.sqrt(self.support.dual_coef[0] @ values[:, 0]))
-
-    @property
-    def column_names(self) -> Sequence[str] | None:
-        """Those of the data frame that the model was fitted on, if it was."""
-        return self.facts.get("feature_names_in_")
-
-    def feature_names(self, given: Sequence[str] | None = None) -> Sequence[str]:
+    def feature_names(self) -> Sequence[str]:
         if self.schema is not None:
             return self.schema.feature_names(self.n_features)
-        given = self.column_names if given is None else given
+        given = self.column_names
         return [f"x{j}" for j in range(self.n_features)] if given is None else list(given)
-
-    def matched(self, X: Matrix) -> tuple["Model", Matrix]:
-        """The model and the rows at one width. In svmlight data an absent feature is zero."""
-        width = max(X.shape[1], self.n_features)
-        if self.coef is not None and X.shape[1] > self.n_features:
-            return self, X[:, : self.n_features]
-        if width == self.n_features:
-            return self, _padded(X, width)
-        support, scaling = (
-            replace(self.support, vectors=_padded(self.support.vectors, width)),
-            self.scaling,
-        )
-        if scaling is not None:
-            extra = (0, width - self.n_features)
-            scaling = Scaling(
-                np.pad(scaling.centre, extra), np.pad(scaling.scale, extra, constant_values=1)
-            )
-        return replace(self, n_features=width, held_support=support, scaling=scaling), X
-
-
-def _padded(X: Matrix, width: int) -> Matrix:
-    if is_sparse(X):
-        return type(X)((X.data, X.indices, X.indptr), (X.shape[0], width))
-    return X if X.shape[1] == width else np.pad(X, [(0, 0), (0, width - X.shape[1])])

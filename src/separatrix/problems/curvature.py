@@ -12,9 +12,28 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
-from separatrix.problems.softmax import Point, probabilities, row_curvature
 
 THIN_FROM_CLASSES, THIN_FROM_WIDTH = 4, 64
+
+
+def one_hot(block: Block, scores: int) -> Matrix:
+    first = int(scores == 1)
+    classes = block.xp.arange(first, scores + first, device=block.labels.device)
+    return (classes[:, None] == block.labels[None, :]).T
+
+
+def row_curvature(block: Block, R: Matrix) -> Matrix:
+    size = block.xp.abs(R)
+    size *= 1 - size
+    return size
+
+
+def probabilities(block: Block, R: Matrix) -> Matrix:
+    if block.xp is not np or R.shape[1] == 1:
+        return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
+    P = R.copy(order="F")
+    P[np.arange(len(P)), block.labels] += 1
+    return P
 
 
 def _draw(block: Block, chances: Matrix) -> tuple[Matrix, Matrix]:
@@ -141,9 +160,8 @@ class Curvature:
     dtype: Any
 
     @classmethod
-    def exact(cls, blocks: Blocks, point: Point) -> "Curvature":
-        factors = blocks.map(_factors, point.residuals)
-        return cls(blocks, point.residuals, factors, point.curvature, np.float64)
+    def exact(cls, blocks: Blocks, residuals: Beside, totals: Array) -> "Curvature":
+        return cls(blocks, residuals, blocks.map(_factors, residuals), totals, np.float64)
 
     def sample(self, rows: float, single: bool) -> "Curvature":
         return sampled(self.blocks, self.residuals, self.totals, rows, single)

@@ -5,49 +5,21 @@ single weight vector. Beside each block we keep the scores Z and the residuals R
 R keeps its digits where a probability is near 1, and gives the curvature as |R|(1 − |R|).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import is_sparse, to_host
-from separatrix.data.block import Block
+from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
+from separatrix.problems.curvature import Curvature, one_hot, probabilities, row_curvature
+from separatrix.problems.objective import Point
 
 # Scores in a block. Below this, Numba's start-up is the larger cost, unless sparse rows paid it.
 COMPILE_ABOVE = 100_000
-
-
-@dataclass(frozen=True)
-class Point:
-    theta: Array
-    scores: Beside
-    residuals: Beside
-    loss: float
-    surplus: Array  # Σ w (p − y): the intercept's gradient.
-    curvature: Array  # Σ w p (1 − p), for each score.
-
-
-def one_hot(block: Block, scores: int) -> Matrix:
-    first = int(scores == 1)
-    classes = block.xp.arange(first, scores + first, device=block.labels.device)
-    return (classes[:, None] == block.labels[None, :]).T
-
-
-def row_curvature(block: Block, R: Matrix) -> Matrix:
-    size = block.xp.abs(R)
-    size *= 1 - size
-    return size
-
-
-def probabilities(block: Block, R: Matrix) -> Matrix:
-    if block.xp is not np or R.shape[1] == 1:
-        return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
-    P = R.copy(order="F")
-    P[np.arange(len(P)), block.labels] += 1
-    return P
 
 
 def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
@@ -128,7 +100,7 @@ def _overlap(block: Block, R: Matrix) -> Array:
 
 
 @dataclass(frozen=True)
-class Line:
+class SoftmaxLine:
     """The loss at θ + t·step, from cached scores: no pass over the rows."""
 
     blocks: Blocks
@@ -138,7 +110,6 @@ class Line:
     moves: Beside
 
     def probe(self, t: float) -> tuple[float, float, tuple[Any, ...]]:
-        """The loss and its slope at t, and what `accept` needs to move there."""
         if not self.blocks.can_copy:  # Two tables are all the room there is.
             loss, slope, *_ = self.blocks.sum(_sums, self.scores, self.moves, t)
             return loss, slope, ()
@@ -146,13 +117,11 @@ class Line:
         return loss, slope, (residuals, loss, *sums)
 
     def accept(self, t: float, probed: tuple[Any, ...]) -> Point:
-        """The point at t. This uses up the line, and the scores of the point that it began at."""
         scores = self.blocks.map(_advance, self.scores.for_last_use(), self.moves.for_last_use(), t)
         theta = self.theta + t * self.step
         return Point(theta, scores, *probed) if probed else _point(self.blocks, theta, scores)
 
     def spread(self) -> float:
-        """The most that a full step moves two scores of one row apart."""
         return float(self.blocks.sum(_spread, self.moves).value)
 
 
@@ -172,18 +141,21 @@ class SoftmaxLoss:
     def at(self, theta: Array) -> Point:
         return _point(self.data.blocks, theta, self.data.blocks.map(_scores, theta))
 
-    def line(self, point: Point, step: Array) -> Line:
+    def line(self, point: Point, step: Array) -> SoftmaxLine:
         blocks = self.data.blocks
-        return Line(blocks, point.theta, point.scores, step, blocks.map(_scores, step))
+        return SoftmaxLine(blocks, point.theta, point.scores, step, blocks.map(_scores, step))
 
     def gradient(self, point: Point) -> Array:
         return np.ascontiguousarray(self.data.blocks.sum(_gradient, point.residuals), float)
 
-    def balance(self, point: Point, uses_up: bool = False) -> Point:
-        """Solve for the intercept alone, which makes the probabilities a feasible dual point.
+    def curvature(self, point: Point) -> Curvature:
+        return Curvature.exact(self.data.blocks, point.residuals, point.curvature)
 
-        With `uses_up`, the given point may lose its tables, to make room.
-        """
+    def in_single(self) -> "SoftmaxLoss":
+        return replace(self, data=replace(self.data, blocks=self.data.blocks.derive(in_single)))
+
+    def balance(self, point: Point, uses_up: bool = False) -> Point:
+        """This makes the probabilities a feasible dual point."""
         blocks, k = self.data.blocks, self.n_scores
         size = previous = np.inf
         for _ in range(50):
@@ -216,7 +188,6 @@ class SoftmaxLoss:
         return float((abs(point.surplus) / (shares.min() if self.n_scores == 1 else shares)).max())
 
     def noise(self, point: Point, free_intercept: bool) -> tuple[float, Array]:
-        """Generous guesses at how far the checker's values, and its G, may be from ours."""
         data = self.data
         raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
         score_size = 1 + float((abs(data.to_user(point.theta)) @ raw).max())

@@ -10,18 +10,10 @@ import polars as pl
 
 from separatrix.certificate import Array
 from separatrix.errors import MAX_LEVELS
+from separatrix.models.schema import Column, Schema
 from separatrix.readers import cells
 from separatrix.readers.encoding import encoded
-from separatrix.readers.schema import (
-    Column,
-    Data,
-    Options,
-    Schema,
-    counted,
-    find_column,
-    folded,
-    listed,
-)
+from separatrix.readers.schema import Data, Options, counted, find_column, folded, listed
 from separatrix.readers.svmlight import whole_if_possible
 from separatrix.readers.table import Table
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.readers.schema import Column
+from separatrix.models.schema import Column
 
 SPARSE_ABOVE = 1_000  # One-hot features.
 

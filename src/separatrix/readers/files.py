@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from separatrix.certificate import Array
+from separatrix.models.schema import Column, Missing, Schema
 from separatrix.readers import parquet, svmlight, table
 from separatrix.readers.cells import level_key
 from separatrix.readers.columns import Reader
 from separatrix.readers.examples import example
-from separatrix.readers.schema import Column, Data, Missing, Options, Schema, counted, listed
+from separatrix.readers.schema import Data, Options, counted, listed
 from separatrix.readers.source import Location, decode, is_workbook, read_bytes
 from separatrix.readers.table import Table
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from separatrix.models.schema import Schema
 from separatrix.readers.columns import Reader
-from separatrix.readers.schema import Data, Options, Schema
+from separatrix.readers.schema import Data, Options
 from separatrix.readers.source import Location
 from separatrix.readers.table import Table
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MAX_FEATURES
-from separatrix.readers.schema import Data, Options, Schema
+from separatrix.models.schema import Schema
+from separatrix.readers.schema import Data, Options
 
 PAIR = r"[ \t]+(?:qid|-?\d+):[^\s,;:]+"
 ROW = re.compile(rf"\s*(?:[^\s,;]+|[\d,]+)({PAIR})(?:\s|$)")

@@ -1,6 +1,6 @@
 """Wald inference for an unpenalised logistic fit."""
 
-from collections.abc import Sequence
+import warnings
 from dataclasses import dataclass
 from math import erfc
 from statistics import NormalDist
@@ -10,10 +10,15 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.models.model import Model
+from separatrix.models.results import Inference
 from separatrix.readers.files import as_known_labels
 from separatrix.readers.schema import listed
 
 INTERCEPT = "(intercept)"
+UNRESOLVED = (
+    "The columns are too nearly collinear for float64, so these errors and tests may be wrong. "
+    "Centre the columns, or replace near copies by their differences."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Summary:
     deviance: float
     null_deviance: float
     level: float
+    caution: str = ""
 
     @property
     def z(self) -> Array:
@@ -75,7 +81,7 @@ class Summary:
         text = f"Deviance {self.deviance:.7g}; null deviance {self.null_deviance:.7g}."
         if self.aliased:
             text += f" Aliased, as combinations of earlier columns: {', '.join(self.aliased)}."
-        return text
+        return f"{text} {self.caution}".strip()
 
     def __str__(self) -> str:
         lines = []
@@ -102,17 +108,21 @@ def reference_class(classes: Array, reference: Any) -> int:
     return number
 
 
-def summarize(
-    model: Model, names: Sequence[str], reference: Any = None, level: float = 0.95
-) -> Summary:
-    if "covariance" not in model.facts:
+def summarize(model: Model, reference: Any = None, level: float = 0.95) -> Summary:
+    found, names = model.result(Inference), model.feature_names()
+    if found is None:
         raise ValueError("Standard errors hold only for an unpenalised fit. Refit with C=inf.")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+    caution = "" if found.is_reliable else UNRESOLVED
+    if model.certificate and model.certificate.status != "optimal":
+        caution = "The fit stopped short of its optimum, so these errors and tests may be wrong."
+    if caution:
+        warnings.warn(caution, stacklevel=3)
     classes = model.classes.tolist()
     base = reference_class(model.classes, reference)
     others = np.delete(np.arange(len(classes)), base)
-    theta, V = model.theta, model.facts["covariance"]
+    theta, V = model.theta, found.covariance
     theta = theta if len(theta) > 1 else np.vstack([0 * theta, theta])
     errors = np.sqrt(V[:, others, others] + V[:, [base], base] - 2 * V[:, others, base]).T
     count = len(names) + int(not np.isnan(errors[0, -1]))
@@ -123,7 +133,8 @@ def summarize(
         (theta[others] - theta[base])[:, :count],
         errors[:, :count],
         [name for name, error in zip(names, errors[0], strict=False) if np.isnan(error)],
-        model.facts["deviance"],
-        model.facts["null_deviance"],
+        found.deviance,
+        found.null_deviance,
         level,
+        caution,
     )

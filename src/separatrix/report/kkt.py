@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from separatrix.certificate import Array, MarginClaim, Matrix
+from separatrix.certificate import Array, Matrix
 from separatrix.models.model import Model
 
 FIELDS = ("row", "multiplier", "functional_margin", "slackness", "role")
@@ -16,8 +16,7 @@ def kkt_table(model: Model, X: Matrix, labels: Array) -> np.recarray:
     margins = np.where(labels == 1, 1, -1) * model.scores(X)[:, 0]
     alpha = np.zeros(len(labels))
     alpha[support.rows] = abs(support.dual_coef[0])
-    claim = model.certificate.claim if model.certificate else None
-    is_hard = isinstance(claim, MarginClaim) and np.isinf(claim.C)
+    is_hard = model.params.get("C") == np.inf
     slackness = alpha * (margins - 1 if is_hard else np.maximum(margins - 1, 0)) + 0.0
     role = np.select(
         [alpha == 0, abs(margins - 1) <= 1e-4, margins > 0],

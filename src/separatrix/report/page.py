@@ -11,6 +11,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.errors import MissingExtraError
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
+from separatrix.models.results import Margin, Search
 from separatrix.readers.schema import Data
 from separatrix.report import sections
 from separatrix.report.document import Section, printable
@@ -50,11 +51,11 @@ def fit_page(
 ) -> str:
     model, summary = facts.model, sections.fit(facts)
     pictures = [_picture(lambda ax: gallery.of_model(ax, model, X, labels))]
-    if "Cs_" in model.facts:
+    if model.result(Search):
         pictures.append(_picture(lambda ax: curves.stored_validation(ax, model), 3.3))
     if curves.has_history(model):
         pictures.append(_picture(lambda ax: curves.gap(ax, model), 3.3))
-    if "margin_" in model.facts and whole is not None:
+    if model.result(Margin) and whole is not None:
         summary.append(sections.kkt(kkt_table(model, X, labels), whole))
     summary.append(sections.certificate(facts))
     return _page(f"A fit to {name}", summary, pictures, facts.certificate.status == "optimal")

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import DiscriminantClaim
 from separatrix.fit.comparison import Comparison
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
+from separatrix.models.results import Margin
 from separatrix.readers.schema import Data
 from separatrix.report.coefficients import Summary
 from separatrix.report.sections import FitFacts
@@ -42,7 +42,8 @@ def _inference(summary: Summary, classes: list[Any]) -> dict[str, Any]:
 
 def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
     model, certificate, test = facts.model, facts.certificate, facts.tallies.get("test")
-    support = np.sort(model.support.rows) if "margin_" in model.facts else None
+    shown = model.attributes()
+    support = np.sort(model.support.rows) if model.result(Margin) else None
     record = {
         "rows": facts.n_rows,
         "label": model.schema and model.schema.label,
@@ -51,17 +52,15 @@ def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
         "coef": model.coef,
         "intercept": model.intercept,
         "C": model.params.get("C"),
-        "lam": model.facts.get("lam_"),
-        "objective": None
-        if isinstance(certificate.claim, DiscriminantClaim)
-        else certificate.primal,
+        "lam": shown.get("lam_"),
+        "objective": certificate.primal if certificate.claim.has_objective else None,
         "relative_gap": certificate.relative_gap,
         "status": certificate.status,
         "train_errors": facts.tallies["training"].errors,
         "test_errors": test and test.errors,
         "train": _scores(facts.tallies["training"]),
         "test": test and _scores(test),
-        "margin": model.facts.get("margin_"),
+        "margin": shown.get("margin_"),
         "support": support if support is None or whole is None else whole.positions[support],
         "standard_errors": None,
     }

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate, DiscriminantClaim, MarginClaim
+from separatrix.certificate import Array, Certificate
 from separatrix.fit.comparison import Comparison
 from separatrix.fit.selection import FOLDS
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import TOP, Tally
-from separatrix.models.model import Model, pairs
+from separatrix.models.model import Model
+from separatrix.models.predictor import pairs
+from separatrix.models.results import Margin, Search, Separating
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.coefficients import INTERCEPT, Summary
 from separatrix.report.document import Grid, Section, short
@@ -42,18 +44,18 @@ def _setup(model: Model) -> str:
         return f"Linear discriminant analysis{shrinkage}"
     if model.estimator == "SoftmaxRegression":
         penalty = f"{params['norm']} norm to the power {params['growth']:g}"
-        return f"Softmax regression, λ = {model.facts['lam_']:.4g}, {penalty}"
+        return f"Softmax regression, λ = {model.attributes()['lam_']:.4g}, {penalty}"
     name, unbounded = "Logistic regression", "no penalty"
     if model.estimator == "SVC":
         gamma = "" if model.coef is not None else f", γ = {model.kernel.gamma:.4g}"
         name, unbounded = f"SVM, {model.kernel.name} kernel{gamma}", "hard margin"
-    chosen = f" by {FOLDS}-fold cross-validation" if "Cs_" in model.facts else ""
+    chosen = f" by {FOLDS}-fold cross-validation" if model.result(Search) else ""
     strength = unbounded if np.isinf(params["C"]) else f"C = {params['C']:.4g}"
     return f"{name}, {strength}{chosen}"
 
 
 def _ending(certificate: Certificate) -> str:
-    if isinstance(certificate.claim, DiscriminantClaim):
+    if not certificate.claim.has_objective and certificate.status == "optimal":
         return "Optimal: solved in closed form."
     value = f"objective {certificate.primal:.10g}"
     if certificate.status == "uncertified":
@@ -65,7 +67,7 @@ def _ending(certificate: Certificate) -> str:
 
 
 def _headline(facts: FitFacts) -> Section:
-    model, known = facts.model, facts.model.facts
+    model = facts.model
     label = f" of {model.schema.label!r}" if model.schema and model.schema.label else ""
     lines = [
         _ending(facts.certificate),
@@ -73,18 +75,18 @@ def _headline(facts: FitFacts) -> Section:
         f"{counted(facts.n_rows, 'row')}, {counted(model.n_features, 'feature')}, "
         f"{len(model.classes):,} classes{label}: {listed(model.classes.tolist())}.",
     ]
-    if "margin_" in known:
+    if margin := model.result(Margin):
         vectors = counted(len(model.support.rows), "support vector")
-        lines.append(f"Margin {known['margin_']:.10g} (the full width), with {vectors}.")
-        low, high = known["intercept_interval_"]
+        lines.append(f"Margin {margin.margin_:.10g} (the full width), with {vectors}.")
+        low, high = margin.intercept_interval_
         lines += [f"Any intercept from {low:.6g} to {high:.6g} is optimal."] * bool(low < high)
-    if known.get("separates_"):
+    if (found := model.result(Separating)) and found.separates_:
         lines.append(
-            f"Loss {known['loss_']:.6g}. This model separates the classes, as does every "
-            f"minimiser with λ below {known['lam_bound_']:.3g}."
+            f"Loss {found.loss_:.6g}. This model separates the classes, as does every "
+            f"minimiser with λ below {found.lam_bound_:.3g}."
         )
-    if known.get("path_gap_", 0) > facts.certificate.tol:
-        lines.append(f"Some fits of the search ended with a gap of {known['path_gap_']:.2g}.")
+    if (search := model.result(Search)) and search.path_gap_ > facts.certificate.tol:
+        lines.append(f"Some fits of the search ended with a gap of {search.path_gap_:.2g}.")
     return Section("Result", lines)
 
 
@@ -194,10 +196,10 @@ def certificate(facts: FitFacts) -> Section:
     proof = facts.certificate
     if proof.status == "uncertified":
         return Section("Certificate", ["None applies to this kernel."])
-    if isinstance(proof.claim, DiscriminantClaim):
+    if not proof.claim.has_objective:
         lines = ["LDA solves linear equations, so the check is that they hold on the data."]
     else:
-        is_several = isinstance(proof.claim, MarginClaim) and len(facts.model.classes) > 2
+        is_several = facts.model.rule != "softmax" and len(facts.model.classes) > 2
         lines = [
             f"This model's objective is {proof.primal:.10g}, and a dual point shows that no model "
             f"of its kind goes below {proof.dual:.10g}. So it is within a share of "

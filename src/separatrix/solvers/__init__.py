@@ -1,1 +1,1 @@
-"""One method a file. A solver sees an objective, never how the rows are stored."""
+"""One folder a method. A solver sees an objective, never how the rows are stored."""

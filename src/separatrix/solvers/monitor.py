@@ -17,6 +17,7 @@ class Monitor:
     max_iter: float = np.inf
     max_time: float | None = None
     listener: Listener | None = None
+    announcer: Callable[[str], None] | None = None
     stage: str = ""
     started: float = field(default_factory=time.perf_counter)
     iterations: int = 0
@@ -46,6 +47,11 @@ class Monitor:
         if self.listener is not None:
             self.listener(self.stage, relative_gap)
 
+    def route(self, name: str) -> None:
+        """Say which method is about to run."""
+        if self.announcer is not None:
+            self.announcer(f"{self.stage}: {name}" if self.stage else name)
+
     def part(self, stage: str | None = None) -> "Monitor":
         """A monitor for one of several fits: it shares the clock but counts its own steps."""
         return replace(self, iterations=0, stage=self.stage if stage is None else stage)
@@ -53,6 +59,3 @@ class Monitor:
     def inner(self, tol: float, max_iter: float = np.inf) -> "Monitor":
         """A silent monitor for a subproblem, on the same clock."""
         return Monitor(tol, max_iter, self.max_time, started=self.started)
-
-    def ending(self, relative_gap: float) -> Status:
-        return "optimal" if relative_gap <= self.tol else self.limit or "rounding limit"

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from separatrix.certificate import Array
-from separatrix.fit.path import Trace
+from separatrix.fit.trace import Trace
 from separatrix.models.model import Model
+from separatrix.models.results import Search, SearchedPaths
 from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
@@ -58,11 +59,11 @@ def validation(ax: Axes, grid: Array, scores: Array, chosen: float, name: str) -
 
 
 def stored_validation(ax: Axes, model: Model) -> Axes:
-    facts = model.facts
-    if "Cs_" not in facts:
+    search, paths = model.result(Search), model.result(SearchedPaths)
+    if search is None:
         raise ValueError("This model was not cross-validated; use LogisticRegressionCV or -C cv.")
-    ratio = int(np.argmin(abs(facts.get("l1_ratios_", np.zeros(1)) - facts.get("l1_ratio_", 0))))
-    return validation(ax, facts["Cs_"], facts["scores_"][:, ratio], facts["C_"], "C")
+    ratio = int(np.argmin(abs(paths.l1_ratios_ - paths.l1_ratio_))) if paths else 0
+    return validation(ax, search.Cs_, search.scores_[:, ratio], search.C_, "C")
 
 
 def has_history(model: Model) -> bool:

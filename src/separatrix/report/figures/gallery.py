@@ -11,9 +11,12 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import comparison, path
+from separatrix.fit import comparison
+from separatrix.fit.finish import fit
 from separatrix.fit.separability import Separability, decide
+from separatrix.fit.trace import held_out_scores, trace
 from separatrix.models.model import Model
+from separatrix.models.results import Search
 from separatrix.report.figures import curves, hulls, planes
 from separatrix.solvers.monitor import Monitor
 
@@ -33,24 +36,23 @@ def of_proof(ax: Axes, result: Separability, X: Matrix, labels: Array) -> Axes:
     if not result.separable:
         return hulls.overlap(ax, result, X, labels)
     assert result.intercept is not None
-    rule = Model("", result.classes, result.n_features, "softmax", result.coef, result.intercept)
-    facts = {"feature_names_in_": result.feature_names}
-    return planes.regions(ax, replace(rule, facts=facts), X, labels)
+    rule = Model(result.classes, result.n_features, "softmax", result.coef, result.intercept)
+    return planes.regions(ax, replace(rule, column_names=result.feature_names), X, labels)
 
 
 def _path(model: Model, data: Dataset) -> Figure:
-    if model.rule != "softmax" and "Cs_" in model.facts:
+    if model.rule != "softmax" and model.result(Search):
         return figure_of(lambda ax: curves.stored_validation(ax, model), height=4)
-    trace = path.trace(model, data)
+    path = trace(model, data)
 
     def validation(ax: Axes) -> Axes:
-        if "Cs_" in model.facts:
+        if model.result(Search):
             return curves.stored_validation(ax, model)
-        return curves.validation(ax, trace.lams, path.held_out_scores(model, data), trace.own, "λ")
+        return curves.validation(ax, path.lams, held_out_scores(model, data), path.own, "λ")
 
     return figure_of(
-        lambda ax: curves.loss_path(ax, trace),
-        lambda ax: curves.coefficient_path(ax, trace, model.feature_names(), model.classes),
+        lambda ax: curves.loss_path(ax, path),
+        lambda ax: curves.coefficient_path(ax, path, model.feature_names(), model.classes),
         validation,
         height=3.3,
     )
@@ -83,7 +85,7 @@ def draw(
         if kind == "overlap":
             return figure_of(lambda ax: hulls.overlap(ax, decide(data), X, data.labels))
         models = {
-            name: replace(fit(data, Monitor()).in_user_units(scaling), schema=model.schema)
-            for name, fit in comparison.METHODS.items()
+            name: replace(fit(spec, replace(data, scaling=scaling), Monitor()), schema=model.schema)
+            for name, spec in comparison.METHODS.items()
         }
     return figure_of(lambda ax: planes.boundaries(ax, models, X, data.labels))

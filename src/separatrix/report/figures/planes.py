@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from scipy.sparse import diags_array
 
-from separatrix.certificate import Array, MarginClaim, Matrix
+from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import host_rows
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
@@ -31,7 +31,7 @@ def has_plane(model: Model) -> bool:
 
 def _support_rows(model: Model, margins: Array) -> Array:
     """The stored ones, if these are the training rows; else those that reach the margin."""
-    if model.certificate and isinstance(model.certificate.claim, MarginClaim):
+    if model.certificate:
         rows = model.support.rows
         if len(rows) and rows.max() < len(margins) and (margins[rows] < 1.01).all():
             return rows

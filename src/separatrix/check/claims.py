@@ -1,0 +1,63 @@
+"""One call that checks any claim, in the cheapest arithmetic that can decide it."""
+
+from contextlib import nullcontext
+from importlib import import_module
+
+import numpy as np
+
+from separatrix import certificate
+from separatrix.certificate import Chunks, Claim, relative_gap
+from separatrix.check.arithmetic import UNIT_ROUNDOFF, Balls, Floats, require
+from separatrix.check.parameters import Parameters
+from separatrix.precision import high_precision
+
+BALL_WORK = 3_000_000  # Multiplications that ball arithmetic does in about a second.
+# Each of these modules has a function `bounds`. They load on use, since some need SciPy and FLINT.
+CHECKERS: dict[type[Claim], str] = {
+    certificate.LogisticClaim: "softmax",
+    certificate.NormClaim: "norms",
+    certificate.MarginClaim: "margin",
+    certificate.DiscriminantClaim: "discriminant",
+    certificate.SeparationProof: "separation",
+}
+
+
+def _count_rows(chunks: Chunks, parameters: Parameters) -> int:
+    counts, d = np.zeros(parameters.n_classes, dtype=int), parameters.n_features
+    for X, labels, weights in chunks():
+        require(X.shape[1] == d, f"the data has {X.shape[1]} features, not {d}")
+        counts += np.bincount(labels[weights > 0], minlength=len(counts))
+    require(counts, "one of the classes has no rows with any weight in this data")
+    return int(counts.sum())
+
+
+def check(
+    claim: Claim, parameters: Parameters, chunks: Chunks, tol: float, exact: bool | None
+) -> tuple[float, float]:
+    """Bounds on the model's objective from above and on the optimum from below, or `Refuted`.
+
+    With `exact` they count every rounding error. None asks for that only where it is cheap.
+    """
+    for values in (parameters.coef, parameters.intercept):
+        require(values is None or np.isfinite(values), "a coefficient is not finite")
+    work = (parameters.n_features + 30) * parameters.products * claim.passes()
+    is_cheap = _count_rows(chunks, parameters) * work <= BALL_WORK
+    is_cheap &= claim.user_code() is None and parameters.kernel.function is None
+    # A kernel model rounds its scaled rows whenever it predicts, so those rows are its own.
+    blur = 0.0 if parameters.scale is None or parameters.coef is None else 4 * UNIT_ROUNDOFF
+
+    checker = import_module(f"separatrix.check.{CHECKERS[type(claim)]}")
+
+    def bounds(ar: Floats) -> tuple[float, float]:
+        with high_precision() if isinstance(ar, Balls) else nullcontext():
+            return checker.bounds(ar, chunks, claim, parameters, tol)
+
+    with np.errstate(all="ignore"):
+        if is_cheap and exact is not False:
+            return bounds(Balls(True, blur))
+        found = bounds(Floats())
+        if not relative_gap(*found) <= tol:
+            return bounds(Balls(True, blur)) if is_cheap else found
+        if exact:
+            found = bounds(Balls(False, blur))
+        return found if relative_gap(*found) <= tol else bounds(Balls(True, blur))

@@ -1,0 +1,56 @@
+"""What to fit, as the estimators and the commands both say it, and what a solver hands back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+from separatrix.certificate import Array, Claim, Status, relative_gap
+from separatrix.data.dataset import Dataset
+from separatrix.models.model import Model
+from separatrix.solvers.monitor import Monitor
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A model with the solver's own bounds, and no status yet."""
+
+    model: Model
+    claim: Claim
+    primal: float
+    dual: float
+    doubtful: bool = False  # Rounding may matter, so the checker should have the last word.
+    limit: Status | None = None  # The one that the solver had reached when it ended.
+    claims_optimum: bool = True
+
+    @property
+    def relative_gap(self) -> float:
+        return relative_gap(self.primal, self.dual)
+
+
+@dataclass(frozen=True)
+class Spec(ABC):
+    """One family of models. Its fields have the names of its estimator's parameters."""
+
+    estimator: ClassVar[str]
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        return cls(**{f.name: params[f.name] for f in fields(cls) if f.name in params})
+
+    @abstractmethod
+    def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
+        """`start` is a guess at [W b], which a family may ignore."""
+
+    @abstractmethod
+    def states(self, model: Model, claim: Claim) -> bool:
+        """Whether the claim is about this very problem, and the model predicts as it should."""
+
+    @classmethod
+    def path(cls, specs: Sequence[Self], data: Dataset, monitor: Monitor) -> Iterator[Draft]:
+        """Each spec's solution, in turn. A family may share work between neighbours."""
+        return (spec.solve(data, monitor.part()) for spec in specs)
+
+    def around(self, model: Model, factors: Array) -> tuple[float, Array, list[Self]]:
+        """The model's λ; and that times each factor, with the specs that have those."""
+        raise ValueError("The path figures need a logistic or softmax model.")

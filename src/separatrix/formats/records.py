@@ -1,0 +1,106 @@
+"""Records as plain trees, under names of their own, for model files and for pickles.
+
+The names below are the format's. Classes and fields may be renamed or moved freely, as long as
+the fields keep their order. A new field goes last, with a default.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from separatrix import certificate
+from separatrix.data.scaling import Scaling
+from separatrix.fit.separability import Findings
+from separatrix.models import results
+from separatrix.models.model import Model
+from separatrix.models.predictor import Deferred, Support
+from separatrix.models.schema import Column, Schema
+
+RESULTS: dict[str, tuple[Any, str]] = {
+    "Steps": (results.Steps, "n_iter_"),
+    "Inference": (results.Inference, "covariance deviance null_deviance is_reliable"),
+    "Separating": (results.Separating, "lam_ loss_ separates_ lam_bound_"),
+    "Margin": (results.Margin, "margin_ intercept_interval_"),
+    "TrainingInput": (results.TrainingInput, "class_weight_ shape_fit_ is_sparse"),
+    "Axes": (results.Axes, "means_ priors_ xbar_ scalings_ explained_variance_ratio_ rank_"),
+    "Covariance": (results.Covariance, "covariance_"),
+    "Search": (results.Search, "C_ Cs_ scores_ path_gap_"),
+    "SearchedPaths": (results.SearchedPaths, "l1_ratio_ l1_ratios_ coefs_paths_"),
+}
+RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
+    "Model": (
+        Model,
+        "classes n_features rule coef intercept kernel held_support scaling file_order platt "
+        "break_ties shows_pairs estimator params certificate results schema column_names",
+    ),
+    "Support": (Support, "rows counts dual_coef vectors"),
+    "Scaling": (Scaling, "centre scale"),
+    "Schema": (Schema, "columns label weight header has_header missing index_base"),
+    "Column": (Column, "name kind fill levels has_reference style"),
+    "Findings": (Findings, "proof boundary_rows conflict_rows common_point fragile"),
+    "Certificate": (certificate.Certificate, "primal dual status tol claim class_weight history"),
+    "Kernel": (certificate.Kernel, "name gamma degree coef0 function"),
+    "LogisticClaim": (certificate.LogisticClaim, "ridge lasso intercept dual_point aliases"),
+    "NormClaim": (certificate.NormClaim, "lam norm growth intercept dual_points knots lines floor"),
+    "Floor": (certificate.Floor, "fit classes rows"),
+    "MarginClaim": (certificate.MarginClaim, "C squared intercept"),
+    "DiscriminantClaim": (certificate.DiscriminantClaim, "priors kept rank_tol target scale span"),
+    "SeparationProof": (certificate.SeparationProof, "fit_intercept direction witnesses"),
+    "Witness": (certificate.Witness, "vectors weights basis"),
+}
+NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
+Leaf = Callable[[Any], Any]  # Converts whatever is neither a record nor a container.
+
+
+def _attributes(name: str) -> dict[str, str]:
+    kind, keys = RECORDS[name]
+    return dict(zip(keys.split(), (field.name for field in fields(kind)), strict=True))
+
+
+def encode(value: Any, leaf: Leaf = lambda value: value) -> Any:
+    value = value.value if isinstance(value, Deferred) else value
+    if name := NAMES.get(type(value)):
+        items = {key: encode(getattr(value, own), leaf) for key, own in _attributes(name).items()}
+        return {"record": name, "fields": items}
+    if isinstance(value, Mapping):
+        return {"mapping": [[encode(key, leaf), encode(item, leaf)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        nodes = [encode(item, leaf) for item in value]
+        return nodes if isinstance(value, list) else {"tuple": nodes}
+    return leaf(value)
+
+
+def decode(node: Any, leaf: Leaf = lambda node: node) -> Any:
+    match node:
+        case {"record": name, "fields": items}:
+            return build(name, {key: decode(item, leaf) for key, item in items.items()})
+        case {"mapping": items}:
+            return dict(decode(items, leaf))
+        case {"tuple": items}:
+            return tuple(decode(items, leaf))
+        case list():
+            return [decode(item, leaf) for item in node]
+    return leaf(node)
+
+
+def build(name: str, values: Mapping[str, Any]) -> Any:
+    values, own = _from_version_1(values) if "facts" in values else values, _attributes(name)
+    return RECORDS[name][0](**{own[key]: value for key, value in values.items()})
+
+
+def _from_version_1(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 kept every result in one mapping."""
+    facts, params = {"is_reliable": True, **model["facts"]}, model["params"]
+    found = [
+        kind(*(facts[key] for key in keys.split()))
+        for kind, keys in RESULTS.values()
+        if facts.keys() >= {*keys.split()}
+    ]
+    return {key: value for key, value in model.items() if key != "facts"} | {
+        "results": tuple(found),
+        "file_order": facts.get("file_order"),
+        "platt": facts.get("platt"),
+        "column_names": facts.get("feature_names_in_"),
+        "break_ties": params.get("break_ties", False),
+        "shows_pairs": params.get("decision_function_shape") == "ovo",
+    }

@@ -1,0 +1,92 @@
+"""What a fit found beyond its predictor. A field that ends in "_" is an estimator's attribute."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from separatrix.certificate import Array
+from separatrix.data.scaling import Scaling
+
+
+class Result:
+    def attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def in_user_units(self, scaling: Scaling, shift: Array) -> Self:
+        """`shift` is what leaves each intercept."""
+        return self
+
+
+@dataclass(frozen=True)
+class Steps(Result):
+    n_iter_: Array | int
+
+
+@dataclass(frozen=True)
+class Inference(Result):
+    """`covariance[j]` is that of column j's coefficients less class 0's; NaN if it is aliased."""
+
+    covariance: Array
+    deviance: float
+    null_deviance: float
+    is_reliable: bool = True  # Whether float64 resolves the covariance.
+
+
+@dataclass(frozen=True)
+class Separating(Result):
+    lam_: float
+    loss_: float
+    separates_: bool
+    lam_bound_: float | None
+
+
+@dataclass(frozen=True)
+class Margin(Result):
+    margin_: float
+    intercept_interval_: Array
+
+    def in_user_units(self, scaling: Scaling, shift: Array) -> Self:
+        return replace(self, intercept_interval_=self.intercept_interval_ - shift)
+
+
+@dataclass(frozen=True)
+class TrainingInput(Result):
+    class_weight_: Array
+    shape_fit_: tuple[int, int]
+    is_sparse: bool
+
+
+@dataclass(frozen=True)
+class Axes(Result):
+    means_: Array
+    priors_: Array
+    xbar_: Array
+    scalings_: Array
+    explained_variance_ratio_: Array
+    rank_: int
+
+    def in_user_units(self, scaling: Scaling, shift: Array) -> Self:
+        means, centre = (x * scaling.scale + scaling.centre for x in (self.means_, self.xbar_))
+        axes = self.scalings_ / scaling.scale[:, None]
+        return replace(self, means_=means, xbar_=centre, scalings_=axes)
+
+
+@dataclass(frozen=True)
+class Covariance(Result):
+    covariance_: Array
+
+
+@dataclass(frozen=True)
+class Search(Result):
+    """`scores_` has the shape (folds, L1 ratios, Cs)."""
+
+    C_: float
+    Cs_: Array
+    scores_: Array
+    path_gap_: float
+
+
+@dataclass(frozen=True)
+class SearchedPaths(Result):
+    l1_ratio_: float
+    l1_ratios_: Array
+    coefs_paths_: Array

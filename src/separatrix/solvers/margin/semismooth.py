@@ -1,0 +1,161 @@
+"""One round of the SVM's augmented Lagrangian, by semismooth Newton steps.
+
+With the multipliers a fixed, the round's objective has the gradient
+
+    w − Σ weight·y·x·clip(a + σs, 0, C),
+
+where s is the slack. Only rows strictly inside the clip's range enter the Hessian. Once that
+set settles, one step solves the KKT equations, and the clip leaves exact zeros. Slacks are
+updated, never recomputed: those near zero then keep their relative precision, which σ would
+otherwise amplify away.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Matrix
+from separatrix.data.block import Block
+from separatrix.data.blocks import Beside
+from separatrix.problems.hinge import ClippedRows, HingeProblem
+from separatrix.solvers.margin.free_hessian import DIRECT_WIDTH, free_hessian
+from separatrix.solvers.monitor import Monitor
+
+
+def clip(block: Block, u: Matrix, upper: float) -> Matrix:
+    if block.xp is np:
+        return np.minimum(np.maximum(u, 0.0), upper)
+    return block.xp.clip(u, 0.0, upper)
+
+
+def _activate(
+    block: Block,
+    y: Matrix,
+    s: Matrix,
+    a: Matrix,
+    sigma: float,
+    upper: float,
+    old: ClippedRows | None,
+    holds_set: bool,
+) -> tuple[ClippedRows, tuple[Any, ...]]:
+    """The rows' state, the change in their pull on θ since `old` or `a`, and two counts.
+
+    With `holds_set`, the free rows are those of `a`, and nothing is clipped.
+    """
+    xp, w = block.xp, block.weights
+    raw = a + sigma * s
+    is_free = (a > 0) & (a < upper) if holds_set else (raw > 0) & (raw < upper)
+    clipped = xp.where(is_free, raw, a) if holds_set else clip(block, raw, upper)
+    rows, moved = ClippedRows(raw, clipped, w * xp.astype(is_free, w.dtype)), clipped - a
+    change = w * y * (moved if old is None else clipped - old.clipped)
+    pull = block.rmatmul(xp.astype(change, w.dtype, copy=False)).astype(float)
+    return rows, (pull, int(xp.count_nonzero(is_free)), float((w * moved) @ moved))
+
+
+def _aim(
+    block: Block, y: Matrix, rows: ClippedRows, step: Array, sigma: float, upper: float
+) -> Any:
+    """How the margins move, and the few rows whose multiplier changes within a full step."""
+    moves = y * block.matmul(step)
+    ahead = clip(block, rows.raw - sigma * moves, upper)
+    which = block.xp.nonzero(ahead != rows.clipped)[0]
+    raw, clipped, m, w = (
+        block.pick(v, which) for v in (rows.raw, rows.clipped, moves, block.weights)
+    )
+    kept = (moves, raw, clipped, sigma * m, w * m)
+    return kept, _bend(block, kept, 1.0, upper)
+
+
+def _bend(block: Block, aimed: tuple[Matrix, ...], t: float, upper: float) -> tuple[float, float]:
+    """The loss's share of φ'(t) − φ'(0), and of φ''(t)."""
+    _, raw, clipped, rate, weight = aimed
+    u = raw - t * rate
+    inside = block.xp.astype((u > 0) & (u < upper), u.dtype)
+    return float(weight @ (clipped - clip(block, u, upper))), float((weight * inside) @ rate)
+
+
+def _advance(_: Block, s: Matrix, aimed: tuple[Matrix, ...], t: float) -> Matrix:
+    return s - t * aimed[0]
+
+
+class Round:
+    """`pull` is Σ weight·y·a·(x, 1) over all rows, of which `problem` may hold only some."""
+
+    def __init__(
+        self,
+        problem: HingeProblem,
+        theta: Array,
+        slacks: Beside,
+        anchor: Beside,
+        pull: Array,
+        sigma: float,
+        monitor: Monitor,
+    ) -> None:
+        self.problem, self.theta, self.slacks = problem, theta, slacks
+        self.anchor, self.pull, self.sigma, self.monitor = anchor, pull, sigma, monitor
+        self.shift = np.zeros_like(theta)  # Kept apart from θ, whose rounding would swamp it.
+        self._hessian = free_hessian(problem, sigma, monitor)
+
+    def _activate(self, old: Beside | None, holds_set: bool = False) -> tuple[Beside, Any]:
+        problem = self.problem
+        state = (problem.signs, self.slacks, self.anchor, self.sigma, problem.upper)
+        return problem.blocks.map_sum(_activate, *state, old, holds_set)
+
+    def _gradient(self, change: Array) -> Array:
+        gradient = np.append(self.theta[:-1], 0.0) - self.pull
+        gradient[:-1] += self.shift[:-1]
+        gradient -= change
+        gradient[-1] *= self.problem.free_intercept
+        return gradient
+
+    def _move(self, rows: Beside, step: Array, slope: float) -> float:
+        """An exact line search: the slope is piecewise linear and rises."""
+        problem, blocks = self.problem, self.problem.blocks
+        aimed, bent = blocks.map_sum(_aim, problem.signs, rows, step, self.sigma, problem.upper)
+        square = float(step[:-1] @ step[:-1])
+        low, high, t = 0.0, 1.0, 1.0
+        for attempt in range(100):
+            now = slope + t * square + bent[0]
+            if abs(now) <= -0.01 * slope or (t == 1 and now < 0):
+                break
+            low, high = (t, high) if now < 0 else (low, t)
+            t -= now / max(square + bent[1], 1e-300)
+            if not low < t < high or attempt % 4 == 3:
+                t = float(np.sqrt(low * high)) if low else high / (8 + attempt**3)
+            bent = blocks.sum(_bend, aimed, t, problem.upper)
+        self.shift += t * step
+        self.slacks = blocks.map(_advance, self.slacks, aimed, t)
+        return t
+
+    def predict(self) -> None:
+        """Start as if the same rows stayed free. A larger σ would first push many of them out."""
+        rows, (change, n_free, _) = self._activate(None, holds_set=True)
+        if n_free:
+            step = self._hessian.direction(rows, n_free, self._gradient(change))
+            self.shift += step
+            self.slacks = self.problem.moved(self.slacks, step)
+            self.monitor.iterations += 1
+
+    def minimize(self, accuracy: float) -> bool:
+        """False if the steps wander on, as they do once rounding swamps the Hessian."""
+        rows, (change, n_free, moved) = self._activate(None)
+        for count in range(100 + 2 * min(self.problem.width, DIRECT_WIDTH)):
+            if self.monitor.limit:
+                break
+            gradient = self._gradient(change)
+            step = self._hessian.direction(rows, n_free, gradient)
+            decrement = -float(gradient @ step)
+            if not 0 < decrement < np.inf:
+                break
+            t = self._move(rows, step, -decrement)
+            rows, (further, n_free, moved) = self._activate(rows)
+            change = change + further
+            self._hessian.note_step(count)
+            self.monitor.iterations += 1
+            w = (self.theta + self.shift)[:-1]
+            is_done = t > 0.5 and decrement <= accuracy * moved / self.sigma
+            if is_done or decrement <= 1e-28 * (moved / self.sigma + w @ w):
+                break
+        else:
+            return False
+        return True

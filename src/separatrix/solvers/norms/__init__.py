@@ -1,0 +1,1 @@
+"""Any norm and any growth."""

@@ -1,0 +1,163 @@
+"""Verifying: the model that the user holds, on all the rows that they give, in words."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from separatrix.certificate import Array, Certificate, Chunks, Matrix, Verdict, relative_gap
+from separatrix.check.arithmetic import Refuted, require
+from separatrix.check.claims import check
+from separatrix.check.parameters import Parameters
+from separatrix.data import checks
+from separatrix.data.arrays import is_dask
+from separatrix.fit.evidence import parameters_of
+from separatrix.fit.families import spec_of
+from separatrix.fit.separability import Separability
+from separatrix.models.model import Model
+from separatrix.readers.schema import counted, listed
+from separatrix.storage import model_of
+
+Pieces = Callable[[], Iterable[tuple[Any, Any, Any]]]  # Each call streams X, y and the weights.
+
+
+def _chunks(pieces: Pieces, classes: Array, absent: Iterable[Any]) -> Chunks:
+    """A row with weight refutes the claim if its label is neither a class nor known as absent."""
+
+    def chunks() -> Iterator[tuple[Matrix, Array, Array]]:
+        start = 0
+        for X, y, sample_weight in pieces():
+            X = checks.as_matrix(X)
+            labels = checks.as_labels(y, X.shape[0])
+            given = checks.as_weights(sample_weight, X.shape[0])
+            codes, weights = checks.encode(labels, given, classes, None)
+            strangers = np.flatnonzero((codes < 0) & (given > 0))
+            for row, label in zip(strangers, labels[strangers].tolist(), strict=True):
+                require(label in absent, f"row {start + row} has the unknown label {label!r}")
+            for part, rows in checks.row_chunks(X) if X.shape[0] else ():
+                checks.reject_bad_values(rows, start + part.start)
+                yield rows, np.maximum(codes[part], 0), weights[part]
+            start += X.shape[0]
+
+    return chunks
+
+
+def _proof_verdict(result: Separability, pieces: Pieces) -> Verdict:
+    parameters = Parameters(len(result.classes), result.n_features)
+    chunks = _chunks(pieces, result.classes, result.left_out)
+    check(result.proof, parameters, chunks, 0.0, exact=False)
+    rows = counted(sum(int(np.count_nonzero(w)) for *_, w in chunks()), "row")
+    others = f", leaving out those of {listed(result.left_out)}" * bool(result.left_out)
+    names = listed(result.classes.tolist())
+    return Verdict(
+        True, None, f"Proved exactly on {rows}{others}: the classes {names} are {result.proof}."
+    )
+
+
+def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[Chunks, int]:
+    """The rows under the class weights that the model shows, and how many have weight."""
+    shown, k = model.params.get("class_weight"), len(model.classes)
+    if isinstance(shown, Mapping):
+        absent = [label for label, factor in shown.items() if factor == 0]
+        shown = {label: shown.get(label, 1.0) for label in model.classes.tolist()}
+    else:
+        absent = []
+    given, totals, n_rows = _chunks(pieces, model.classes, absent), np.zeros(k), 0
+    for X, labels, weights in given():
+        d = model.n_features
+        require(X.shape[1] == d, f"the data has {X.shape[1]} features and the model {d}")
+        totals += np.bincount(labels, weights, k)
+        n_rows += int(np.count_nonzero(weights))
+    require(totals, "one of the model's classes has no rows with any weight in this data")
+    wanted, factors = (
+        np.ones(k) if values is None else values
+        for values in (checks.class_factors(shown, model.classes, totals), certificate.class_weight)
+    )
+    is_same = wanted.shape == factors.shape and np.allclose(wanted, factors, rtol=1e-9, atol=0)
+    require(is_same, "the certificate has other class weights than the model shows for this data")
+
+    def chunks() -> Iterator[tuple[Matrix, Array, Array]]:
+        for X, labels, weights in given():
+            yield model.scaling.apply(X) if model.scaling else X, labels, weights * factors[labels]
+
+    return chunks, n_rows
+
+
+def _model_verdict(model: Model, pieces: Pieces, exact: bool, tol: float | None) -> Verdict:
+    certificate, kernel = model.certificate, model.kernel
+    if certificate is None:
+        return Verdict(False, None, "The model came from another program, and has no certificate.")
+    claim = certificate.claim
+    if exact and (part := model.user_code()):
+        raise ValueError(f"exact=True cannot bound the rounding of this model, whose {part}.")
+    problem = f"{claim}{f', {kernel}' * (model.rule == 'pairs')}"
+    is_shown = spec_of(model).states(model, claim)
+    require(is_shown, f"the certificate is for {problem}, which is not what the model shows")
+    chunks, n_rows = _as_fitted(model, certificate, pieces)
+    tol = float(np.fmin(certificate.tol, claim.loosest_tol)) if tol is None else tol
+    gap = relative_gap(*check(claim, parameters_of(model), chunks, tol, exact))
+    what = "relative gap" if claim.has_objective else "relative residual"
+    problem += ", with class weights" * (certificate.class_weight is not None)
+    checked = f"The problem checked is {problem}, on {counted(n_rows, 'row')}."
+    if not gap <= tol:
+        return Verdict(
+            False, gap, f"Not verified: the {what} is {gap:.2g}, above {tol:g}. {checked}"
+        )
+    how = "proved in ball arithmetic" if exact else "recomputed from the data"
+    trusted = claim.assumptions() + ["the kernel is positive semidefinite"] * kernel.is_users
+    trusted += ["the columns are standardised as the model records"] * bool(model.scaling)
+    assumed = f" It assumes that {' and that '.join(trusted)}." * bool(trusted)
+    return Verdict(
+        True, gap, f"The {what} is at most {gap:.2g}, within {tol:g}, {how}. {checked}{assumed}"
+    )
+
+
+def verdict(
+    subject: Model | Separability, pieces: Pieces, exact: bool, tol: float | None
+) -> Verdict:
+    if tol is not None and not 0 <= tol < np.inf:
+        raise ValueError(f"tol must be finite and not negative, not {tol!r}.")
+    try:
+        if isinstance(subject, Separability):
+            return _proof_verdict(subject, pieces)
+        return _model_verdict(subject, pieces, exact, tol)
+    except Refuted as refusal:
+        return Verdict(False, None, f"Not verified: {refusal}.")
+
+
+def verify(
+    subject: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    exact: bool = False,
+    *,
+    tol: float | None = None,
+) -> Verdict:
+    """Check a fitted estimator as it now stands, a pipeline that ends in one, or a separability.
+
+    Pass the training data. With `exact=True` the checker bounds its own rounding, so that
+    the verdict is a proof; a separability result is always checked exactly. `tol` is the
+    relative gap to allow: by default the model's own, but no more than 1e-2.
+    """
+    if hasattr(subject, "steps"):
+        X = subject[:-1].transform(X) if len(subject.steps) > 1 else X
+        found = verify(subject[-1], X, y, sample_weight, exact, tol=tol)
+        return replace(
+            found, reason=f"{found.reason} The rows are as the pipeline transforms them."
+        )
+
+    def pieces() -> Iterator[tuple[Any, Any, Any]]:
+        if is_dask(X):
+            from separatrix.data.cluster import delayed_pieces
+
+            yield from (piece.compute() for piece in delayed_pieces(X, y, sample_weight))
+        else:
+            yield X, y, sample_weight
+
+    held = subject if isinstance(subject, Separability) else model_of(subject)
+    names = held.feature_names if isinstance(held, Separability) else held.column_names
+    if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
+        return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")
+    return verdict(held, pieces, exact, tol)
