@@ -4,10 +4,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import costs, races, storage, stress
+from benchmarks import costs, everyday, races, storage, stress
 from benchmarks.datasets import Sources
 
 SUITES = {
+    "everyday": everyday.everyday,
+    "sizes": everyday.sizes,
+    "threads": everyday.threads,
     "workloads": races.workloads,
     "general": races.general,
     "lasso": races.lasso,

@@ -17,8 +17,9 @@ from sklearn.datasets import load_svmlight_file
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx
+from benchmarks import everyday
 from benchmarks.races import Problem
-from benchmarks.timing import isolated, longest_deafness, ratio, timed
+from benchmarks.timing import longest_deafness, ratio, timed
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
@@ -50,12 +51,6 @@ def python(*arguments, **environment):
     return lambda: subprocess.run(
         command, check=True, capture_output=True, env=os.environ | environment
     )
-
-
-def _first_call(sources, problem, cache):
-    os.environ["NUMBA_CACHE_DIR"] = str(cache)
-    X, y = sources.load(problem.data)
-    yield [timed(lambda: problem.ours().fit(X, y), 1)[0] for _ in range(2)]
 
 
 def tasks(sources):
@@ -108,12 +103,8 @@ def tasks(sources):
 
     yield row("20-point path, 8000 embeddings", path_of_fits, "six cold fits, C = 100", cold_fits)
 
-    for number, problem in enumerate(PROFILED[i] for i in (0, 2, 8, 11)):
-        cache = sources.scratch / f"numba-{number}"
-        ((first, warm),) = isolated(_first_call, sources, problem, cache)
-        ((cached, _),) = isolated(_first_call, sources, problem, cache)
-        task = f"First call, compiling: {problem}"
-        yield [task, f"{first:.3g}", f"from the cache: {cached:.3g}; warm", f"{warm:.3g}", ""]
+    task = "Importing, then an SVC and a lasso on iris, in a fresh process with scikit-learn"
+    yield [task, f"{everyday.first_use():.2g}", "", "", ""]
 
 
 def proofs(sources):

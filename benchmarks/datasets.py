@@ -7,8 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_breast_cancer, load_digits, load_svmlight_file
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_digits,
+    load_iris,
+    load_svmlight_file,
+    load_wine,
+    make_classification,
+)
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
+from sklearn.preprocessing import StandardScaler
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,16 @@ class Sources:
         if name.endswith("-nouns"):
             X, y = self.load(name.removesuffix("-nouns"))
             return X, ((y >= 3) & (y <= 28)).astype(int)
+        if name.startswith("scaled "):
+            X, y = self.load(name.removeprefix("scaled "))
+            return StandardScaler().fit_transform(X.toarray() if hasattr(X, "toarray") else X), y
+        if name.endswith("-tfidf"):
+            X, y = self.load(name.removesuffix("-tfidf"))
+            return TfidfTransformer().fit_transform(X), y
         named = {
+            "iris": lambda: load_iris(return_X_y=True),
+            "wine": lambda: load_wine(return_X_y=True),
+            "million": lambda: make_classification(1_000_000, 20, random_state=0),
             "fashion": self.fashion,
             "fashion-test": lambda: self.fashion("t10k"),
             "shirts": lambda: self.garments(0, 6),

@@ -9,10 +9,10 @@ from itertools import pairwise
 ENOUGH = 8  # Seconds.
 
 
-def timed(function, repeats=5):
+def timed(function, repeats=5, enough=ENOUGH):
     """The best time of a few calls, and the last result. A slow call is not repeated."""
     times = []
-    while len(times) < repeats and sum(times) < ENOUGH:
+    while len(times) < repeats and sum(times) < enough:
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

@@ -8,8 +8,7 @@ from support import assert_close, blobs
 
 from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
-from separatrix.loops import few_classes
-from separatrix.loops.exponential import exp_in_place, exp_in_place_single, log1p_in_place
+from separatrix.native import core
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers.margin.woodbury import UpdatedInverse
 
@@ -37,9 +36,11 @@ def test_block_products(store, columns, rng):
 @pytest.mark.parametrize(("n", "d", "k"), [(1, 3, 3), (53, 16, 5), (1024, 41, 6), (2051, 70, 14)])
 def test_products_with_few_classes(n, d, k, rng):
     X, V, U = (rng.normal(size=size).astype(np.float32) for size in ((n, d), (d + 1, k), (n, k)))
-    A = np.c_[X, np.ones(n)]
-    assert_close(few_classes.scores(X, V), A @ V, 1e-6)
-    assert_close(few_classes.sums(X, U), A.T @ U, 1e-6)
+    scores, sums = np.zeros((k, n), np.float32), np.zeros((k, d))
+    core.few_scores(X, V.T.copy(), scores)
+    core.few_sums(X, U.T.copy(), sums)
+    assert_close(scores.T, X.astype(float) @ V[:-1], 1e-6)
+    assert_close(sums.T, X.T.astype(float) @ U, 1e-6)
 
 
 def test_a_large_float32_block_multiplies_by_few_classes(rng):
@@ -69,21 +70,18 @@ def test_loss_and_its_derivatives(store, n, k, scores, rng):
     assert_close(np.einsum("aibj,jb->ia", curvature.matrix(np.arange(scores)), step), bend, 1e-7)
 
 
-@pytest.mark.parametrize(
-    ("exp", "dtype", "least"),
-    [(exp_in_place, np.float64, -700), (exp_in_place_single, np.float32, -59)],
-)
-def test_vector_exponential_is_within_four_roundings(exp, dtype, least):
+@pytest.mark.parametrize(("dtype", "least"), [(np.float64, -700), (np.float32, -59)])
+def test_vector_exponential_is_within_four_roundings(dtype, least):
     values = np.linspace(least, 1, 100_001, dtype=dtype)
     expected = np.exp(values.astype(float))
-    exp(values)
+    core.exp_in_place(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_vector_logarithm_is_within_four_roundings():
     values = np.append(np.linspace(0, 50, 50_001), np.logspace(-300, 5, 50_001))
     expected = np.log1p(values)
-    log1p_in_place(values)
+    core.log1p_in_place(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(float).eps)
 
 

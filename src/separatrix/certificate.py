@@ -1,8 +1,8 @@
 """Plain records: what was minimised, and the evidence that the minimum was reached."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,10 @@ class Claim:
         """The part, if any, that is the user's own code."""
         return None
 
+    def widened(self, spread: Callable[[Array], Array]) -> Self:
+        """The claim for data with more columns, all empty. `spread` gives [W b] their zeros."""
+        return self
+
     def passes(self) -> int:
         """About how many times the checker multiplies the rows by a model."""
         return 1
@@ -100,6 +104,9 @@ class LogisticClaim(Claim):
 
     def assumptions(self) -> list[str]:
         return [] if self.aliases is None else ["the aliased columns may be left out"]
+
+    def widened(self, spread: Callable[[Array], Array]) -> Self:
+        return replace(self, dual_point=spread(self.dual_point))
 
 
 @dataclass(frozen=True)

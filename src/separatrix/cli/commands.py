@@ -152,6 +152,7 @@ def separate(
     decimal: flags.Decimal = None,
     dates: flags.Dates = None,
     sheet: flags.Sheet = None,
+    max_time: flags.Patience = None,
     report: flags.Report = None,
     output: flags.Output = None,
     as_json: flags.Json = False,
@@ -162,7 +163,9 @@ def separate(
         header, encoding, decimal, dates, sheet, reference_levels=True,
     )  # fmt: skip
     terminal.check_outputs([output, report], [data])
-    training.separate(data, options, training.Outputs(output, report, as_json))
+    training.separate(
+        data, options, flags.seconds(max_time), training.Outputs(output, report, as_json)
+    )
 
 
 @app.command()

@@ -103,6 +103,7 @@ Standardize = Annotated[
 ]
 Test = Annotated[str | None, _option("Also score the model on this file.", metavar="DATA")]
 MaxTime = Annotated[float | None, _option("Then return the best so far.", metavar="SECONDS")]
+Patience = Annotated[float | None, _option("Then give up, undecided.", metavar="SECONDS")]
 Scheduler = Annotated[
     str | None, _option("Fit Parquet files on this Dask cluster.", metavar="ADDRESS")
 ]

@@ -29,7 +29,7 @@ def run() -> None:
             app(prog_name="separatrix")
         finally:
             sys.stdout.flush()
-    except (ValueError, MissingExtraError) as error:
+    except (ValueError, MissingExtraError, TimeoutError) as error:
         _fail(str(error))
     except MemoryError:
         _fail("There is not enough memory for this data and model.")

@@ -1,5 +1,6 @@
 """The commands that learn from a file: fit, separate and compare."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -127,10 +128,12 @@ def fit(
     outputs.deliver(model, sections.fit(facts), lambda: records.fit(facts, rows.whole), page, notes)
 
 
-def separate(path: str, options: Options, outputs: Outputs) -> None:
+def separate(path: str, options: Options, max_time: float | None, outputs: Outputs) -> None:
     with own_threads():
         rows = training_rows(path, options)
-        result = decide(rows.data)
+        started = time.perf_counter()
+        result = decide(rows.data, max_time=max_time)
+        result.max_time = max_time and max_time - (time.perf_counter() - started)
         result.schema = rows.schema
         assert rows.whole is not None
         whole, summary = rows.whole, sections.separation(result, rows.whole)

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
+from separatrix.native import core
 
 
 def is_sparse(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        return False
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(X))
 
@@ -53,10 +56,17 @@ def dense(X: Matrix) -> Array:
     return X.toarray() if is_sparse(X) else np.asarray(X)
 
 
+def check_indices(X: Matrix) -> None:
+    """SciPy's own loops trust the indices of a CSR or CSC matrix, and its constructors do too."""
+    core.Rows(X, X.format == "csc")
+
+
 def canonical_csr(X: Matrix) -> Matrix:
     """X as float64 CSR with sorted, distinct indices. The caller's arrays stay as they are."""
     from scipy.sparse import csr_array
 
+    if is_sparse(X) and X.format in ("csr", "csc"):
+        check_indices(X)
     rows = csr_array(X if X.dtype == np.float64 else X.astype(np.float64))
     if not rows.has_canonical_format:
         rows = rows.copy()

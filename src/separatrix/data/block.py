@@ -15,6 +15,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
 from separatrix.data.threads import slices
+from separatrix.native import core, padded
 
 TILE_BYTES = 1 << 22  # A tile is read twice, the second time from the cache.
 GRAM_TILE_ROWS = 1024
@@ -192,7 +193,7 @@ class DenseBlock(Block):
         return np.concatenate([to_host(product).T, to_host(ones)[None]])
 
     def _suits_loops(self, table: Matrix, most_classes: int, least_width: int) -> bool:
-        """Whether our own product with this table beats BLAS's, and repays loading Numba."""
+        """Whether our own product with this table beats BLAS's."""
         X = self.X
         if not (self._is_plain and isinstance(X, np.ndarray) and X.dtype == np.float32):
             return False
@@ -202,9 +203,9 @@ class DenseBlock(Block):
     def matmul(self, V: Array) -> Matrix:
         V = self.put(V)
         if self._suits_loops(V, most_classes=50, least_width=96):
-            from separatrix.loops import few_classes
-
-            return few_classes.scores(self.X, V)
+            out = np.repeat(V[-1, :, None], self.n_rows, axis=1)
+            core.few_scores(self.X, padded(V.shape[1], len(V), np.float32, V.T), out)
+            return out.T
         if self._is_plain:
             return self._times(self.X, V)
         parts = [self._times(self._read(part), V) for part in self._tiles()]
@@ -212,9 +213,10 @@ class DenseBlock(Block):
 
     def rmatmul(self, U: Matrix) -> Array:
         if self._suits_loops(U, most_classes=20, least_width=256):
-            from separatrix.loops import few_classes
-
-            return few_classes.sums(self.X, U)
+            Ut, out = np.ascontiguousarray(U.T, np.float32), np.zeros((U.shape[1], self.width))
+            core.few_sums(self.X, Ut, out)
+            out[:, -1] = Ut.sum(axis=1, dtype=float)
+            return out.T
         if U.ndim == 1 and 4 * int(self.xp.count_nonzero(U)) < self.n_rows:
             rows = self.xp.nonzero(U)[0]
             U = self.pick(U, rows)
@@ -288,8 +290,11 @@ class DenseBlock(Block):
         low, high = np.full(self.width - 1, np.inf), np.full(self.width - 1, -np.inf)
         for part in self._tiles() if self.n_rows else ():
             rows = self._read(part)
-            low = np.minimum(low, to_host(self.xp.min(rows, axis=0)))
-            high = np.maximum(high, to_host(self.xp.max(rows, axis=0)))
+            if self.xp is np:
+                least, most = core.column_ranges(core.Rows(rows))
+            else:
+                least, most = to_host(self.xp.min(rows, axis=0)), to_host(self.xp.max(rows, axis=0))
+            low, high = np.minimum(low, least), np.maximum(high, most)
         return low, high
 
     def take(self, rows: Matrix, single: bool = False) -> Self:

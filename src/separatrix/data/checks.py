@@ -16,6 +16,7 @@ from separatrix.data.arrays import (
 )
 from separatrix.data.threads import slices
 from separatrix.errors import MAX_CLASSES, MAX_COEFFICIENTS, MAX_FEATURES, MAX_MAGNITUDE
+from separatrix.native import core
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 CHUNK_ENTRIES = 1 << 20
@@ -126,18 +127,27 @@ def row_chunks(X: Matrix, outputs: int = 1) -> Iterator[tuple[slice, Matrix]]:
     """The rows as float64 on the host, a few megabytes at a time."""
     per_row = X.nnz / max(X.shape[0], 1) / 8 if is_sparse(X) else X.shape[1]
     for part in slices(X.shape[0], min(int(CHUNK_ENTRIES / max(per_row, outputs)), 1 << 16)):
-        yield part, host_rows(X[part, :])
+        yield part, host_rows(X if is_sparse(X) and part == slice(0, X.shape[0]) else X[part, :])
 
 
 def array_chunks(X: Matrix, codes: Array, weights: Array) -> Chunks:
     return lambda: ((rows, codes[part], weights[part]) for part, rows in row_chunks(X))
 
 
+def is_ready(X: Any) -> bool:
+    """Whether X needs no conversion at all."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.flags.c_contiguous
+
+
+def is_ordinary(values: Array) -> bool:
+    return core.largest_magnitude(np.ascontiguousarray(values)) <= MAX_MAGNITUDE
+
+
 def reject_bad_values(X: Matrix, start: int = 0, names: Sequence[str] | None = None) -> None:
     """Raise an error that names the first cell which is not an ordinary number."""
-    for part, rows in row_chunks(X):
+    for part, rows in [(slice(0, 0), X)] if is_ready(X) else row_chunks(X):
         values = rows.data if is_sparse(rows) else rows.ravel()
-        if values.size and not max(values.max(), -values.min()) <= MAX_MAGNITUDE:
+        if not is_ordinary(values):
             place = int(np.argmin(abs(values) <= MAX_MAGNITUDE))
             if is_sparse(rows):
                 row, column = np.searchsorted(rows.indptr, place, "right") - 1, rows.indices[place]

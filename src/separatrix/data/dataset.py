@@ -1,8 +1,8 @@
 """Checked training data: blocks, classes and the few column facts that solvers ask for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from separatrix.data.arrays import (
     is_device_array,
     is_mapped,
     is_sparse,
+    stacked,
     to_host,
 )
 from separatrix.data.block import Block
@@ -25,13 +26,14 @@ from separatrix.data.checks import (
     as_weights,
     choose_classes,
     encode,
+    is_ordinary,
     reject_bad_values,
     take_rows,
 )
 from separatrix.data.scaling import Scaling
-from separatrix.errors import MAX_MAGNITUDE
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
+ENTRIES_TO_FILL = 8  # With this many for each column, the empty ones are a small part of the cost.
 FAR_FROM_ZERO = 16  # In ranges of the column. From 1.5 up, subtracting the middle is exact.
 
 
@@ -45,11 +47,14 @@ class Dataset:
     n_used: int
     n_entries: int
     least_weight: float
-    low: Array
-    high: Array
+    n_features: int
+    ranges: Callable[
+        [], tuple[Array, Array]
+    ]  # Found on first use: the columns may be mostly empty.
     is_sparse: bool
     shift: Array | None = None
     names: Sequence[str] | None = None
+    n_empty: int = 0  # Columns that have been left out.
     scaling: Scaling | None = None  # What has been done to the user's columns.
     # In this process only: the caller's matrix, and a class and weight for each of its rows.
     X: Matrix = None
@@ -57,8 +62,12 @@ class Dataset:
     weights: Any = None
 
     @property
-    def n_features(self) -> int:
-        return len(self.low)
+    def low(self) -> Array:
+        return self.ranges()[0]
+
+    @property
+    def high(self) -> Array:
+        return self.ranges()[1]
 
     @property
     def width(self) -> int:
@@ -75,8 +84,39 @@ class Dataset:
     @cached_property
     def reach(self) -> Array:
         """The largest magnitude in each column as the blocks present it, intercept included."""
-        shift = 0.0 if self.shift is None else self.shift
-        return np.append(np.maximum(abs(self.low - shift), abs(self.high - shift)), 1.0)
+        if self.shift is None:
+            return self.given_reach
+        return np.append(np.maximum(self.shift - self.low, self.high - self.shift), 1.0)
+
+    @cached_property
+    def given_reach(self) -> Array:
+        return np.append(np.maximum(-self.low, self.high), 1.0)
+
+    def used_rows(self) -> tuple[Matrix, Array, Array]:
+        """What the blocks hold, in one piece and in float64, for data in memory."""
+        if self.shift is None and self.n_used == len(self.labels):
+            return self.X if self.is_sparse else host_rows(self.X), self.labels, self.weights
+        parts, used = self.blocks.stream(_fetched), self.weights > 0
+        return stacked([X for X, _, _ in parts]), self.labels[used], self.weights[used]
+
+    def without_empty_columns(self) -> tuple["Dataset", Array | None]:
+        """The data on the columns that hold entries, and those; unless that saves little."""
+        X, d = self.X, self.n_features
+        if not (self.is_sparse and self.in_memory) or X.nnz > ENTRIES_TO_FILL * d:
+            return self, None
+        columns = np.unique(np.append(X.indices, X.indices.dtype.type(0)))
+        if 2 * len(columns) > d:
+            return self, None
+        indices = np.searchsorted(columns, X.indices).astype(X.indices.dtype)
+        X, scaling = type(X)((X.data, indices, X.indptr), (X.shape[0], len(columns))), self.scaling
+        narrow = surveyed(
+            split(X, self.labels, self.weights, len(self.classes) - 1),
+            array_chunks(X, self.labels, self.weights),
+            **{name: getattr(self, name) for name in ("classes", "totals", "class_weight")},
+            is_sparse=True, n_empty=d - len(columns), X=X, labels=self.labels, weights=self.weights,
+            scaling=scaling and Scaling(scaling.centre[columns], scaling.scale[columns]),
+        )  # fmt: skip
+        return narrow, columns
 
     def name(self, column: int) -> str:
         return f"column {column}" if self.names is None else str(self.names[column])
@@ -151,13 +191,13 @@ class Dataset:
             split(take_rows(self.X, test), self.labels[test], self.own_weights(test)),
         )
 
-    def folds(self, count: int) -> Iterator[tuple["Dataset", Blocks]]:
+    def folds(self, count: int) -> list["Fold"]:
         """Stratified folds: the rows of each class are dealt out in turn."""
         if not self.in_memory:
-            return (self._block_fold(f, count) for f in range(count))
+            return [partial(self._block_fold, f, count) for f in range(count)]
         used = np.flatnonzero(self.weights)
         places = deal(self.labels[used], count)
-        return (self.fold(used[places != f], used[places == f]) for f in range(count))
+        return [partial(self.fold, used[places != f], used[places == f]) for f in range(count)]
 
     def _block_fold(self, fold: int, count: int) -> tuple["Dataset", Blocks]:
         train = self.blocks.derive(_dealt, fold, count, False, None)
@@ -175,6 +215,9 @@ class Dataset:
         known: Any = {"classes": self.classes, "class_weight": None, "is_sparse": self.is_sparse}
         test = self.blocks.derive(_dealt, fold, count, True, self.class_weight)
         return surveyed(train, chunks, totals=totals, **known), test
+
+
+Fold = Callable[[], tuple[Dataset, Blocks]]  # Makes the rows to fit and the rows to score.
 
 
 def _dealt(block: Block, fold: int, count: int, is_test: bool, class_weight: Array | None) -> Block:
@@ -212,33 +255,37 @@ def _shifted(block: Block, shift: Array) -> Block:
     return block.shifted(shift)
 
 
-def _survey(block: Block) -> tuple[Any, ...]:
+def _ranges(block: Block) -> tuple[Largest, Largest]:
     low, high = block.ranges()
+    return Largest(-low), Largest(high)
+
+
+def _survey(block: Block) -> tuple[Any, ...]:
     least = float(block.xp.min(block.weights)) if block.n_rows else np.inf
     entries = block.X.nnz if is_sparse(block.X) else block.n_rows * (block.width - 1)
-    return Largest(-low), Largest(high), Largest(-least), block.n_rows, entries
+    is_bad = is_sparse(block.X) and not is_ordinary(block.X.data)
+    return Largest(-least), Largest(block.width - 1), block.n_rows, entries, is_bad
 
 
 def surveyed(
     blocks: Blocks, chunks: Chunks, kind: type[Dataset] = Dataset, **known: Any
 ) -> Dataset:
     """Complete a dataset with one pass over its blocks, which also finds bad values."""
-    low, high, least, n_used, n_entries = blocks.sum(_survey)
-    if not np.maximum(low.value, high.value).max() <= MAX_MAGNITUDE:
+
+    @cache
+    def ranges() -> tuple[Array, Array]:
+        low, high = blocks.sum(_ranges)
+        return -low.value, high.value
+
+    least, d, n_used, n_entries, is_bad = blocks.sum(_survey)
+    is_whole = known["is_sparse"] and known.get("X") is not None  # Pieces may be of both kinds.
+    if is_bad or not (is_whole or all(map(is_ordinary, ranges()))):
         start = 0
         for rows, _, _ in chunks():
             reject_bad_values(rows, start, known.get("names"))
             start += rows.shape[0]
-    return kind(
-        blocks,
-        chunks,
-        n_used=n_used,
-        n_entries=n_entries,
-        least_weight=-least.value,
-        low=-low.value,
-        high=high.value,
-        **known,
-    )
+    facts = {"n_used": n_used, "n_entries": n_entries, "least_weight": -least.value}
+    return kind(blocks, chunks, n_features=int(d.value), ranges=ranges, **facts, **known)
 
 
 def dataset(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,8 +10,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import FILLED, GRAM_TILE_ROWS, Block, DenseBlock
 from separatrix.data.threads import slices
-from separatrix.loops import sparse as loops
-from separatrix.loops.lanes import padded
+from separatrix.native import core, padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,13 @@ class SparseBlock(Block):
     @property
     def _csr(self) -> tuple[Array, Array, Array]:
         return self.X.data, self.X.indices, self.X.indptr
+
+    @cached_property
+    def _rows(self) -> core.Rows:
+        return core.Rows(self.X)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"X": self.X, "labels": self.labels, "weights": self.weights}
 
     def _packed(self, values: Array) -> Array:
         return np.ascontiguousarray(values, dtype=self.X.dtype)
@@ -28,39 +35,40 @@ class SparseBlock(Block):
     def matmul(self, V: Array) -> Array:
         out = np.empty((*V.shape[1:], self.n_rows), self.X.dtype)
         if V.size == len(V):
-            loops.times_vector(*self._csr, self._packed(V).ravel(), out.ravel())
+            core.times_vector(self._rows, self._packed(V).ravel(), out.ravel())
         else:
-            loops.times_matrix(*self._csr, self._padded(V), out)
+            core.times_matrix(self._rows, self._padded(V), out)
         return out.T
 
-    def _transposed(self, data: Array, U: Array) -> Array:
+    def _transposed(self, rows: core.Rows, U: Array) -> Array:
         if U.ndim == 1 or U.shape[1] == 1:
             out = np.zeros(self.width, self.X.dtype)
-            loops.transposed_times_vector(data, *self._csr[1:], self._packed(U).ravel(), out)
+            core.transposed_times_vector(rows, self._packed(U).ravel(), out)
             return out if U.ndim == 1 else out[:, None]
         out = padded(self.width, U.shape[1], self.X.dtype)
-        loops.transposed_times_matrix(data, *self._csr[1:], self._packed(U.T), out)
+        core.transposed_times_matrix(rows, self._packed(U.T), out)
         return out[:, : U.shape[1]]
 
     def rmatmul(self, U: Array) -> Array:
-        return self._transposed(self.X.data, U)
+        return self._transposed(self._rows, U)
 
     def squares(self, U: Array) -> Array:
-        return self._transposed(self.X.data**2, U)
+        squared = type(self.X)((self.X.data**2, *self._csr[1:]), self.X.shape)
+        return self._transposed(core.Rows(squared), U)
 
     def for_products(self, P: Array) -> Array:
         return self._padded(P)
 
     def softmax_product(self, P: Array, weights: Array, V: Array) -> Array:
         out = padded(self.width, V.shape[1], self.X.dtype)
-        loops.softmax_hessian_product(*self._csr, P, weights, self._padded(V), out)
+        core.softmax_hessian_product(self._rows, P, self._packed(weights), self._padded(V), out)
         return out[:, : V.shape[1]]
 
     def gram(self, weights: Array, rows: Array | None = None) -> Array:
         if rows is not None:
             weights = np.bincount(rows, weights, self.n_rows).astype(weights.dtype)
         upper = np.zeros((self.width, self.width))
-        loops.upper_gram(*self._csr, self._packed(weights), upper)
+        core.upper_gram(self._rows, self._packed(weights), upper)
         full = upper + upper.T
         np.fill_diagonal(full, upper.diagonal())
         return full.astype(weights.dtype, copy=False)
@@ -79,14 +87,7 @@ class SparseBlock(Block):
         return out.reshape(k * self.width, -1)
 
     def ranges(self) -> tuple[Array, Array]:
-        low, high = np.full(self.width - 1, np.inf), np.full(self.width - 1, -np.inf)
-        counts = np.zeros(self.width - 1, np.int64)
-        loops.column_ranges(self.X.data, self.X.indices, low, high, counts)
-        if not np.isfinite(self.X.data).all():
-            high[self.X.indices[~np.isfinite(self.X.data)]] = np.nan
-        has_zero = counts < self.n_rows
-        np.minimum(low, 0, where=has_zero, out=low)
-        return low, np.maximum(high, 0, where=has_zero, out=high)
+        return core.column_ranges(self._rows)
 
     def take(self, rows: Array, single: bool = False) -> Self:
         dtype = np.float32 if single else self.X.dtype

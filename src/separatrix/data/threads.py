@@ -8,10 +8,12 @@ Our pool has as many threads as BLAS had, so OMP_NUM_THREADS and threadpoolctl s
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +24,7 @@ R = TypeVar("R")
 
 _lock = threading.Lock()
 _local = threading.local()
-_users = 0
+_users: set[object] = set()
 _threads = 1
 _taken: list[tuple[Any, int]] = []  # BLAS libraries, with the thread counts to give back.
 
@@ -58,28 +60,36 @@ def _resize(libraries: Sequence[tuple[Any, int]]) -> None:
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Take over from BLAS until the last of the fits now running has ended."""
-    global _users, _threads
-    with _lock:
-        libraries = _blas("scipy.linalg" in sys.modules).lib_controllers
-        counts = [(library, library.num_threads) for library in libraries]
-        if _users == 0:
-            _threads = min((count for _, count in counts), default=os.cpu_count() or 1)
-        _taken.extend((library, count) for library, count in counts if count > 1)
-        _resize([(library, 1) for library, count in counts if count > 1])
-        _users += 1
+    global _threads
+    user = object()
     try:
+        with _lock:
+            libraries = _blas("scipy.linalg" in sys.modules).lib_controllers
+            counts = [(library, library.num_threads) for library in libraries]
+            if not _users:
+                asked = os.environ.get("OMP_NUM_THREADS", "")  # threadpoolctl may see no BLAS.
+                default = int(asked) if asked.isdigit() else os.cpu_count()
+                _threads = min((count for _, count in counts), default=default or 1)
+            _users.add(user)
+            _taken.extend((library, count) for library, count in counts if count > 1)
+            _resize([(library, 1) for library, count in counts if count > 1])
         with np.errstate(all="ignore"):  # Trial steps may overflow; the gap decides.
             yield
     finally:
         with _lock:
-            _users -= 1
-            if _users == 0:
+            _users.discard(user)
+            if not _users:
                 _resize(_taken)
                 _taken.clear()
 
 
 def thread_count() -> int:
-    return 1 if _users == 0 or getattr(_local, "busy", False) else _threads
+    return 1 if not _users or getattr(_local, "failures", None) is not None else _threads
+
+
+def is_abandoned() -> bool:
+    """Whether another thread of this one's job has failed, or has had Ctrl-C."""
+    return bool(getattr(_local, "failures", None))
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -88,28 +98,48 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if threads <= 1:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
-    waiting = list(range(len(items)))[::-1]
+    waiting = iter(range(len(items)))
+    failures: list[BaseException] = []
 
     def work() -> None:
-        _local.busy = True
         try:
+            _local.failures = failures
             with np.errstate(all="ignore"):
-                while True:
-                    with _lock:
-                        if not waiting:
-                            return
-                        index = waiting.pop()
+                while not failures and (index := next(waiting, None)) is not None:
                     results[index] = function(items[index])
+        except BaseException as error:
+            failures.append(error)
         finally:
-            waiting.clear()
-            _local.busy = False
+            _local.failures = None
 
-    helpers = [_pool(_threads, os.getpid()).submit(work) for _ in range(threads - 1)]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    try:
+        helpers = [_pool(_threads, os.getpid()).submit(work) for _ in range(threads - 1)]
+        work()
+        for helper in helpers:
+            if not (failures or helper.cancel()):
+                helper.result()
+    except BaseException as error:
+        failures.append(error)
+    if failures:
+        raise next((e for e in failures if not isinstance(e, Exception)), failures[0])
     return results
+
+
+def take_turns(tasks: Sequence[Iterator[object]]) -> None:
+    """Run generators to their ends, a step at a time, so that the threads finish together."""
+    threads = thread_count()
+    under_way = 2 * threads + 1 if threads > 1 else 1  # Each holds its data until it ends.
+    ready, later = deque(tasks[:under_way]), iter(tasks[under_way:])
+
+    def work(_: int) -> None:
+        while not is_abandoned():
+            try:
+                task = ready.popleft()
+            except IndexError:
+                return
+            ready.extend([task] if next(task, task) is not task else islice(later, 1))
+
+    parallel_map(work, range(threads))
 
 
 def slices(count: int, step: int) -> list[slice]:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -16,8 +17,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from separatrix.certificate import Array, Certificate, Matrix
-from separatrix.data.arrays import dense, is_dask, is_device_array, namespace, to_host
-from separatrix.data.checks import as_labels, as_matrix
+from separatrix.data.arrays import (
+    check_indices,
+    dense,
+    is_dask,
+    is_device_array,
+    is_sparse,
+    namespace,
+    to_host,
+)
+from separatrix.data.checks import as_labels, as_matrix, is_ready
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.finish import fit, shortfall
@@ -28,6 +37,7 @@ from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
 from separatrix.solvers.monitor import Monitor
 
+BRIEF = 50_000  # About the entries of X under which threads cost more to start than they save.
 RECORDS = ("_fitted", "certificate_")
 
 
@@ -51,6 +61,11 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         isinstance(value, str | bool | np.bool_ | None) and value == choice for choice in choices
     ):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _threads_for(X: Any) -> AbstractContextManager[Any]:
+    is_brief = isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[0] * (X.shape[1] + 30) < BRIEF
+    return np.errstate(all="ignore") if is_brief else own_threads()
 
 
 def _print_progress(stage: str, gap: float) -> None:
@@ -83,6 +98,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return Monitor(self.tol, limit, self.max_time, *listeners)
 
     def _validated(self, X: Any, reset: bool) -> Matrix:
+        if is_sparse(X) and X.format in ("csr", "csc"):
+            check_indices(X)
+        is_plain = is_ready(X) or (is_sparse(X) and X.ndim == 2 and X.dtype == np.float64)
+        is_plain = is_plain and all(X.shape) and "feature_names_in_" not in vars(self)
+        if is_plain and (reset or X.shape[1] == self.n_features_in_):
+            return as_matrix(X)
         if is_dask(X) or is_device_array(X):
             return validate_data(
                 self, X if is_dask(X) else as_matrix(X), reset=reset, skip_check_array=True
@@ -103,16 +124,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
             from separatrix.data.pieces import piece_dataset
 
             return piece_dataset(from_arrays(X, y, sample_weight), class_weight)
-        labels = as_labels(column_or_1d(to_host(y), warn=True), X.shape[0])
-        check_classification_targets(labels)
-        return dataset(
+        y = to_host(y)
+        labels = as_labels(y if y.ndim == 1 else column_or_1d(y, warn=True), X.shape[0])
+        is_discrete = labels.dtype.kind in "iubU" or (
+            labels.dtype.kind == "f" and not (labels % 1).any()
+        )
+        if not is_discrete:
+            check_classification_targets(labels)
+        data = dataset(
             X, labels, sample_weight, class_weight, None if names is None else list(names)
         )
+        if is_discrete and 2 * len(data.classes) > len(labels):  # It warns of so many classes.
+            check_classification_targets(labels)
+        return data
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows X with labels y. A weight means that many copies of its row."""
         self._check_parameters()
-        with own_threads():
+        with _threads_for(X):
             self._adopt(self._fit(self._dataset(X, y, sample_weight)))
         self._warn_if_short(self.certificate_)
         return self

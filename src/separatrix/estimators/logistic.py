@@ -156,7 +156,7 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
                 estimator, take_rows(data.X, rows), y[rows], **extra
             )
 
-        folds = (data.fold(*split) for split in splits)
+        folds = [partial(data.fold, *split) for split in splits]
         return sweep(folds, specs, monitor, None if is_plain else score)
 
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:

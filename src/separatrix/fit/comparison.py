@@ -71,7 +71,7 @@ def _for_all_classes(tally: Tally, model: Model, classes: Array, totals: Array) 
 def _entry(name: str, data: Dataset, monitor: Monitor) -> Entry:
     model, tallies = fit(METHODS[name], data, monitor.part(name)), []
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows has warned already.
-        for number, (train, test) in enumerate(stratified_folds(data)):
+        for number, (train, test) in enumerate(fold() for fold in stratified_folds(data)):
             part = fit(METHODS[name], train, monitor.part(f"{name}, fold {number + 1}"))
             totals = data.totals.copy()
             totals[np.isin(data.classes, train.classes)] -= train.totals

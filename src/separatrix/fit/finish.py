@@ -46,13 +46,24 @@ def finish(spec: Spec, draft: Draft, data: Dataset, monitor: Monitor) -> Model:
     return replace(model, estimator=spec.estimator, params=vars(spec), certificate=proof)
 
 
+def _narrowed(specs: Sequence[Spec], data: Dataset) -> tuple[Dataset, Array | None]:
+    can_narrow = all(spec.ignores_empty_columns for spec in specs)
+    return data.without_empty_columns() if can_narrow else (data, None)
+
+
 def fit(spec: Spec, data: Dataset, monitor: Monitor, start: Array | None = None) -> Model:
-    return finish(spec, spec.solve(data, monitor, start), data, monitor)
+    narrow, columns = _narrowed([spec], data)
+    if columns is not None and start is not None and start.shape[1] == data.width:
+        start = start[:, np.append(columns, -1)]
+    model = finish(spec, spec.solve(narrow, monitor, start), narrow, monitor)
+    return model if columns is None else model.widened(columns, data.n_features, data.scaling)
 
 
 def fit_path(specs: Sequence[Spec], data: Dataset, monitor: Monitor) -> Iterator[Model]:
-    for spec, draft in zip(specs, type(specs[0]).path(specs, data, monitor), strict=True):
-        yield finish(spec, draft, data, monitor)
+    narrow, columns = _narrowed(specs, data)
+    for spec, draft in zip(specs, type(specs[0]).path(specs, narrow, monitor), strict=True):
+        model = finish(spec, draft, narrow, monitor)
+        yield model if columns is None else model.widened(columns, data.n_features, data.scaling)
 
 
 def shortfall(certificate: Certificate | None) -> str | None:

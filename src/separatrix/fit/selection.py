@@ -1,7 +1,10 @@
 """Choosing C by cross-validation."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,8 @@ import numpy as np
 from separatrix.certificate import Array, Certificate
 from separatrix.data.blocks import Blocks
 from separatrix.data.checks import encode
-from separatrix.data.dataset import Dataset
+from separatrix.data.dataset import Dataset, Fold
+from separatrix.data.threads import own_threads, take_turns
 from separatrix.fit.finish import fit, fit_path
 from separatrix.fit.spec import Spec
 from separatrix.models.metrics import Tally, tally_block
@@ -19,6 +23,10 @@ from separatrix.models.results import Search
 from separatrix.solvers.monitor import Monitor
 
 FOLDS = 5
+MOST_ENTRIES_SIDE_BY_SIDE = (
+    1e7  # Each fold under way holds a copy. Larger ones share out their rows.
+)
+_gap = attrgetter("relative_gap")
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ def for_all_classes(model: Model, classes: Array) -> Array:
 
 def cross_validate(
     data: Dataset,
-    folds: Iterable[tuple[Dataset, Blocks]],
+    folds: Sequence[Fold],
     specs: Sequence[Spec],
     monitor: Monitor,
     score: Callable[[Model, int], float] | None = None,
@@ -77,9 +85,11 @@ def cross_validate(
     `order` is that in which the specs are best solved.
     """
     results: dict[tuple[int, int], tuple[Any, ...]] = {}
-    worst: list[Certificate] = []
+    worst: dict[int, Certificate] = {}
     order = order or range(len(specs))
-    for fold, (train, test) in enumerate(folds):
+
+    def steps(fold: int) -> Iterator[None]:
+        train, test = folds[fold]()
         models = fit_path([specs[i] for i in order], train, monitor.part(f"fold {fold + 1}"))
         for index, model in zip(order, models, strict=True):
             assert model.certificate is not None
@@ -90,14 +100,22 @@ def cross_validate(
                 value = result.accuracy if result.log_loss is None else -result.log_loss
             theta = for_all_classes(model, data.classes) if keep_parameters else np.zeros(0)
             results[fold, index] = (value, np.max(model.attributes()["n_iter_"]), theta)
-            worst = [max([*worst, model.certificate], key=lambda c: c.relative_gap)]
+            worst[fold] = max(worst.get(fold, model.certificate), model.certificate, key=_gap)
+            yield
+
+    tasks = [steps(fold) for fold in range(len(folds))]
+    with own_threads():
+        if score is None and data.in_memory and data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE:
+            take_turns(tasks)
+        else:  # A user's scorer may not be safe on threads.
+            deque(chain(*tasks), 0)
     shape = tuple(last + 1 for last in max(results))
     tables = map(np.array, zip(*(results[key] for key in sorted(results)), strict=True))
     scores, iterations, parameters = (table.reshape(shape + table.shape[1:]) for table in tables)
-    return Sweep(scores, iterations, parameters, worst[0])
+    return Sweep(scores, iterations, parameters, max(worst.values(), key=_gap))
 
 
-def stratified_folds(data: Dataset) -> Iterator[tuple[Dataset, Blocks]]:
+def stratified_folds(data: Dataset) -> list[Fold]:
     counts = data.totals
     if data.in_memory:
         counts = np.bincount(data.labels[data.weights > 0])

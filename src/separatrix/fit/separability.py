@@ -53,6 +53,7 @@ class Separability:
     attributes that depend on it are worked out on first use. Rows count from 0.
     """
 
+    max_time: float | None = None  # For each search: the first, and the one for the kind.
     left_out: Sequence[Any] = ()  # Other classes of the same data, if this is about one pair.
 
     def __init__(
@@ -89,7 +90,7 @@ class Separability:
                     self.n_features + 1,
                     self.proof.fit_intercept,
                     self.proof,
-                    Monitor(),
+                    Monitor(max_time=self.max_time),
                 )
         return self.proof
 
@@ -265,7 +266,9 @@ def is_within_limit(data: Dataset) -> bool:
     return _entries(data) <= MAX_SEPARATION_ENTRIES
 
 
-def decide(data: Dataset, fit_intercept: bool = True) -> Separability:
+def decide(
+    data: Dataset, fit_intercept: bool = True, max_time: float | None = None
+) -> Separability:
     if not is_within_limit(data):
         raise ValueError(
             f"Deciding separability here takes a matrix of {_entries(data):,} entries, "
@@ -275,14 +278,26 @@ def decide(data: Dataset, fit_intercept: bool = True) -> Separability:
     result = Separability(
         data.classes, data.n_features, empty, data.names, rows=_collect(data.chunks)
     )
-    result.proof = prove(result._vectors, data.width, fit_intercept, None, Monitor())
+    monitor, result.max_time = Monitor(max_time=max_time), max_time
+    result.proof = prove(result._vectors, data.width, fit_intercept, None, monitor)
     return result
 
 
 def separability(
-    X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = True
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    *,
+    max_time: float | None = None,
 ) -> Separability:
-    """Decide exactly whether the classes are linearly separable. A row of weight zero is absent."""
+    """Decide exactly whether the classes are linearly separable. A row of weight zero is absent.
+
+    There is no partial answer, so after `max_time` seconds it raises `TimeoutError`. Working out
+    the kind of separation, on first use, gets as long again.
+    """
+    if max_time is not None and not max_time >= 0:
+        raise ValueError(f"max_time must be a number of seconds, not {max_time!r}.")
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     with own_threads():
-        return decide(dataset(X, y, sample_weight, names=names), fit_intercept)
+        return decide(dataset(X, y, sample_weight, names=names), fit_intercept, max_time)

@@ -38,6 +38,11 @@ class Spec(ABC):
     def of(cls, params: Mapping[str, Any]) -> Self:
         return cls(**{f.name: params[f.name] for f in fields(cls) if f.name in params})
 
+    @property
+    def ignores_empty_columns(self) -> bool:
+        """Whether a column of zeros gets zero coefficients, and changes nothing else."""
+        return False
+
     @abstractmethod
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
         """`start` is a guess at [W b], which a family may ignore."""

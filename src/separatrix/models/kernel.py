@@ -8,9 +8,9 @@ import numpy as np
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import dense, is_sparse, row_squares
 from separatrix.data.threads import parallel_map, slices
+from separatrix.native import core
 
 TILE_ENTRIES = 1 << 18
-COMPILE_ABOVE = 4_000_000  # Kernel values in the whole job.
 MAX_EXPANDED_EXPONENT = 1e4  # Beyond it, ‖x‖² − 2x·z + ‖z‖² cancels too many digits.
 
 
@@ -22,38 +22,41 @@ class KernelEvaluator:
     dtype: Any
     centre: Array | None  # None keeps sparse rows sparse.
     exponent_size: float  # γ‖x − centre‖² at its largest: how much the RBF amplifies rounding.
-    compiled: bool
     table: Matrix = None  # A precomputed kernel, whose points are row numbers.
 
     @classmethod
-    def around(
-        cls, kernel: Kernel, X: Matrix, values: float, spare_bytes: float = 0
-    ) -> "KernelEvaluator":
-        """An evaluator for about this many kernel values among rows like X."""
+    def around(cls, kernel: Kernel, X: Matrix, spare_bytes: float = 0) -> "KernelEvaluator":
+        """An evaluator for rows like X."""
         if kernel.name == "precomputed":
-            return cls(kernel, np.float64, None, 0.0, False, X)
+            return cls(kernel, np.float64, None, 0.0, X)
         centre, size = np.zeros(X.shape[1]), 0.0
         if is_sparse(X):
             entries = X.shape[0] * X.shape[1]
             if 8 * entries > max(48 * X.nnz, min(spare_bytes, 400 * X.nnz), 1e6) or kernel.function:
                 size = kernel.gamma * float(row_squares(X).max(initial=0)) * (kernel.name == "rbf")
-                return cls(kernel, np.float64, None, size, values > COMPILE_ABOVE)
+                return cls(kernel, np.float64, None, size)
         if kernel.name == "rbf" and X.shape[0]:
             centre = np.asarray(X.mean(axis=0)).ravel()
             parts = slices(X.shape[0], TILE_ENTRIES // X.shape[1])
             size = kernel.gamma * max(float(row_squares(dense(X[p]) - centre).max()) for p in parts)
-        return cls(kernel, np.float64, centre, size, values > COMPILE_ABOVE)
+        return cls(kernel, np.float64, centre, size)
 
     @property
-    def _expands(self) -> bool:
+    def expands(self) -> bool:
         return self.kernel.name == "rbf" and self.exponent_size <= MAX_EXPANDED_EXPONENT
+
+    @property
+    def amplification(self) -> float:
+        """Of rounding, from the points to the kernel values."""
+        power = self.kernel.degree if self.kernel.name == "poly" else 1
+        return min(self.exponent_size, MAX_EXPANDED_EXPONENT) + power
 
     def prepare(self, X: Matrix) -> Matrix:
         if self.table is not None:
             return np.arange(X.shape[0])
         if self.centre is None or self.kernel.function is not None:
             return X if self.kernel.function is not None else X.astype(self.dtype, copy=False)
-        if not self._expands:
+        if not self.expands:
             return dense(X).astype(self.dtype, copy=False)
         # With the last two columns of one side swapped, the inner product is −γ‖x − z‖².
         points = np.ones((X.shape[0], X.shape[1] + 2), self.dtype)
@@ -66,7 +69,7 @@ class KernelEvaluator:
         return points
 
     def as_left(self, points: Matrix) -> Matrix:
-        if self.centre is None or not self._expands:
+        if self.centre is None or not self.expands:
             return points
         return np.concatenate([points[:, :-2], points[:, :-3:-1]], axis=1)
 
@@ -77,7 +80,7 @@ class KernelEvaluator:
             return dense(self.table[np.ix_(left, right)])
         if kernel.function is not None:
             return np.array(dense(kernel.function(left, right)), dtype=float, order="C")
-        if kernel.name == "rbf" and self.centre is not None and not self._expands:
+        if kernel.name == "rbf" and self.centre is not None and not self.expands:
             from scipy.spatial.distance import cdist
 
             return np.exp(-kernel.gamma * cdist(left, right, "sqeuclidean"))
@@ -86,7 +89,8 @@ class KernelEvaluator:
             if self.centre is None:
                 values = 2 * values - row_squares(left)[:, None] - row_squares(right)
                 values = np.minimum(kernel.gamma * values, 0)
-            return self._exp(values)
+            core.exp_in_place(values.reshape(-1))
+            return values
         if kernel.name == "linear":
             return values
         values *= kernel.gamma
@@ -97,14 +101,6 @@ class KernelEvaluator:
         for _ in range(kernel.degree):
             power *= values
         return power
-
-    def _exp(self, values: Array) -> Array:
-        if not self.compiled:
-            return np.exp(values, out=values)
-        from separatrix.loops.exponential import exp_in_place, exp_in_place_single
-
-        (exp_in_place if values.dtype == np.float64 else exp_in_place_single)(values.reshape(-1))
-        return values
 
     def diagonal(self, points: Matrix) -> Array:
         if self.kernel.name == "rbf":

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from separatrix.certificate import Certificate
+import numpy as np
+
+from separatrix.certificate import Array, Certificate
 from separatrix.data.scaling import Scaling
 from separatrix.models.predictor import Predictor
 from separatrix.models.predictor import Support as Support  # The first release's pickles look here.
@@ -49,6 +51,24 @@ class Model(Predictor):
         results = tuple(result.in_user_units(scaling, shift) for result in self.results)
         intercept = self.intercept - shift
         return replace(self, coef=coef, intercept=intercept, results=results, scaling=scaling)
+
+    def widened(self, columns: Array, d: int, scaling: Scaling | None) -> "Model":
+        """This model, which was fitted on some of d columns, for all of them."""
+
+        def spread(table: Array) -> Array:
+            wide = np.zeros((len(table), d + table.shape[1] - len(columns)))  # Untouched, so free.
+            wide[:, columns], wide[:, d:] = table[:, : len(columns)], table[:, len(columns) :]
+            return wide
+
+        support, proof = self.held_support and self.support, self.certificate
+        if support and (S := support.vectors) is not None:
+            vectors = type(S)((S.data, columns[S.indices], S.indptr), (S.shape[0], d))
+            support = replace(support, vectors=vectors)
+        coef = None if self.coef is None else spread(self.coef)
+        proof = proof and replace(proof, claim=proof.claim.widened(spread))
+        return replace(
+            self, n_features=d, coef=coef, held_support=support, certificate=proof, scaling=scaling
+        )
 
     def feature_names(self) -> Sequence[str]:
         if self.schema is not None:

@@ -16,7 +16,10 @@ from separatrix.data.scaling import Scaling
 from separatrix.data.threads import own_threads
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.probabilities import coupled, log_softmax
+from separatrix.native import core
 
+# Rows times support vectors times columns. Up to here, setting up matrix products does not repay.
+MOST_DIRECT_WORK = 1e7
 # How scores become a class: by softmax, by the highest of one-against-rest scores (plain, or
 # with LIBLINEAR's logistic probabilities), or by the votes of one-against-one planes.
 Rule = Literal["softmax", "rest", "rest-logistic", "pairs"]
@@ -127,36 +130,51 @@ class Predictor:
         table = csc_array((np.concatenate(values), np.concatenate(places), ends), shape)
         return table.toarray() if len(self.classes) <= 12 else table.tocsr()
 
-    def _scorer(self, n_rows: int) -> Callable[[Matrix], Array]:
-        if self.coef is not None:
-            coef = self.coef
-            return lambda rows: rows @ coef.T
-        expansion, support = self.expansion(), self.support
+    def _kernel_scorer(self, X: Matrix) -> Callable[[Matrix], Array]:
+        support = self.support
         if self.kernel.name == "precomputed":
+            expansion = self.expansion()
             return lambda rows: dense(rows[:, support.rows]) @ expansion
         vectors = support.vectors
-        evaluator = KernelEvaluator.around(self.kernel, vectors, n_rows * vectors.shape[0], 1 << 26)
+        if self._is_brief(X):
+            tables = np.ascontiguousarray(support.dual_coef, float), support.counts.astype(np.int64)
+            like = canonical_csr if is_sparse(vectors) else dense
+            return lambda rows: core.pair_scores(
+                core.Rows(like(rows)), core.Rows(vectors), self.kernel, *tables
+            )
+        evaluator, expansion = (
+            KernelEvaluator.around(self.kernel, vectors, 1 << 26),
+            self.expansion(),
+        )
         points = evaluator.prepare(vectors)
+        return lambda rows: evaluator.times(
+            evaluator.prepare(canonical_csr(rows) if is_sparse(points) else rows), points, expansion
+        )
 
-        def score(rows: Matrix) -> Array:
-            rows = rows if self.scaling is None else self.scaling.apply(rows)
-            rows = canonical_csr(rows) if is_sparse(points) else rows
-            return evaluator.times(evaluator.prepare(rows), points, expansion)
-
-        return score
+    def _is_brief(self, X: Matrix) -> bool:
+        if self.coef is not None:
+            return True  # It needs only BLAS's own threads, and should not wait to take them over.
+        if self.kernel.is_users:
+            return False
+        vectors = self.support.vectors
+        work = 40 * vectors.nnz if is_sparse(vectors) else vectors.size
+        return X.shape[0] == 1 or X.shape[0] * (work + 60 * vectors.shape[0]) <= MOST_DIRECT_WORK
 
     def by_chunks(self, X: Matrix, finish: Callable[[Array], Array]) -> Array:
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {X.shape[1]} features, but the model expects {self.n_features}."
             )
-        # A linear model needs only BLAS's own threads, and should not wait to take them over.
-        with own_threads() if self.coef is None else nullcontext():
-            score, results = self._scorer(X.shape[0]), []
+        with nullcontext() if self._is_brief(X) else own_threads():
+            kernel_scores, results = None if self.coef is not None else self._kernel_scorer(X), []
             for part, rows in row_chunks(X, len(self.intercept)):
                 reject_bad_values(rows, part.start)
-                results.append(finish(score(rows) + self.intercept))
-        return np.concatenate(results)
+                if kernel_scores:
+                    scores = kernel_scores(self.scaling.apply(rows) if self.scaling else rows)
+                else:
+                    scores = rows @ np.asarray(self.coef).T
+                results.append(finish(scores + self.intercept))
+        return np.concatenate(results) if len(results) > 1 else results[0]
 
     def scores(self, X: Matrix) -> Array:
         """One column a plane."""
@@ -164,16 +182,8 @@ class Predictor:
 
     def votes(self, scores: Array) -> tuple[Array, Array]:
         """Each class's wins among the pairs, and the sum of the scores in its favour."""
-        wins, favour = np.zeros((2, len(self.classes), len(scores)))
-        order = self.file_order
-        for column, (i, j) in zip(scores.T, pairs(len(self.classes)), strict=True):
-            # A score of zero goes to the later class in LIBSVM's order.
-            won = column > 0 if order is None or order[i] < order[j] else column >= 0
-            wins[i] += won
-            wins[j] += ~won
-            favour[i] += column
-            favour[j] -= column
-        return wins.T, favour.T
+        order = np.arange(len(self.classes)) if self.file_order is None else self.file_order
+        return core.votes(np.ascontiguousarray(scores), np.asarray(order, np.int64))
 
     def class_scores(self, scores: Array) -> Array:
         """One column a class, highest for the predicted class."""
@@ -186,6 +196,8 @@ class Predictor:
 
     def decide(self, scores: Array) -> Array:
         """The number of the predicted class."""
+        if scores.shape[1] == 1 and self.file_order is None:
+            return (scores[:, 0] > 0).view(np.int8)
         counts_votes = self.rule == "pairs" and not self.break_ties
         table = self.votes(scores)[0] if counts_votes else self.class_scores(scores)
         order = self.file_order
@@ -217,6 +229,8 @@ class Predictor:
         return log_softmax(self.class_scores(scores))
 
     def probabilities(self, scores: Array) -> Array:
+        if self.rule == "softmax":
+            return core.softmax(np.ascontiguousarray(scores))
         return np.exp(self.log_probabilities(scores))
 
     def weight_norm(self) -> float:

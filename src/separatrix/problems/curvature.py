@@ -12,6 +12,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
+from separatrix.native import core, padded
 
 THIN_FROM_CLASSES, THIN_FROM_WIDTH = 4, 64
 
@@ -76,7 +77,12 @@ def _is_thinnable(block: Block, R: Matrix) -> bool:
     is_single = (
         isinstance(block.X, np.ndarray) and block.X.dtype == block.weights.dtype == np.float32
     )
-    return is_single and R.shape[1] >= THIN_FROM_CLASSES and block.width > THIN_FROM_WIDTH
+    return (
+        is_single
+        and block.X.flags.c_contiguous
+        and R.shape[1] >= THIN_FROM_CLASSES
+        and block.width > THIN_FROM_WIDTH
+    )
 
 
 def _first(_: Block, pair: tuple[Block, Matrix]) -> Block:
@@ -93,9 +99,7 @@ def _factors(block: Block, R: Matrix, floors: Array | None = None, phase: float 
         return block.weights[:, None] * row_curvature(block, R)
     if floors is None or not _is_thinnable(block, R):
         return block.for_products(probabilities(block, R))
-    from separatrix.loops.thinned import thin
-
-    return list(thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase))
+    return list(core.thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase))
 
 
 def _product(block: Any, factors: Any, V: Array) -> Array:
@@ -103,12 +107,9 @@ def _product(block: Any, factors: Any, V: Array) -> Array:
         return block.sandwich(factors, V)
     if not isinstance(factors, list):
         return block.softmax_product(factors, block.weights, V)
-    from separatrix.loops.lanes import padded
-    from separatrix.loops.thinned import hessian_product
-
     rows = np.arange(block.n_rows) if block.index is None else block.index
     Vt, out = (padded(V.shape[1], len(V), np.float32, values) for values in (V.T, None))
-    hessian_product(block.X, rows, block.weights, *factors, Vt, out)
+    core.thinned_product(block.X, rows, block.weights, *factors, Vt, out)
     return out[:, : len(V)].T
 
 

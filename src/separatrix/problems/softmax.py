@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.arrays import is_sparse, to_host
+from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
+from separatrix.native import core
 from separatrix.problems.curvature import Curvature, one_hot, probabilities, row_curvature
 from separatrix.problems.objective import Point
-
-# Scores in a block. Below this, Numba's start-up is the larger cost, unless sparse rows paid it.
-COMPILE_ABOVE = 100_000
 
 
 def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
@@ -41,13 +39,11 @@ def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
 
 def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix, tuple[Any, ...]]:
     w = block.weights
-    if block.xp is np and Z.size > (COMPILE_ABOVE / 10 if is_sparse(block.X) else COMPILE_ABOVE):
-        from separatrix.loops.exponential import binary_residuals, softmax_residuals
-
-        loop = binary_residuals if Z.shape[1] == 1 else softmax_residuals
-        tables = (np.ascontiguousarray(table.T) for table in (Z, moves))
-        R, sums = np.empty(Z.shape[::-1], Z.dtype), np.zeros((2, Z.shape[1]))
-        return R.T, (*loop(*tables, t, block.labels, w, R, sums), *sums)
+    if block.xp is np:
+        scores, change, weights = (np.ascontiguousarray(a.T, Z.dtype) for a in (Z, moves, w))
+        R, sums = np.empty(scores.shape, Z.dtype), np.zeros((2, Z.shape[1]))
+        labels = np.ascontiguousarray(block.labels, np.int64)
+        return R.T, (*core.residuals(scores, change, t, labels, weights, R, sums), *sums)
     R, losses = _residuals(block, Z + float(t) * moves)
     slope = block.xp.sum(w @ (R * moves))
     return R, (
@@ -189,8 +185,7 @@ class SoftmaxLoss:
 
     def noise(self, point: Point, free_intercept: bool) -> tuple[float, Array]:
         data = self.data
-        raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
-        score_size = 1 + float((abs(data.to_user(point.theta)) @ raw).max())
+        score_size = 1 + float((abs(data.to_user(point.theta)) @ data.given_reach).max())
         rounding = 2.0**-50 * score_size * min(point.loss, data.total_weight)
         imbalance = 2 * self.imbalance(point) if free_intercept else 0.0
         return (

@@ -7,11 +7,15 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MAX_FEATURES
 from separatrix.models.schema import Schema
+from separatrix.native import core
 from separatrix.readers.schema import Data, Options
 
 PAIR = r"[ \t]+(?:qid|-?\d+):[^\s,;:]+"
 ROW = re.compile(rf"\s*(?:[^\s,;]+|[\d,]+)({PAIR})(?:\s|$)")
 SAMPLE_CHARACTERS = 1 << 16
+
+
+TOO_LARGE = 2  # The tokeniser's number for an index past the limit.
 
 
 def looks_like_svmlight(text: str) -> bool:
@@ -34,8 +38,6 @@ def parse(text: str, first_line: int = 1) -> tuple[Array, Matrix, Array]:
     """The labels, the rows with their indices as written, and the line of each row."""
     from scipy.sparse import csr_array
 
-    from separatrix.loops.svmlight import TOO_LARGE, tokenize
-
     raw = text.encode(errors="replace") + b"\n"
     buffer = np.frombuffer(raw, np.uint8)
     # Upper bounds. Pages that stay untouched cost no memory.
@@ -43,7 +45,7 @@ def parse(text: str, first_line: int = 1) -> tuple[Array, Matrix, Array]:
     most = most_rows + int(np.count_nonzero(buffer == 58))
     lines, indptr = np.empty((2, most_rows + 1), np.int64)
     indices, values, hard = np.empty(most, np.int32), np.empty(most), np.empty(len(raw), np.uint8)
-    n, entries, spelled, fault, line, at = tokenize(
+    n, entries, spelled, fault, line, at = core.tokenize(
         buffer, MAX_FEATURES, lines, indptr, indices, values, hard
     )
     if fault:

@@ -100,9 +100,10 @@ def _coefficients(
     names: Sequence[str], coef: Array, intercept: Array, planes: list[str]
 ) -> list[str | Grid]:
     notes = []
-    shown = np.arange(coef.shape[1])
-    if len(shown) > MAX_FEATURES_SHOWN:
-        shown = np.argsort(-abs(coef).max(axis=0), kind="stable")[: MAX_FEATURES_SHOWN // 2]
+    shown = np.arange(min(coef.shape[1], MAX_FEATURES_SHOWN))
+    if coef.shape[1] > MAX_FEATURES_SHOWN:
+        used = np.union1d(shown, np.flatnonzero(coef.any(axis=0)))
+        shown = used[np.argsort(-abs(coef[:, used]).max(axis=0), kind="stable")][: len(shown) // 2]
         notes.append(f"the {len(shown)} largest of {coef.shape[1]:,} features")
     if len(planes) > MAX_PLANES_SHOWN:
         notes.append(f"the first {MAX_PLANES_SHOWN} of {len(planes):,} columns")

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from separatrix.certificate import Array, Status
+from separatrix.data.threads import is_abandoned
 
 Listener = Callable[[str, float], None]
 
@@ -24,12 +26,21 @@ class Monitor:
     _history: list[tuple[float, float]] = field(default_factory=list)
 
     @property
-    def elapsed(self) -> float:
-        return time.perf_counter() - self.started
+    def deadline(self) -> float:
+        """On the clock of `time.perf_counter`."""
+        allowed = np.inf if self.max_time is None else self.max_time
+        return -np.inf if is_abandoned() else self.started + allowed
 
     @property
     def out_of_time(self) -> bool:
-        return self.max_time is not None and self.elapsed >= self.max_time
+        return time.perf_counter() >= self.deadline
+
+    def require_time(self) -> None:
+        """For a search that has no partial answer."""
+        if self.out_of_time:
+            raise TimeoutError(
+                "Separability was not decided within the time limit. Allow more time."
+            )
 
     @property
     def limit(self) -> Status | None:
@@ -42,10 +53,15 @@ class Monitor:
         return np.array(self._history).reshape(-1, 2)
 
     def report(self, relative_gap: float) -> None:
-        relative_gap = float(np.clip(np.nan_to_num(relative_gap, nan=1.0), 0, 1))
-        self._history.append((self.elapsed, relative_gap))
-        if self.listener is not None:
-            self.listener(self.stage, relative_gap)
+        self.record([(time.perf_counter(), relative_gap)])
+
+    def record(self, reports: list[tuple[float, float]]) -> None:
+        """Each is a time on the clock and a relative gap."""
+        for moment, gap in reports:
+            gap = max(gap, 0.0) if gap < 1 else 1.0
+            self._history.append((moment - self.started, gap))
+            if self.listener is not None:
+                self.listener(self.stage, gap)
 
     def route(self, name: str) -> None:
         """Say which method is about to run."""
@@ -54,7 +70,9 @@ class Monitor:
 
     def part(self, stage: str | None = None) -> "Monitor":
         """A monitor for one of several fits: it shares the clock but counts its own steps."""
-        return replace(self, iterations=0, stage=self.stage if stage is None else stage)
+        part = copy(self)
+        part.iterations, part.stage = 0, self.stage if stage is None else stage
+        return part
 
     def inner(self, tol: float, max_iter: float = np.inf) -> "Monitor":
         """A silent monitor for a subproblem, on the same clock."""

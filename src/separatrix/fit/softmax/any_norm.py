@@ -237,6 +237,10 @@ class NormSpec(Spec):
         found = Separating(float(lam), float(loss), bound is not None, bound)
         return replace(draft, model=draft.model.with_results(found))
 
+    @property
+    def ignores_empty_columns(self) -> bool:
+        return self.lam != "auto" and _direct_terms(1.0, self.norm, self.growth) is not None
+
     def states(self, model: Model, claim: Claim) -> bool:
         found, is_shaped = model.result(Separating), len(model.intercept) == len(model.classes)
         if not (

@@ -48,8 +48,7 @@ def find_aliases(data: Dataset, fit_intercept: bool) -> tuple[Array | None, Arra
         V[kept] -= factor.T @ (is_earlier * (factor @ data.blocks.sum(_remainders, V)[0][kept]))
     terms = abs(V) * data.reach[:, None]
     V[(terms < 1e-13 * terms.max(axis=0)) & (np.arange(data.width)[:, None] != suspects)] = 0
-    raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
-    rounding = 1e-11 * terms.sum(axis=0) + 1e-14 * (raw @ abs(V))
+    rounding = 1e-11 * terms.sum(axis=0) + 1e-14 * (data.given_reach @ abs(V))
     aliased = data.blocks.sum(_remainders, V)[1].value <= rounding
     return data.to_user(V[:, aliased]).T if aliased.any() else None, suspects[aliased]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Claim, Intercept, LogisticClaim
 from separatrix.data.dataset import Dataset
+from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_UNPENALIZED_COEFFICIENTS, SeparationError
 from separatrix.fit.separability import decide
 from separatrix.fit.softmax import routes
@@ -21,6 +22,8 @@ from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
 from separatrix.solvers.newton.hessians import Hessians
+from separatrix.solvers.proximal import method as proximal
+from separatrix.solvers.whole import WholeSolver
 
 
 def softmax_model(data: Dataset, rows: Array, monitor: Monitor) -> Model:
@@ -50,6 +53,10 @@ class SoftmaxFitter:
     def _hessians(self) -> Hessians:
         return Hessians(self.loss, routes.polishes(self.data, self.loss.n_scores))
 
+    @cached_property
+    def _whole(self) -> WholeSolver:
+        return WholeSolver(self.loss, self.intercept != "none", self.intercept == "free")
+
     def start(self) -> Array:
         return self.loss.start(self.intercept == "free")
 
@@ -57,15 +64,23 @@ class SoftmaxFitter:
         return Penalty.elastic_net(self.data.width, ridge, lasso, self.intercept)
 
     def solve(self, penalty: Penalty, theta: Array, monitor: Monitor) -> newton.Solution:
-        if penalty.is_smooth:
-            monitor.route("Newton's method on blocks of rows")
-            return newton.minimize(self.loss, penalty, theta, monitor, self._hessians)
-        from separatrix.solvers.proximal import method as proximal
-
-        self.data.require_memory("An L1 penalty")
-        monitor.route("proximal Newton steps on blocks of rows")
-        polishes = routes.polishes_lasso(self.data, self.loss.n_scores)
-        return proximal.minimize(self.loss, penalty, theta, monitor, polishes)
+        data, scores, steps = self.data, self.loss.n_scores, monitor.iterations
+        if not penalty.is_smooth:
+            data.require_memory("An L1 penalty")
+        method = "Newton's method" if penalty.is_smooth else "proximal Newton steps"
+        polishes = (routes.polishes if penalty.is_smooth else routes.polishes_lasso)(data, scores)
+        if routes.is_whole(data, scores, penalty.is_smooth):
+            monitor.route(f"{method} in one compiled call")
+            found = self._whole.minimize(penalty, theta, monitor, polishes)
+            if monitor.limit or not found.doubtful:
+                return found
+            theta = found.theta if np.isfinite(found.primal) else theta
+            monitor.iterations = steps
+        monitor.route(f"{method} on blocks of rows")
+        with own_threads():
+            if penalty.is_smooth:
+                return newton.minimize(self.loss, penalty, theta, monitor, self._hessians)
+            return proximal.minimize(self.loss, penalty, theta, monitor, polishes)
 
     def draft(
         self,
@@ -143,6 +158,10 @@ class LogisticSpec(Spec):
                 warm -= warm.mean(axis=1, keepdims=True)
             theta = warm if fitter.loss.at(warm).loss < fitter.loss.at(theta).loss else theta
         return fitter.fit(fitter.penalty(*self._terms), theta, monitor)
+
+    @property
+    def ignores_empty_columns(self) -> bool:
+        return np.inf > self.C
 
     def unsolved(self, data: Dataset, rows: Array, monitor: Monitor) -> Draft:
         """Given coefficients, for the checker to measure, with no claim to be optimal."""

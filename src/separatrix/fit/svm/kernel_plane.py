@@ -31,7 +31,7 @@ def fit_kernel_plane(
     monitor: Monitor,
 ) -> PlaneFit:
     n, upper = len(y), C * weights
-    evaluator = KernelEvaluator.around(kernel, X, n * n, cache_bytes / 2)
+    evaluator = KernelEvaluator.around(kernel, X, cache_bytes / 2)
     box = Box(np.where(y > 0, 0.0, -upper), np.where(y > 0, upper, 0.0))
     smo = Smo(evaluator, X, y, box, cache_bytes, shrinking, monitor)
     target = (

@@ -31,6 +31,12 @@ class PlaneFit:
     iterations: int
 
 
+def dual_rounding(data: Dataset, error: float, gap: float) -> float:
+    """What the dual may lose if Σ α y x is off by `error` times each column's size."""
+    square = error**2 * float(data.reach[:-1] @ data.reach[:-1])
+    return square + 2 * (square * abs(gap)) ** 0.5
+
+
 def _of_classes(block: Block, first: int, second: int) -> Block:
     return block.select(block.xp.nonzero((block.labels == first) | (block.labels == second))[0])
 
@@ -159,8 +165,7 @@ class LinearPlane:
             if is_flat:
                 theta[-1] = (low + high) / 2
                 interval, s = (low - theta[-1], high - theta[-1]), problem.slacks(theta)
-        raw = np.append(np.maximum(abs(data.low), abs(data.high)), 1.0)
-        noise = 2.0**-52 * (1 + float(abs(data.to_user(theta)) @ raw))
+        noise = 2.0**-52 * (1 + float(abs(data.to_user(theta)) @ data.given_reach))
         # With a large C, a margin that rounding leaves just under 1 costs more than a longer w.
         stretch = 1 / (1 - min(max(blocks.sum(_near_miss, s).value, -noise) + 2 * noise, 0.5))
         padded, scale = problem.primal(theta, s, 1.0, noise), 1.0
@@ -175,8 +180,7 @@ class LinearPlane:
             padded, scale = problem.primal(theta, s, stretch, noise), stretch
         primal, dual = problem.primal(theta, s, scale), problem.dual(a)
         mass = blocks.sum(_mass, a)
-        dual_noise = float(np.sum((2.0**-50 * mass * data.reach[:-1] / self.n_rows**0.25) ** 2))
-        dual_noise += 2 * np.sqrt(dual_noise * abs(primal - dual))
+        dual_noise = dual_rounding(data, 2.0**-50 * mass / self.n_rows**0.25, primal - dual)
         user = data.to_user(scale * theta)
         return PlaneFit(
             user[:-1],

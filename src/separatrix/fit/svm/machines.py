@@ -1,6 +1,6 @@
 """Support vector machines: one plane for each pair of classes, or for each class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,17 +14,18 @@ from separatrix.certificate import (
     Kernel,
     MarginClaim,
     Matrix,
-    relative_gap,
 )
 from separatrix.data.arrays import dense, host_rows
 from separatrix.data.dataset import Dataset
+from separatrix.data.threads import thread_count
 from separatrix.errors import MAX_COEFFICIENTS, NotSeparableError
 from separatrix.fit.separability import decide
 from separatrix.fit.spec import Draft, Spec
+from separatrix.fit.svm import routes, whole
 from separatrix.fit.svm.linear_plane import LinearPlane, PlaneFit
+from separatrix.fit.svm.planes import Planes, members
 from separatrix.models.model import Model
-from separatrix.models.predictor import Deferred, Rule, Sides, Support, sides_of
-from separatrix.models.results import Margin, Result, Steps
+from separatrix.models.predictor import Sides
 from separatrix.solvers.monitor import Monitor
 
 KERNELS = ("linear", "rbf", "poly", "sigmoid", "precomputed")
@@ -33,17 +34,15 @@ SAMPLED_ROWS = 100  # Of a user's kernel, for a negative eigenvalue.
 
 
 def resolve_gamma(data: Dataset, gamma: float | str) -> float:
+    d = data.n_features + data.n_empty
     if gamma == "auto":
-        return 1 / data.n_features
+        return 1 / d
     if gamma == "scale":
         means, variances = data.moments()
-        variance = float(variances.mean() + means.var())
-        return 1 / (data.n_features * variance) if variance > 0 else 1.0
+        mean = means.sum() / d
+        total = float((variances + (means - mean) ** 2).sum() + data.n_empty * mean**2)
+        return 1 / total if total > 0 else 1.0
     return float(gamma)
-
-
-def _members(labels: Array, weights: Array, sides: Sides) -> Array:
-    return np.flatnonzero((weights > 0) & (sides[1] is None or np.isin(labels, np.array(sides))))
 
 
 def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Callable[[], None]:
@@ -63,67 +62,6 @@ def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Cal
             )
 
     return require_separable
-
-
-def _support(
-    data: Dataset, sides: Sequence[Sides], fits: Sequence[PlaneFit], keep_vectors: bool
-) -> Support:
-    labels, weights = data.row_facts()
-    found = []
-    for side, fit in zip(sides, fits, strict=True):
-        values = fit.multipliers()
-        found.append((_members(labels, weights, side)[values != 0], values[values != 0]))
-    rows = np.unique(np.concatenate([numbers for numbers, _ in found]))
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    place = np.zeros(len(labels), dtype=int)
-    place[rows] = np.arange(len(rows))
-    k = len(data.classes)
-    dual_coef = np.zeros((k - 1 if sides[0][1] is not None else k, len(rows)))
-    for (first, second), (numbers, values) in zip(sides, found, strict=True):
-        if second is None:
-            dual_coef[first, place[numbers]] = values
-        else:  # A vector's row in the table is the number of the other class, skipping its own.
-            own = labels[numbers]
-            other = first + second - own
-            dual_coef[other - (other > own), place[numbers]] = values
-    counts = np.bincount(labels[rows], minlength=k).astype(np.int32)
-    return Support(rows, counts, dual_coef, data.rows(rows) if keep_vectors else None)
-
-
-def _assemble(
-    data: Dataset,
-    rule: Rule,
-    solve: Callable[[Sides, Monitor], PlaneFit],
-    claim: MarginClaim,
-    kernel: Kernel,
-    monitor: Monitor,
-) -> Draft:
-    names, sides, fits, limits = data.classes.tolist(), sides_of(len(data.classes), rule), [], []
-    for side in sides:
-        stage = f"{names[side[0]]} against {'the rest' if side[1] is None else names[side[1]]}"
-        part = monitor.part(stage if len(sides) > 1 else None)
-        fits.append(solve(side, part))
-        limits.append(part.limit)
-    worst = int(np.argmax([relative_gap(fit.primal, fit.dual) for fit in fits]))
-    steps = np.array([max(fit.iterations, 1) for fit in fits], np.int32)
-    results: tuple[Result, ...] = (Steps(steps if rule == "pairs" else int(steps.max())),)
-    if len(fits) == 1 and rule == "pairs":
-        width = 2 / np.sqrt(fits[0].square) if fits[0].square > 0 else np.inf
-        results += (Margin(width, np.array(fits[0].interval)),)
-    keep_vectors = rule == "pairs" and kernel.name != "precomputed"
-    support = Deferred(lambda: _support(data, sides, fits, keep_vectors))
-    model = Model(
-        data.classes,
-        data.n_features,
-        rule,
-        np.array([fit.coef for fit in fits]) if kernel.name == "linear" else None,
-        np.array([fit.intercept for fit in fits]),
-        kernel,
-        support.value if data.blocks.can_copy and data.X is not None else support,
-        results=results,
-    )
-    doubtful = any(fit.doubtful for fit in fits)
-    return Draft(model, claim, fits[worst].primal, fits[worst].dual, doubtful, limits[worst])
 
 
 def _looks_semidefinite(kernel: Kernel, data: Dataset) -> bool:
@@ -154,6 +92,10 @@ class SvcSpec(Spec):
             return Kernel(self.kernel)
         return Kernel(self.kernel, gamma(), int(self.degree), float(self.coef0))
 
+    @property
+    def ignores_empty_columns(self) -> bool:
+        return self.kernel != "precomputed" and not callable(self.kernel) and np.inf > self.C
+
     def _check_size(self, data: Dataset) -> None:
         k = len(data.classes)
         planes = k * (k - 1) // 2
@@ -170,7 +112,9 @@ class SvcSpec(Spec):
                 f"A precomputed kernel must be a square matrix, not of shape {data.X.shape}."
             )
 
-    def _plane(self, data: Dataset, kernel: Kernel, sides: Sides, monitor: Monitor) -> PlaneFit:
+    def _plane(
+        self, data: Dataset, kernel: Kernel, threads: int, sides: Sides, monitor: Monitor
+    ) -> PlaneFit:
         guard, C, is_linear = (
             _separability_guard(data, sides, True),
             self.C,
@@ -181,13 +125,13 @@ class SvcSpec(Spec):
 
             if is_linear and np.isinf(C):
                 guard()
-            rows = _members(data.labels, data.weights, sides)
+            rows = members(data.labels, data.weights, sides)
             X = host_rows(data.X) if len(rows) == len(data.labels) else data.rows(rows)
             if kernel.name == "precomputed" and len(rows) < len(data.labels):
                 X = X[:, rows]
             y, cache_bytes = (
                 np.where(data.labels[rows] == sides[0], 1.0, -1.0),
-                self.cache_size * 2**20,
+                self.cache_size * 2**20 / threads,
             )
             smo = partial(fit_kernel_plane, X, y, data.weights[rows], C, kernel, cache_bytes)
             if not is_linear:
@@ -203,8 +147,15 @@ class SvcSpec(Spec):
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
         self._check_size(data)
         kernel = self._kernel(lambda: resolve_gamma(data, self.gamma))
-        plane = partial(self._plane, data.centred() if self.kernel == "linear" else data, kernel)
-        draft = _assemble(data, "pairs", plane, MarginClaim(self.C, False, "free"), kernel, monitor)
+        planes = Planes(data, "pairs", MarginClaim(self.C, False, "free"), kernel)
+        if self.solver != "newton" and routes.pairs_are_whole(data, self.C, kernel):
+            whole.solve_pairs(planes, self.cache_size * 2**20, monitor)
+        if not planes.is_solved.all():
+            together = routes.side_by_side(data, self.C, kernel, int((~planes.is_solved).sum()))
+            rows = data.centred() if self.kernel == "linear" else data
+            plane = partial(self._plane, rows, kernel, thread_count() if together else 1)
+            planes.solve_rest(plane, monitor, together)
+        draft = planes.draft(monitor)
         if _looks_semidefinite(kernel, data):
             return draft
         return replace(draft, dual=-np.inf, doubtful=False, claims_optimum=False)
@@ -224,6 +175,10 @@ class LinearSvcSpec(Spec):
     fit_intercept: bool = True
 
     @property
+    def ignores_empty_columns(self) -> bool:
+        return np.inf > self.C  # A proof that there is no hard margin must have every column.
+
+    @property
     def _claim(self) -> MarginClaim:
         intercept: Intercept = "free" if self.fit_intercept else "none"
         return MarginClaim(self.C, self.loss == "squared_hinge", intercept)
@@ -235,7 +190,15 @@ class LinearSvcSpec(Spec):
             plane = LinearPlane(centred, sides, self.C, self._claim.squared, self.fit_intercept)
             return plane.fit(monitor, _separability_guard(data, sides, self.fit_intercept))
 
-        return _assemble(data, "rest", solve, self._claim, Kernel(), monitor)
+        planes = Planes(data, "rest", self._claim, Kernel())
+        if self._claim.squared and routes.rest_is_whole(data, self.C):
+            planes.solve_rest(
+                whole.squared_hinge(centred, self.C, self.fit_intercept), monitor, True
+            )
+        planes.solve_rest(
+            solve, monitor, routes.side_by_side(data, self.C, Kernel(), len(planes.sides))
+        )
+        return planes.draft(monitor)
 
     def states(self, model: Model, claim: Claim) -> bool:
         return model.rule == "rest" and model.coef is not None and claim == self._claim

@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+import numpy as np
+
+from separatrix.certificate import Kernel
 from separatrix.data.dataset import Dataset
 
 # Up to these sizes the last digits cost milliseconds, so a fit is polished to rounding level.
@@ -14,7 +17,41 @@ LEAST_COLUMNS_TO_SWEEP = 1_000
 # Up to here, 384-bit arithmetic finishes in seconds what float64 cannot resolve.
 MOST_ENTRIES_TO_REFINE, MOST_RANK_TO_REFINE = 40_000, 70
 
+# Rows in one pair. Past these, working sets with shrinking, or the Lagrangian, are faster.
+MOST_ROWS_WHOLE, MOST_LINEAR_ROWS_WHOLE = 6_000, 2_500
+MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
+# Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
+MOST_DENSE_ENTRIES_WHOLE, MOST_SPARSE_ENTRIES_WHOLE = 5e6, 1e6
+
 Linear = Literal["the rows' own basis", "dual coordinate descent", "an augmented Lagrangian"]
+
+
+def pairs_are_whole(data: Dataset, C: float, kernel: Kernel) -> bool:
+    if not data.in_memory or np.inf == C:
+        return False
+    most = MOST_LINEAR_ROWS_WHOLE if kernel.name == "linear" else MOST_ROWS_WHOLE
+    return (
+        data.n_used <= most
+        or np.sort(np.bincount(data.labels[data.weights > 0]))[-2:].sum() <= most
+    )
+
+
+def patience(kernel: Kernel, n_rows: int, width: int) -> float:
+    """SMO's steps times rows that cost about as much as the route that would take over."""
+    return 3e7 + 20.0 * n_rows * width if kernel.name == "linear" else 3e7 + 30.0 * n_rows**2
+
+
+def rest_is_whole(data: Dataset, C: float) -> bool:
+    most = MOST_SPARSE_ENTRIES_WHOLE if data.is_sparse else MOST_DENSE_ENTRIES_WHOLE
+    return data.in_memory and np.inf > C and data.n_entries <= most
+
+
+def side_by_side(data: Dataset, C: float, kernel: Kernel, n_planes: int) -> bool:
+    """SMO and coordinate descent are serial. A hard margin's error must not vary by luck."""
+    is_serial = (
+        kernel.name != "linear" or linear(data, data.n_used, False) == "dual coordinate descent"
+    )
+    return is_serial and n_planes > 3 and np.inf > C and kernel.function is None
 
 
 def linear(data: Dataset, n_rows: int, is_hard: bool) -> Linear:

@@ -8,8 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import row_squares
 from separatrix.data.blocks import LocalBlocks
-from separatrix.loops.coordinate import dual_sweeps
-from separatrix.loops.lanes import padded
+from separatrix.native import core, padded
 from separatrix.problems.hinge import HingeProblem, Iterate
 from separatrix.solvers.monitor import Monitor
 
@@ -29,12 +28,12 @@ def minimize(
     facts = padded(len(y), 4, float, np.column_stack([y, squares, softness, upper]))
     alpha, theta = np.zeros(len(y)), np.zeros(problem.width)
     scale, gap, stalls = problem.C * weights.sum(), 1.0, 0
-    rows = np.arange(len(y))
+    rows, checked = np.arange(len(y)), core.Rows(X)
     while True:
         wanted = max(0.3 * target, gap / 100) * scale
         for call in range(8):
-            active, left = dual_sweeps(
-                X.data, X.indices, X.indptr, facts, rows, alpha, theta,
+            active, left = core.dual_sweeps(
+                checked, facts, rows, alpha, theta,
                 rho, wanted, min(ENTRIES_PER_CALL, 60.0 * X.nnz), 8 * monitor.iterations + call,
             )  # fmt: skip
             rows = rows[:active]

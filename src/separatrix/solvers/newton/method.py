@@ -12,7 +12,7 @@ another, whose gap is at most ∇fᵀH⁻¹∇f; this one needs no penalty and i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,24 @@ class Solution:
     primal: float
     dual: float
     doubtful: bool  # Rounding may matter, so the checker should have the last word.
+
+
+def _solution(penalty: Penalty, point: Point, gap: float, doubtful: bool) -> Solution:
+    primal = point.loss + penalty.value(point.theta)
+    dual = max(primal - gap, 0.0) if gap < np.inf else 0.0
+    return Solution(point.theta, point.loss, primal, dual, doubtful)
+
+
+def certified(
+    loss: Objective, penalty: Penalty, point: Point, gradient: Array, tol: float
+) -> Solution:
+    """From the objective's gradient, at a point whose intercept is in balance."""
+    gap = penalty.gap(gradient)
+    value_noise, column_noise = loss.noise(point, penalty.free_intercept)
+    noise = penalty.gap(column_noise[:, None]) * loss.n_scores
+    noise += 2 * np.sqrt(noise * gap) + value_noise
+    solution = _solution(penalty, point, gap, False)
+    return solution if gap + noise <= tol * solution.primal else replace(solution, doubtful=True)
 
 
 class _Run:
@@ -66,26 +84,20 @@ class _Run:
         self.hessians.note_length(found[0])
         return found[0], line.accept(*found)
 
-    def solution(self, point: Point, gap: float, doubtful: bool) -> Solution:
-        primal = point.loss + self.penalty.value(point.theta)
-        dual = max(primal - gap, 0.0) if np.isfinite(gap) else 0.0
-        return Solution(point.theta, point.loss, primal, dual, doubtful)
-
     def by_gradient(self, point: Point) -> tuple[Point, Array, Solution]:
         point = self.loss.balance(point, uses_up=True) if self.penalty.free_intercept else point
         gradient = self.gradient(point)
-        gap = self.penalty.gap(gradient)
-        value_noise, column_noise = self.loss.noise(point, self.penalty.free_intercept)
-        noise = self.penalty.gap(column_noise[:, None]) * self.loss.n_scores
-        noise += 2 * np.sqrt(noise * gap) + value_noise
-        allowed = self.monitor.tol * (point.loss + self.penalty.value(point.theta))
-        return point, gradient, self.solution(point, gap, not gap + noise <= allowed)
+        return (
+            point,
+            gradient,
+            certified(self.loss, self.penalty, point, gradient, self.monitor.tol),
+        )
 
     def by_newton_step(self, point: Point, decrement: float) -> Solution:
         noise = self.loss.noise(point, False)[0]
         allowed = self.monitor.tol * (point.loss + self.penalty.value(point.theta))
         doubtful = self.hessians.condition > 1e9 or not 1.01 * decrement + noise <= allowed
-        return self.solution(point, decrement, doubtful)
+        return _solution(self.penalty, point, decrement, doubtful)
 
 
 def _forcing(value: float, previous: float, gap: float, wanted: float) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import parallel_map, slices
+from separatrix.native import core
 from separatrix.problems.curvature import Curvature
 from separatrix.problems.penalties import Penalty
 from separatrix.solvers.linear import Inverse, Operator
@@ -60,8 +61,6 @@ class WholeHessian:
 
 def class_blocks(curvature: Curvature, penalty: Penalty, rows: float) -> Operator:
     """One block a class, each from its own sample of the rows."""
-    from separatrix.loops.triangular import solve_in_place
-
     k, width = len(curvature.totals), len(penalty.kept)
     factors = np.empty((k, width * (width + 1) // 2), curvature.dtype)
     triangle = np.tri(width, dtype=bool)
@@ -85,7 +84,7 @@ def class_blocks(curvature: Curvature, penalty: Penalty, rows: float) -> Operato
     def apply(residual: Array) -> Array:
         B = residual.T.astype(curvature.dtype, order="C")
         groups = slices(k, max(GROUP_BYTES // (2 * width**2), 1))
-        parallel_map(lambda group: solve_in_place(factors[group], B[group]), groups)
+        parallel_map(lambda group: core.solve_packed(factors[group], B[group]), groups)
         return np.multiply(B.T, penalty.kept[:, None], order="C", dtype=residual.dtype)
 
     return apply

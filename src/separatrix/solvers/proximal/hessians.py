@@ -12,7 +12,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
 from separatrix.data.threads import slices
-from separatrix.loops import lasso as loops
+from separatrix.native import core
 from separatrix.problems.curvature import probabilities, row_curvature
 
 
@@ -27,7 +27,7 @@ class Hessian(Protocol):
     def image(self, step: Array) -> Any:
         """What a sweep must know of the step so far."""
 
-    def sweep(self, terms: loops.Terms, chosen: Array, x: Array, image: Any) -> float:
+    def sweep(self, terms: Array, chosen: Array, x: Array, image: Any) -> float:
         """Updates x and its image, and returns the worst violation that it met."""
 
     def bend(self, step: Array, image: Any) -> float:
@@ -66,21 +66,21 @@ class ColumnHessian:
             self.P[labels, np.arange(len(labels))] += 1
             self.weighted = weights * self.P
             curvature = self.weighted * (1 - self.P)
-        self._layout = (X.data, X.indices, X.indptr, *place)
+        self._coordinates = core.Coordinates(core.Rows(X, True), *place, len(R))
         self.lengths = np.diff(X.indptr)[self.columns]
-        self._firsts, self.diagonal, self.squares = loops.column_moments(self._layout, curvature)
+        self._firsts, self.diagonal, self.squares = self._coordinates.moments(curvature)
 
     def image(self, step: Array) -> tuple[Array, Array]:
-        moves = np.zeros_like(self.weighted)
-        loops.add_columns(self._layout, step, moves)
+        moves = self._coordinates.moves(step)
         return moves, np.einsum("ci,ci->i", moves, self.P) if self.P.size else 0 * moves[0]
 
-    def sweep(self, terms: loops.Terms, chosen: Array, x: Array, image: Any) -> float:
+    def sweep(self, terms: Array, chosen: Array, x: Array, image: Any) -> float:
         if self.P.size:
             weights = self.weighted, self.P
-            return loops.softmax_sweep(self._layout, terms, *weights, chosen, x, *image)
-        centring = self.weighted[0], self._firsts, bool(terms[-1][-1] == 0)
-        return loops.binary_sweep(self._layout, terms, *centring, chosen, x, image[0][0])
+            return self._coordinates.softmax_sweep(terms, *weights, chosen, x, *image)
+        return self._coordinates.binary_sweep(
+            terms, self.weighted, self._firsts, chosen, x, image[0]
+        )
 
     def bend(self, step: Array, image: Any) -> float:
         centred = image[0] - image[1]
@@ -147,8 +147,8 @@ class FormedHessian:
     def image(self, step: Array) -> Array:
         return self._H @ step
 
-    def sweep(self, terms: loops.Terms, chosen: Array, x: Array, image: Any) -> float:
-        return loops.formed_sweep(self._H, terms, chosen, x, image)
+    def sweep(self, terms: Array, chosen: Array, x: Array, image: Any) -> float:
+        return core.formed_sweep(self._H, terms, chosen, x, image)
 
     def bend(self, step: Array, image: Any) -> float:
         return float(step @ image)

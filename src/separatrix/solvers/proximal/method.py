@@ -10,7 +10,6 @@ violators.
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import FILLED
@@ -31,7 +30,30 @@ Place = tuple[Array, Array]  # The working set, as indices into θ.
 
 
 def _with_ones(X: Matrix) -> Matrix:
-    return sparse.hstack([X, sparse.csc_array(np.ones((X.shape[0], 1)))], format="csc")
+    from scipy import sparse
+
+    return sparse.hstack(
+        [sparse.csc_array(X), sparse.csc_array(np.ones((X.shape[0], 1)))], format="csc"
+    )
+
+
+def _entropy(point: Point, gradient: Array) -> float:
+    return point.loss - float(np.vdot(gradient, point.theta))
+
+
+def certified(
+    loss: Objective, penalty: Penalty, point: Point, gradient: Array, tol: float
+) -> Solution:
+    """From the loss's gradient, at a point whose intercept is in balance."""
+    entropy, primal = _entropy(point, gradient), point.loss + penalty.value(point.theta)
+    value_noise, column_noise = loss.noise(point, penalty.free_intercept)
+    padded = penalty.dual(entropy, abs(gradient) + column_noise[:, None]) - value_noise
+    dual = penalty.dual(entropy, gradient)
+    return Solution(point.theta, point.loss, primal, dual, not primal - padded <= tol * primal)
+
+
+def target_for(monitor: Monitor, polishes: bool) -> float:
+    return min(AIM * monitor.tol, POLISHED) if polishes else AIM * monitor.tol
 
 
 class _Run:
@@ -46,22 +68,14 @@ class _Run:
     def X(self) -> Matrix:
         data = self.loss.data
         assert isinstance(data.blocks, LocalBlocks)
-        return _with_ones(data.blocks.matrix().tocsc()) if data.is_sparse else data.blocks.matrix()
-
-    def dual(self, point: Point, gradient: Array, noise: Array | None = None) -> float:
-        entropy = point.loss - float(np.vdot(gradient, point.theta))
-        return self.penalty.dual(entropy, gradient if noise is None else abs(gradient) + noise)
+        return _with_ones(data.blocks.matrix()) if data.is_sparse else data.blocks.matrix()
 
     def solution(self, point: Point, tol: float) -> Solution:
         point = self.loss.balance(point) if self.free_intercept else point
         if self.free_intercept and self.loss.n_scores > 1:  # Their common shift is arbitrary.
             point.theta[-1] -= point.theta[-1].mean()
             point = self.loss.at(point.theta)
-        gradient, primal = self.loss.gradient(point), point.loss + self.penalty.value(point.theta)
-        value_noise, column_noise = self.loss.noise(point, self.free_intercept)
-        padded = self.dual(point, gradient, column_noise[:, None]) - value_noise
-        dual = self.dual(point, gradient)
-        return Solution(point.theta, point.loss, primal, dual, not primal - padded <= tol * primal)
+        return certified(self.loss, self.penalty, point, self.loss.gradient(point), tol)
 
     def hessian(self, point: Point, place: Place) -> Hessian:
         data, size = self.loss.data, len(place[0])
@@ -71,7 +85,7 @@ class _Run:
         X, columns = self.X, place[0]
         if not data.is_sparse:
             used, columns = np.unique(columns, return_inverse=True)
-            X = _with_ones(sparse.csc_array(X[:, used[used < X.shape[1]]]))
+            X = _with_ones(X[:, used[used < X.shape[1]]])
         R = np.ascontiguousarray(data.blocks.gather(point.residuals).T)
         return ColumnHessian(X, (columns, place[1]), R, self.labels, self.weights)
 
@@ -119,11 +133,11 @@ def minimize(
     loss: Objective, penalty: Penalty, theta: Array, monitor: Monitor, polishes: bool
 ) -> Solution:
     run = _Run(loss, penalty)
-    target = min(AIM * monitor.tol, POLISHED) if polishes else AIM * monitor.tol
+    target = target_for(monitor, polishes)
     point, best, stalls = loss.at(theta), np.inf, 0
     while True:
         gradient, primal = loss.gradient(point), point.loss + penalty.value(point.theta)
-        gap = abs(primal - run.dual(point, gradient)) / primal
+        gap = abs(primal - penalty.dual(_entropy(point, gradient), gradient)) / primal
         monitor.report(gap)
         stalls = 0 if gap < 0.7 * best or gap > 1e-3 else stalls + 1
         best = min(best, gap)

@@ -28,7 +28,7 @@ class LassoModel:
         self.gradient = gradient - stiffness * start
         self.net = replace(net, ridge=net.ridge + stiffness)
         diagonal = hessian.diagonal * (1 + 1e-12) + 1e-100
-        self._terms = self.gradient, diagonal, self.net.ridge, net.lasso
+        self._terms = np.array([self.gradient, diagonal, self.net.ridge, net.lasso])
         self._image = hessian.image(np.zeros_like(start))
 
     def _sweep(self, chosen: Array) -> float:

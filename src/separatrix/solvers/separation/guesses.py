@@ -60,6 +60,7 @@ def guesses(Z: Matrix, intercepts: Array, monitor: Monitor) -> Iterator[tuple[An
     solver = Lagrangian(problem, 1.0, monitor)
     previous, tries = ones, 0
     for iterate in solver.rounds(growth=30):
+        monitor.require_time()
         slack = np.maximum(blocks.gather(solver.slacks), 0)
         theta = iterate.theta[:-1]
         if slack.max() < 0.9:

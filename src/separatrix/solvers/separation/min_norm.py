@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.solvers.monitor import Monitor
 
 POOL = 200
 
 
-def nearest_point(Z: Array) -> tuple[list[int], list[int], Array]:
+def nearest_point(Z: Array, monitor: Monitor) -> tuple[list[int], list[int], Array]:
     """For whole-number rows Z: the rows used, their weights, and the point, all up to scale.
 
     Stops once the point is at least half as good a separator as the best one.
@@ -21,6 +22,7 @@ def nearest_point(Z: Array) -> tuple[list[int], list[int], Array]:
     from flint import fmpq, fmpz_mat
 
     def affine_minimum(rows: list[int]) -> tuple[list[Any], Any]:
+        monitor.require_time()
         B = fmpz_mat(Z[rows].tolist())
         ones = fmpz_mat([[1]] * len(rows))
         weights = (

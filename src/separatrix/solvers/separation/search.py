@@ -89,6 +89,7 @@ def _step(
     """A direction that is positive on the whole face, or one more witness."""
     rounded, powers = face.floats()
     for theta, weights in guesses(rounded, intercepts, monitor):
+        monitor.require_time()
         if theta is not None:
             if not (np.isfinite(theta).all() and theta.any()):
                 continue
@@ -101,8 +102,9 @@ def _step(
             witness = Witness(face.numbers[rows], whole_weights, face.numbers[basis])
             if exact.witness_holds(face.Z, witness, earlier):
                 return witness
+    monitor.require_time()
     table, powers = face.integers()
-    used, whole, point = nearest_point(table)
+    used, whole, point = nearest_point(table, monitor)
     if point.any():
         return face.direction(point, powers)
     return Witness(face.numbers[used], tuple(whole), face.numbers[used])

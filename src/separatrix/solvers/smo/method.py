@@ -20,8 +20,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix, relative_gap
 from separatrix.data.arrays import is_sparse
 from separatrix.data.threads import slices
-from separatrix.loops.smo import solve_pairs
 from separatrix.models.kernel import KernelEvaluator
+from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.smo import free_set
 from separatrix.solvers.smo.kernel_cache import KernelCache
@@ -209,7 +209,7 @@ class Smo:
         new, local, part = beta[chosen], g[chosen], box[chosen]
         tolerance = spread * (0.1 if len(chosen) < len(g) else 0.01)
         budget = int(min(20 * WORKING_SET, self.monitor.max_iter - self.monitor.iterations))
-        steps = solve_pairs(
+        steps = core.solve_pairs(
             cache.square(chosen), new, local, part.low, part.high, tolerance, budget
         )
         self.monitor.iterations += steps
@@ -227,10 +227,7 @@ class Smo:
         return self._noise(self.beta, 1.0) + self._blur
 
     def _noise(self, beta: Array, label: float) -> float:
-        kernel = self.evaluator.kernel
-        amplified = min(self.evaluator.exponent_size, 1e4) + (
-            kernel.degree if kernel.name == "poly" else 1
-        )
+        amplified = self.evaluator.amplification
         root = np.sqrt(self.diagonal)
         return 2.0**-52 * amplified * (label + root.max() * float(np.linalg.norm(beta * root)))
 

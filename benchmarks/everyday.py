@@ -1,0 +1,188 @@
+"""The calls that people try first, with both sides at their defaults."""
+
+import subprocess
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+from scipy import sparse
+from sklearn import datasets, discriminant_analysis, linear_model, svm
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+import separatrix as sx
+from benchmarks.timing import ratio, timed
+
+PEER = SimpleNamespace(
+    LogisticRegression=linear_model.LogisticRegression,
+    LogisticRegressionCV=linear_model.LogisticRegressionCV,
+    SVC=svm.SVC,
+    LinearSVC=svm.LinearSVC,
+    LinearDiscriminantAnalysis=discriminant_analysis.LinearDiscriminantAnalysis,
+)
+GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1, 1]}
+MODELS = {
+    "Logistic": lambda lib: lib.LogisticRegression(),
+    "Lasso": lambda lib: lib.LogisticRegression(l1_ratio=1, solver="liblinear"),
+    "LogisticCV": lambda lib: lib.LogisticRegressionCV(),
+    "SVC": lambda lib: lib.SVC(),
+    "Linear SVC": lambda lib: lib.SVC(kernel="linear"),
+    "LinearSVC": lambda lib: lib.LinearSVC(),
+    "LDA": lambda lib: lib.LinearDiscriminantAnalysis(),
+    "Grid search over SVC": lambda lib: GridSearchCV(lib.SVC(), GRID),
+}
+FITS = {
+    "Logistic": "iris, scaled breast-cancer, scaled digits, scaled spam, a9a, leu, embeddings, "
+    "news20-tfidf, tfidf-nouns, million",
+    "Lasso": "scaled breast-cancer, a9a, leu",
+    "LogisticCV": "scaled breast-cancer, scaled digits",
+    "SVC": "iris, scaled breast-cancer, digits, scaled spam, scaled pendigits, scaled letter",
+    "Linear SVC": "iris, digits, scaled letter",
+    "LinearSVC": "scaled breast-cancer, scaled digits, a9a, news20-tfidf, tfidf-nouns",
+    "LDA": "iris, digits, scaled leu",
+    "Grid search over SVC": "scaled wine",
+}
+PREDICTIONS = [
+    ("Logistic", "predict_proba", "digits", 1),
+    ("Logistic", "predict_proba", "million", None),
+    ("SVC", "predict", "digits", 1),
+    ("SVC", "predict", "letter", None),
+]
+HEADINGS = ["call", "data", "ours, ms", "scikit-learn, ms", "ratio"]
+FIRST_USE = """
+import time, sklearn.svm, sklearn.linear_model, sklearn.datasets
+X, y = sklearn.datasets.load_iris(return_X_y=True)
+start = time.perf_counter()
+import separatrix as sx
+sx.SVC().fit(X, y), sx.LogisticRegression(l1_ratio=1).fit(X, y)
+print(time.perf_counter() - start)
+"""
+
+
+def contest(ours, theirs):
+    """Seconds for each side. The peer gets the better of one thread and all."""
+    with warnings.catch_warnings(action="ignore"):
+        with threadpool_limits(1):
+            alone = timed(theirs, 30, 1)[0]
+        together = timed(theirs, 30, 1)[0]
+        seconds, result = timed(ours, 30, 1.5)
+    if certificate := getattr(result, "certificate_", None):
+        assert certificate.status == "optimal"
+    return seconds, min(alone, together)
+
+
+def fits(name, X, y):
+    return contest(lambda: MODELS[name](sx).fit(X, y), lambda: MODELS[name](PEER).fit(X, y))
+
+
+def table(results):
+    yield HEADINGS
+    ratios = []
+    for call, data, (ours, theirs) in results:
+        ratios.append(theirs / ours)
+        yield [
+            call,
+            data,
+            *(f"{float(f'{1e3 * s:.3g}'):g}" for s in (ours, theirs)),
+            ratio(ratios[-1]),
+        ]
+    yield ["**Geometric mean**", "", "", "", f"**{ratio(np.exp(np.log(ratios).mean()))}**"]
+
+
+def _everyday(sources):
+    for name, sets in FITS.items():
+        for data in sets.split(", "):
+            yield name, data, fits(name, *sources.load(data))
+    for name, method, data, count in PREDICTIONS:
+        X, y = sources.load(data)
+        with warnings.catch_warnings(action="ignore"):
+            calls = [getattr(MODELS[name](lib).fit(X, y), method) for lib in (sx, PEER)]
+        seconds = contest(*(lambda call=call, rows=X[:count]: call(rows) for call in calls))
+        yield f"{name}, {method}", f"one row of {data}" if count else data, seconds
+
+
+def everyday(sources):
+    return table(_everyday(sources))
+
+
+def generated(n, d, k, is_sparse=False):
+    if is_sparse:
+        rng, y = np.random.default_rng(0), np.arange(n) % k
+        words = np.minimum(rng.zipf(1.2, (n, 60)), d) - 1
+        words[:, :6] = (words[:, :6] + 37 * y[:, None]) % d
+        X = sparse.csr_array(
+            (
+                np.full(60 * n, 0.1),
+                words.ravel().astype(np.int32),
+                np.arange(n + 1, dtype=np.int32) * 60,
+            ),
+            (n, d),
+        )
+        X.sum_duplicates()
+        return X, y
+    informative = min(max(d // 3, int(np.log2(k)) + 3), d)
+    options = {"n_redundant": 0, "n_classes": k, "n_clusters_per_class": 1, "random_state": 0}
+    return datasets.make_classification(n, d, n_informative=informative, **options)
+
+
+# Rows, columns and classes; a fourth entry makes the rows sparse.
+SHAPES = {
+    "Logistic": [
+        (200, 10, 2), (3000, 30, 2), (3000, 300, 2), (30000, 30, 2), (30000, 100, 2),
+        (300, 3000, 3), (3000, 30, 5), (10000, 100, 5), (30000, 100, 10), (5000, 50, 1000),
+        (2000, 20000, 2, True), (2000, 20000, 8, True), (20000, 20000, 2, True),
+    ],
+    "Lasso": [
+        (3000, 30, 2), (1000, 1000, 2), (30000, 30, 2), (30000, 200, 2), (2000, 20000, 2, True),
+    ],
+    "SVC": [
+        (100, 10, 25), (2000, 20, 2), (5000, 20, 2), (8000, 20, 2), (3000, 500, 5),
+        (2000, 20000, 4, True),
+    ],
+    "Linear SVC": [
+        (100, 10, 25), (1000, 20, 2), (4000, 20, 2), (600, 2000, 3), (2000, 20000, 4, True),
+    ],
+    "LinearSVC": [
+        (200, 10, 3), (3000, 30, 2), (300, 3000, 3), (30000, 100, 2), (60000, 100, 3),
+        (5000, 50, 1000), (2000, 20000, 2, True), (2000, 20000, 8, True),
+    ],
+    "LDA": [(300, 10, 2), (3000, 100, 5), (100000, 20, 3), (5000, 50, 1000)],
+}  # fmt: skip
+
+
+def sizes(_sources):
+    """Generated data on both sides of each change of route."""
+    return table(
+        (
+            name,
+            "{:,} × {:,}, {:,} classes".format(*shape) + ", sparse" * (len(shape) > 3),
+            fits(name, *generated(*shape)),
+        )
+        for name, shapes in SHAPES.items()
+        for shape in shapes
+    )
+
+
+def threads(sources):
+    yield ["call", "data", "one thread, s", "two, s", "ratio"]
+    for name, data in (
+        ("SVC", "scaled letter"),
+        ("SVC", "scaled pendigits"),
+        ("LogisticCV", "scaled digits"),
+        ("LogisticCV", "scaled pendigits"),
+    ):
+        (X, y), seconds = sources.load(data), []
+        for count in (1, 2):
+            with threadpool_limits(count):
+                seconds.append(
+                    timed(lambda X=X, y=y, name=name: MODELS[name](sx).fit(X, y), 10, 3)[0]
+                )
+        yield [name, data, *(f"{s:.3g}" for s in seconds), f"{seconds[0] / seconds[1]:.2f}×"]
+
+
+def first_use():
+    """Seconds to import and fit, in a process that has imported only scikit-learn."""
+    return float(
+        subprocess.run([sys.executable, "-c", FIRST_USE], capture_output=True, check=True).stdout
+    )

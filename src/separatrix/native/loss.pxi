@@ -1,0 +1,237 @@
+# A loss on rows in memory, for the solvers that take a problem whole.
+# θ has one row a score, of `width` entries: the columns, the intercept, then zeros.
+
+DEF GRAM_ROWS = 128
+
+
+cdef class Design(Scratch):
+    """The rows as (x − centre, one). Dense rows are copied, and centred if the intercept is free."""
+
+    cdef Rows rows
+    cdef count n, d, width, tile
+    cdef double one, cost  # The multiplications in one pass, at the speed of a matrix product.
+    cdef double *X, *centre, *squares
+
+    def __init__(self, Rows rows not None, bint has_intercept, bint is_free):
+        cdef const double* data = <const double*>rows.data
+        cdef count n = rows.n, d = rows.d, width = whole_lines(d + 1), i, j
+        cdef double* x
+        require(rows.itemsize == 8 and n > 0)
+        self.rows, self.n, self.d, self.width, self.one = rows, n, d, width, has_intercept
+        self.centre, self.squares = self.doubles(width), self.unset(n)
+        if rows.indptr != NULL:
+            self.tile, self.cost = n, 25.0 * (rows.entries + 4 * n + d)
+            for i in range(n):
+                x = <double*>data + rows.indptr[i]
+                self.squares[i] = 1 + dot(x, x, rows.indptr[i + 1] - rows.indptr[i])
+            return
+        self.X, self.tile, self.cost = self.unset(n * width), max(4096 // width, 24), 2.0 * n * (width + 16)
+        with nogil:
+            for i in range(n if is_free else 0):
+                add_scaled(self.centre, 1.0 / n, data + i * d, d)
+            for i in range(n):
+                x = self.X + i * width
+                clear(x + width - LINE, LINE)
+                for j in range(d):
+                    x[j] = data[i * d + j] - self.centre[j]
+                x[d] = self.one
+                self.squares[i] = dot(x, x, width)
+
+    cdef void times(self, const double* V, count k, count first, count size, double* out,
+                    count ld) noexcept nogil:
+        """out = V·Xᵀ, over `size` rows from the `first`."""
+        cdef count c, i
+        for c in range(k):
+            clear(out + c * ld, size)
+            for i in range(size if self.X == NULL else 0):
+                out[c * ld + i] = row_times(self.rows, first + i, V + c * self.width)
+                out[c * ld + i] += self.one * V[c * self.width + self.d]
+        if self.X != NULL:
+            add_dots(out, ld, V, self.width, self.X + first * self.width, self.width, k, size, self.width)
+
+    cdef void add_sums(self, const double* U, count ld, count k, count first, count size,
+                       double* out) noexcept nogil:
+        """out += U·X, over the same rows."""
+        cdef count c, i, width = self.width
+        if self.X != NULL:
+            add_product(out, width, 1, U, ld, 1, self.X + first * width, width, LINE, k, width, size)
+            return
+        for c in range(k):
+            for i in range(size):
+                if U[c * ld + i] != 0:
+                    add_row(self.rows, first + i, U[c * ld + i], out + c * width)
+                    out[c * width + self.d] += self.one * U[c * ld + i]
+
+    cdef void add_squares(self, count i, double weight, double* out) noexcept nogil:
+        cdef const double* x = <const double*>self.rows.data if self.X == NULL else self.X + i * self.width
+        cdef count j
+        if self.X != NULL:
+            for j in range(self.width):
+                out[j] += weight * x[j] * x[j]
+            return
+        for j in range(self.rows.indptr[i], self.rows.indptr[i + 1]):
+            out[self.rows.indices[j]] += weight * x[j] * x[j]
+        out[self.d] += weight * self.one
+
+    cdef void add_gram(self, const int64_t* chosen, const double* weights, count size, double* out,
+                       double* room) noexcept nogil:
+        """out += Σ weight·xxᵀ over some rows. `room` holds GRAM_ROWS rows."""
+        cdef count first, i, j, width = self.width
+        cdef const double* x = <const double*>self.rows.data
+        cdef double root
+        for i in range(size if self.X == NULL else 0):
+            add_row_square(self.rows, chosen[i], x, weights[i], self.one, out, width)
+        for first in range(0, 0 if self.X == NULL else size, GRAM_ROWS):
+            for i in range(min(GRAM_ROWS, size - first)):
+                x, root = self.X + chosen[first + i] * width, sqrt(weights[first + i])
+                for j in range(width):
+                    room[i * width + j] = root * x[j]
+            add_gram(out, width, 1, room, width, min(GRAM_ROWS, size - first), self.d + 1)
+
+
+cdef class Loss(Scratch):
+    """The softmax loss of k scores, or the squared hinge of one, along lines through θ."""
+
+    cdef Design design
+    cdef count n, k, width, size
+    cdef bint is_hinge, is_free
+    cdef const int64_t[::1] labels
+    cdef const double[::1] weights
+    cdef double value, slope
+    cdef double *theta, *gradient, *step, *ridge  # The gradient is of the loss alone.
+    cdef double *Z, *moves, *R, *sums  # Scores, their change along the step, and the loss's slope in them.
+    cdef double* h  # Each row's weighted curvature for one score, and its probabilities for several.
+    cdef double *work, *small
+
+    def __init__(self, Design design not None, labels, weights, count k, bint is_hinge=False):
+        cdef count n = design.n, size = k * design.width
+        self.labels, self.weights = np.array(labels, np.int64), np.ascontiguousarray(weights)
+        require(len(labels) == len(weights) == n and within(self.labels, max(k, 2)))
+        require(k == 1 or (k > 1 and not is_hinge))
+        self.design, self.is_hinge = design, is_hinge
+        self.n, self.k, self.width, self.size = n, k, design.width, size
+        self.theta = self.doubles(4 * size)
+        self.gradient, self.step, self.ridge = self.theta + size, self.theta + 2 * size, self.theta + 3 * size
+        self.Z, self.moves, self.R = self.unset(k * n), self.doubles(k * n), self.unset(k * n)
+        self.h, self.work = self.unset(k * n), self.unset((k + 1) * design.tile)
+        self.sums, self.small = self.doubles(2 * k), self.unset((k + 1) * whole_lines(k))
+
+    cdef int _start(self, const double[:, :] theta, const double[::1] ridge, bint is_free) except -1:
+        """Takes θ with one column a score, for the rows as they were given."""
+        cdef count d = self.design.d, c, j
+        cdef double* row
+        require(theta.shape[0] == ridge.shape[0] == d + 1 and theta.shape[1] == self.k)
+        self.is_free = is_free
+        with nogil:
+            for c in range(self.k):
+                row = self.theta + c * self.width
+                for j in range(d + 1):
+                    row[j], self.ridge[c * self.width + j] = theta[j, c], ridge[j]
+                row[d] += dot(row, self.design.centre, d)
+            self.design.times(self.theta, self.k, 0, self.n, self.Z, self.n)
+            clear(self.moves, self.k * self.n)
+            self.evaluate(0)
+        return 0
+
+    cdef tuple _end(self):
+        """θ and the loss's gradient, for the rows as they were given; and the loss."""
+        cdef count d = self.design.d, c, j
+        cdef double[:, ::1] theta = np.empty((d + 1, self.k)), gradient = np.empty((d + 1, self.k))
+        cdef const double* centre = self.design.centre
+        for c in range(self.k):
+            for j in range(d + 1):
+                theta[j, c] = self.theta[c * self.width + j]
+                gradient[j, c] = self.gradient[c * self.width + j] + centre[j] * self.sums[c]
+            theta[d, c] -= dot(self.theta + c * self.width, centre, d)
+        return theta.base, gradient.base, self.value
+
+    def residuals(self):
+        cdef double[::1] out = np.empty(self.k * self.n)
+        copy(&out[0], self.R, self.k * self.n)
+        return out.base
+
+    cdef void evaluate(self, double t) noexcept nogil:
+        """The value, the slope and R at θ + t·step."""
+        cdef const double* w = &self.weights[0]
+        cdef const int64_t* labels = &self.labels[0]
+        cdef double *R = self.R, *h = self.h
+        cdef double sign
+        cdef count i, n = self.n
+        if not self.is_hinge:
+            self.value, self.slope = softmax_loss(self.Z, self.moves, t, labels, w, self.k, n, R, self.sums)
+            return
+        for i in range(n):
+            sign = 1.0 if labels[i] else -1.0
+            R[i] = -2 * sign * max(1 - sign * (self.Z[i] + t * self.moves[i]), 0.0)
+            h[i] = w[i] * R[i]
+        self.value, self.slope, self.sums[0] = dot(h, R, n) / 4, dot(h, self.moves, n), dot(w, R, n)
+
+    cdef void aim(self) noexcept nogil:
+        self.design.times(self.step, self.k, 0, self.n, self.moves, self.n)
+
+    cdef void advance(self, double t) noexcept nogil:
+        add_scaled(self.theta, t, self.step, self.size)
+        add_scaled(self.Z, t, self.moves, self.k * self.n)
+
+    cdef void differentiate(self) noexcept nogil:
+        cdef count first = 0, size, c, i, tile = self.design.tile
+        cdef const double* w = &self.weights[0]
+        clear(self.gradient, self.size)
+        while first < self.n:
+            size = min(tile, self.n - first)
+            for c in range(self.k):
+                for i in range(size):
+                    self.work[c * tile + i] = w[first + i] * self.R[c * self.n + first + i]
+            self.design.add_sums(self.work, tile, self.k, first, size, self.gradient)
+            first += size
+
+    cdef void curve(self) noexcept nogil:
+        """Set h. Probabilities too small to count become zero, since subnormal products are slow."""
+        cdef const double* w = &self.weights[0]
+        cdef const double* R = self.R
+        cdef double* h = self.h
+        cdef count i, n = self.n
+        if self.is_hinge:
+            for i in range(n):
+                h[i] = 2 * w[i] if R[i] != 0 else 0
+        elif self.k == 1:
+            for i in range(n):
+                h[i] = w[i] * fabs(R[i]) * (1 - fabs(R[i])) if fabs(R[i]) > 1e-100 else 0
+        else:
+            for i in range(self.k * n):
+                h[i] = R[i] if fabs(R[i]) > 1e-100 else 0
+            for i in range(n):
+                h[self.labels[i] * n + i] += 1
+
+    cdef void balance(self) noexcept nogil:
+        """Newton steps on the intercepts alone, which make the residuals a feasible dual point."""
+        cdef count k = self.k, n = self.n, ld = whole_lines(k), free = max(k - 1, 1), repeat, c, i
+        cdef double *H = self.small, *shift = self.small + k * ld
+        cdef const double* w = &self.weights[0]
+        cdef double size, previous = INFINITY, mean
+        for repeat in range(8 if self.is_free else 0):
+            size = sqrt(dot(self.sums, self.sums, k))
+            if not 1e-15 * self.value < size < previous / 2:
+                break
+            if repeat == 0 or k == 1:
+                self.curve()
+                clear(H, k * ld)
+                for c in range(k):
+                    for i in range(n):
+                        self.moves[c * n + i] = -w[i] * self.h[c * n + i] if k > 1 else 1
+                add_dots(H, ld, self.moves, n, self.h, n, free, free, n)
+                for c in range(k if k > 1 else 0):
+                    H[c * ld + c] = self.sums[k + c]
+                factorize(H, ld, free, 1e-14)
+            previous, mean = size, 0
+            for c in range(k):
+                shift[c] = -self.sums[c] if c < free else 0
+            solve_factored(H, ld, free, shift)
+            for c in range(k if k > 1 else 0):
+                mean += shift[c] / k
+            for c in range(k):
+                shift[c] = min(max(shift[c] - mean, -0.5), 0.5)
+                self.theta[c * self.width + self.design.d] += shift[c]
+                for i in range(n):
+                    self.Z[c * n + i] += shift[c]
+            self.evaluate(0)
