@@ -1,8 +1,9 @@
-# Each target makes its own virtual environment, and needs only Python 3.11 or later.
+# Each target makes its own virtual environment, and needs Python 3.11 or later and a C compiler.
 PYTHON ?= python3
 DATA ?= ../shared/data
+LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxi h))
 
-.PHONY: demo test lint bench mutate
+.PHONY: demo test lint bench mutate sanitize
 
 demo: .venv-demo/ready
 	.venv-demo/bin/separatrix fit example:breast-cancer --model svm -C inf -o .venv-demo/model.sx
@@ -26,11 +27,20 @@ mutate: .venv-mutate/ready
 	.venv-mutate/bin/mutmut run
 	.venv-mutate/bin/mutmut results
 
-EXTRAS_mutate = [test,mutate]
+# The tests under AddressSanitizer, with GCC on Linux. Its own memory rules out the tests of limits.
+sanitize: .venv-test/ready
+	rm -rf build/sanitized
+	CFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address \
+	  .venv-test/bin/pip install --quiet --no-deps --target build/sanitized .
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitized .venv-test/bin/pytest -q -n 2 \
+	  --dist worksteal --ignore tests/test_process.py --ignore tests/test_packaging.py -k "not browser"
+
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]
+EXTRAS_mutate = [test,mutate]
 
-.venv-%/ready: pyproject.toml
+.venv-%/ready: pyproject.toml $(LOOPS)
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS_$*)'
 	touch $@

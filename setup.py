@@ -25,7 +25,7 @@ if sysconfig.get_platform().endswith("x86_64"):
 class BuildCore(build_ext):
     def build_extensions(self):
         core = Extension("separatrix.native.core", [str(NATIVE / "core.pyx")])
-        source = Path(cythonize(core, build_dir=self.build_temp, quiet=True)[0].sources[0])
+        source = Path(cythonize(core, build_dir=self.build_temp, force=True)[0].sources[0])
         for extension in self.extensions:
             name = extension.name.rpartition(".")[2]
             stub = source.with_name(f"{name}.c")
@@ -33,7 +33,7 @@ class BuildCore(build_ext):
             extension.sources = [str(stub)]
             if self.compiler.compiler_type == "msvc":
                 extension.extra_compile_args = ["/std:c11"]
-        self.parallel = os.cpu_count()
+        self.parallel, self.force = os.cpu_count(), True
         super().build_extensions()
 
 

@@ -9,6 +9,7 @@ from support import assert_close, blobs
 from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
 from separatrix.native import core
+from separatrix.problems.norms import NORMS
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers.margin.woodbury import UpdatedInverse
 
@@ -93,3 +94,13 @@ def test_updated_inverse_follows_rows_that_enter_and_leave(rng):
         assert inverse.add(part, sign)
     assert_close(inverse(b), np.linalg.solve(rows[15:].T @ rows[15:] + 0.1 * np.eye(12), b), 1e-12)
     assert not inverse.add(100 * rows[:1], -1)
+
+
+@pytest.mark.parametrize("radius", [0.3, 2, 50])
+@pytest.mark.parametrize("shape", [(3, 5), (5, 2)])
+@pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
+def test_a_projections_derivative(norm, shape, radius, rng):
+    theta, V = rng.normal(size=(2, *shape))
+    ahead, behind = (norm.project(theta + h * V, radius) for h in (1e-6, -1e-6))
+    found = norm.projection_derivative(theta, radius)(V)
+    np.testing.assert_allclose(found, (ahead - behind) / 2e-6, atol=1e-8)

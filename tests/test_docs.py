@@ -4,7 +4,6 @@ import doctest
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 
 import pytest
@@ -60,16 +59,6 @@ def test_the_demo(cli, tmp_path):
     fitted, verified = (cli(*command.split()).out for command in commands)
     assert "31 support vectors" in fitted
     assert "proved" in verified
-
-
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", tmp_path, ROOT], check=True)
-    code = "import separatrix.cli.main as m; print(m.__file__); m.run()"
-    command = [sys.executable, "-c", code, "fit", "example:iris", "--report", "r.html"]
-    out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    assert out.startswith(str(tmp_path))
-    assert (tmp_path / "separatrix" / "py.typed").exists()
 
 
 def test_the_figure_script(tmp_path, monkeypatch):

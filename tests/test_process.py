@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import pytest
-from support import PLANTS, blobs, write_csv
+from support import PLANTS, ROOT, blobs, write_csv
 
 import separatrix as sx
+from separatrix.native import builds
 
 COMMAND = [sys.executable, "-m", "separatrix"]
 
@@ -37,14 +38,14 @@ def without(*modules):
     return f"sys.modules.update(dict.fromkeys({modules!r}))"
 
 
-def test_small_tables_need_neither_scikit_learn_nor_numba():
+def test_small_tables_need_neither_scikit_learn_nor_scipy():
     for command in (
         ["--help"],
         ["fit", PLANTS, "-o", "m"],
         ["predict", "m", PLANTS],
         ["verify", "m", PLANTS],
     ):
-        assert run(*command, prelude=without("sklearn", "numba", "matplotlib")).returncode == 0
+        assert run(*command, prelude=without("sklearn", "scipy", "matplotlib")).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -117,3 +118,20 @@ def test_limits_are_met_within_two_gigabytes(tmp_path, text, command):
     result = run(*command, limits=[(resource.RLIMIT_DATA, 2 << 30)])
     assert result.returncode == 1
     assert "limit" in result.stderr
+
+
+def test_empty_columns_cost_nothing(tmp_path):
+    (tmp_path / "f").write_text("1 1:1 20000000:1\n-1 2:1\n")
+    for flags in ([], ["--model", "svm", "--kernel", "rbf"], ["--model", "softmax"]):
+        result = run("fit", "f", *flags, limits=[(resource.RLIMIT_DATA, 2 << 30)])
+        assert result.stdout.startswith("Optimal")
+
+
+@pytest.mark.parametrize("build", builds()[:-1])
+def test_the_narrower_builds(build):
+    files = [ROOT / "tests" / name for name in ("test_arithmetic.py", "test_compiled.py")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
+    result = subprocess.run(
+        command, env=os.environ | {"SEPARATRIX_VECTORS": build}, capture_output=True
+    )
+    assert result.returncode == 0, result.stdout.decode()

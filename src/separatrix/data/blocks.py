@@ -11,7 +11,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import is_sparse, namespace, stacked, to_host
 from separatrix.data.block import Block, DenseBlock
-from separatrix.data.threads import parallel_map, slices, thread_count
+from separatrix.data.threads import parallel_map, slices, thread_count, threads_to_come
 
 MIN_BLOCK_WORK = 200_000  # Below this, waking a thread costs more than it saves.
 BRIEF = 6e-4  # Seconds. In a shorter call, passing the GIL costs more than a thread saves.
@@ -126,6 +126,8 @@ class LocalBlocks(Blocks):
         return Beside(self._run(function, args, range(len(self.parts))))
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        if len(self.parts) == 1:
+            return function(self.parts[0], *own_parts(args, 0))
         # A few blocks at a time, so that few model-sized results exist at once.
         indices, results = range(len(self.parts)), []  # type: ignore[var-annotated]
         for batch in slices(len(indices), 4 * thread_count()):
@@ -188,7 +190,8 @@ def split(
     if namespace(X) is not np:
         return LocalBlocks([make_block(X, labels, weights)])
     work = ((X.nnz if is_sparse(X) else n * X.shape[1] // 4) + 4 * n * (scores > 1)) * scores
-    count = max(min(thread_count(), work // (2 * MIN_BLOCK_WORK), n), 1)
+    count = max(min(work // (2 * MIN_BLOCK_WORK), n), 1)
+    count = min(count, threads_to_come()) if count > 1 else 1
     count *= -(-n // (count * MAX_BLOCK_ROWS))
     parts = slices(n, -(-n // count))
     return LocalBlocks(

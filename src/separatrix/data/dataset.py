@@ -9,6 +9,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Chunks, Matrix
 from separatrix.data.arrays import (
+    dense,
     host_rows,
     is_device_array,
     is_mapped,
@@ -34,6 +35,7 @@ from separatrix.data.scaling import Scaling
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
 ENTRIES_TO_FILL = 8  # With this many for each column, the empty ones are a small part of the cost.
+DENSE_FROM = 0.15  # The share of non-zeros at which vector loops overtake scattered reads.
 FAR_FROM_ZERO = 16  # In ranges of the column. From 1.5 up, subtracting the middle is exact.
 
 
@@ -92,22 +94,31 @@ class Dataset:
     def given_reach(self) -> Array:
         return np.append(np.maximum(-self.low, self.high), 1.0)
 
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether a compiled solver is better off without a dense copy."""
+        return self.is_sparse and self.n_entries < DENSE_FROM * self.n_used * self.n_features
+
     def used_rows(self) -> tuple[Matrix, Array, Array]:
         """What the blocks hold, in one piece and in float64, for data in memory."""
-        if self.shift is None and self.n_used == len(self.labels):
-            return self.X if self.is_sparse else host_rows(self.X), self.labels, self.weights
-        parts, used = self.blocks.stream(_fetched), self.weights > 0
-        return stacked([X for X, _, _ in parts]), self.labels[used], self.weights[used]
+        X, used = self.X, np.flatnonzero(self.weights)
+        if self.shift is not None or len(used) < len(self.weights):
+            X = stacked([rows for rows, _, _ in self.blocks.stream(_fetched)])
+        X = X if self.stays_sparse else dense(X).astype(float, copy=False)
+        return X, self.labels[used], self.weights[used]
 
     def without_empty_columns(self) -> tuple["Dataset", Array | None]:
         """The data on the columns that hold entries, and those; unless that saves little."""
         X, d = self.X, self.n_features
         if not (self.is_sparse and self.in_memory) or X.nnz > ENTRIES_TO_FILL * d:
             return self, None
-        columns = np.unique(np.append(X.indices, X.indices.dtype.type(0)))
+        places = np.zeros(d, X.indices.dtype)  # Pages that stay untouched cost nothing.
+        places[X.indices] = places[0] = 1
+        columns = np.flatnonzero(places)
         if 2 * len(columns) > d:
             return self, None
-        indices = np.searchsorted(columns, X.indices).astype(X.indices.dtype)
+        places[columns] = np.arange(len(columns))
+        indices = places[X.indices]
         X, scaling = type(X)((X.data, indices, X.indptr), (X.shape[0], len(columns))), self.scaling
         narrow = surveyed(
             split(X, self.labels, self.weights, len(self.classes) - 1),
@@ -295,7 +306,7 @@ def dataset(
     class_weight: ClassWeight = None,
     names: Sequence[str] | None = None,
 ) -> Dataset:
-    """Check rows held by this process. Call it inside `own_threads`."""
+    """Check rows held by this process."""
     X = as_matrix(X)
     n, d = X.shape
     if n == 0 or d == 0:

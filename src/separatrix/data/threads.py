@@ -57,22 +57,32 @@ def _resize(libraries: Sequence[tuple[Any, int]]) -> None:
         ask()
 
 
+def _libraries() -> list[Any]:
+    return _blas("scipy.linalg" in sys.modules).lib_controllers
+
+
+def _allowed() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")  # threadpoolctl may see no BLAS.
+    default = int(asked) if asked.isdigit() else os.cpu_count()
+    return min((library.num_threads for library in _libraries()), default=default or 1)
+
+
 @contextmanager
-def own_threads() -> Iterator[None]:
-    """Take over from BLAS until the last of the fits now running has ended."""
+def own_threads(takes_blas: bool = True) -> Iterator[None]:
+    """Use our pool, until the last of the fits now running has ended.
+
+    Taking BLAS's threads can cost a millisecond, which compiled solvers need not pay.
+    """
     global _threads
     user = object()
     try:
         with _lock:
-            libraries = _blas("scipy.linalg" in sys.modules).lib_controllers
-            counts = [(library, library.num_threads) for library in libraries]
-            if not _users:
-                asked = os.environ.get("OMP_NUM_THREADS", "")  # threadpoolctl may see no BLAS.
-                default = int(asked) if asked.isdigit() else os.cpu_count()
-                _threads = min((count for _, count in counts), default=default or 1)
+            _threads = _threads if _users else _allowed()
             _users.add(user)
-            _taken.extend((library, count) for library, count in counts if count > 1)
-            _resize([(library, 1) for library, count in counts if count > 1])
+            wide = [(each, each.num_threads) for each in _libraries() if each.num_threads > 1]
+            if takes_blas:
+                _taken.extend(wide)
+                _resize([(library, 1) for library, _ in wide])
         with np.errstate(all="ignore"):  # Trial steps may overflow; the gap decides.
             yield
     finally:
@@ -84,7 +94,15 @@ def own_threads() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    return 1 if not _users or getattr(_local, "failures", None) is not None else _threads
+    """How many threads `parallel_map` would use now."""
+    return threads_to_come() if _users else 1
+
+
+def threads_to_come() -> int:
+    """The same, for once `own_threads` has been entered."""
+    if getattr(_local, "failures", None) is not None:  # This thread is one of several already.
+        return 1
+    return _threads if _users else _allowed()
 
 
 def is_abandoned() -> bool:

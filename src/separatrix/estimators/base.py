@@ -37,7 +37,7 @@ from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
 from separatrix.solvers.monitor import Monitor
 
-BRIEF = 50_000  # About the entries of X under which threads cost more to start than they save.
+BRIEF = 2_000_000  # Entries of X. For fewer, only a route that needs threads starts them.
 RECORDS = ("_fitted", "certificate_")
 
 
@@ -64,7 +64,7 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def _threads_for(X: Any) -> AbstractContextManager[Any]:
-    is_brief = isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[0] * (X.shape[1] + 30) < BRIEF
+    is_brief = (isinstance(X, np.ndarray) or is_sparse(X)) and X.size < BRIEF
     return np.errstate(all="ignore") if is_brief else own_threads()
 
 

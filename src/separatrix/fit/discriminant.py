@@ -18,6 +18,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Axes, Covariance, Result
+from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 
 RANK_TOL = 1e-11
@@ -26,9 +27,14 @@ SURE_CONDITION = 1e7  # Of the scaled rows. Past it, the checker decides whether
 MAX_SIDE = 20_000  # Of the smaller of rows and columns: the decomposition is dense.
 
 
-def _members(block: Block, k: int) -> Matrix:
-    classes = block.xp.arange(k, device=block.labels.device)
-    return block.xp.where(block.labels[:, None] == classes[None, :], block.weights[:, None], 0.0)
+def _add_by_class(block: Block, part: slice, values: Matrix, sums: Array) -> None:
+    labels, weights = block.labels[part], block.weights[part]
+    if block.xp is np:
+        values, labels, weights = map(np.ascontiguousarray, (values, labels, weights))
+        core.add_by_class(values, labels, weights, sums)
+    else:
+        classes = block.xp.arange(len(sums), device=labels.device)
+        sums += to_host(block.xp.where(classes[:, None] == labels, weights, 0.0) @ values)
 
 
 def _centred(block: Block, means: Array) -> Iterator[tuple[slice, Matrix]]:
@@ -38,16 +44,19 @@ def _centred(block: Block, means: Array) -> Iterator[tuple[slice, Matrix]]:
 
 
 def _class_sums(block: Block, k: int) -> Array:
-    return block.rmatmul(_members(block, k))[:-1].T
+    sums = np.zeros((k, block.width - 1))
+    for part, rows in block.dense_tiles():
+        _add_by_class(block, part, rows, sums)
+    return sums
 
 
 def _deviations(block: Block, means: Array) -> Array:
     """For each class, the weighted sums of x − μ and of its square."""
-    members, sums = _members(block, len(means)), np.zeros((2, *means.shape))
+    sums = np.zeros((2, *means.shape))
     for part, rows in _centred(block, means):
-        sums[0] += to_host(members[part, :].T @ rows)
+        _add_by_class(block, part, rows, sums[0])
         rows *= rows
-        sums[1] += to_host(members[part, :].T @ rows)
+        _add_by_class(block, part, rows, sums[1])
     return sums
 
 
@@ -102,12 +111,22 @@ def _ledoit_wolf(data: Dataset, means: Array, variances: Array) -> tuple[Array, 
     return np.array(intensities), np.array(targets)
 
 
+def _wide_spectrum(rows: Array) -> tuple[Array, Array]:
+    """From the rows' Gram matrix, if each direction is then either clear or lost in rounding."""
+    turned = np.linalg.eigh(rows @ rows.T)[1].T @ rows
+    values = np.sqrt(np.einsum("ij,ij->i", turned, turned))
+    is_clear = values > values.max() / 100
+    if values[~is_clear].max(initial=0) <= 1e-14 * values.max():
+        return values[is_clear], turned[is_clear].T / values[is_clear]
+    _, values, Vt = np.linalg.svd(rows, full_matrices=False)
+    return values, Vt.T
+
+
 def _spectrum(data: Dataset, means: Array, factors: Array, inverse: Array) -> tuple[Array, Array]:
     """Singular values and right vectors of the centred rows, with columns scaled by `inverse`."""
     if data.n_features > data.n_used:
         rows = np.vstack(data.blocks.sum(_rows, means, factors)) * inverse
-        _, values, Vt = np.linalg.svd(rows, full_matrices=False)
-        return values, Vt.T
+        return _wide_spectrum(rows)
     varies = inverse > 0
     scatter = data.blocks.sum(_scatter, means, factors, None) * inverse * inverse[:, None]
     squares, rotation = np.linalg.eigh(scatter[varies][:, varies])

@@ -1,4 +1,4 @@
-# Products with dense float32 rows that BLAS does badly.
+# Products with dense rows that BLAS does badly.
 
 DEF BATCH = 16  # Rows that share one visit to the sums.
 DEF RUN = 256  # Rows whose sum float32 may hold.
@@ -111,3 +111,13 @@ cdef inline count fetch(const float* row, count start, count stop) noexcept nogi
         prefetch(row + start)
         start += 16
     return start
+
+
+def add_by_class(const double[:, ::1] X, const int64_t[::1] labels, const double[::1] weights,
+                 double[:, ::1] out):
+    cdef count i
+    require(labels.shape[0] == weights.shape[0] == X.shape[0] and out.shape[1] == X.shape[1])
+    require(within(labels, out.shape[0]))
+    with nogil:
+        for i in range(X.shape[0]):
+            add_scaled(&out[labels[i], 0], weights[i], &X[i, 0], X.shape[1])

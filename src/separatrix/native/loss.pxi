@@ -2,6 +2,7 @@
 # θ has one row a score, of `width` entries: the columns, the intercept, then zeros.
 
 DEF GRAM_ROWS = 128
+DEF LEAST_SINGLE_ENTRIES = 50_000
 
 
 cdef class Design(Scratch):
@@ -10,32 +11,60 @@ cdef class Design(Scratch):
     cdef Rows rows
     cdef count n, d, width, tile
     cdef double one, cost  # The multiplications in one pass, at the speed of a matrix product.
-    cdef double *X, *centre, *squares
+    cdef double mean_square
+    cdef double *X, *centre
+    cdef double* leverages  # ‖x‖² in columns of equal size, so that a rare feature counts.
+    cdef float* single  # A second copy for Hessian products, or NULL.
+    cdef count single_width
 
-    def __init__(self, Rows rows not None, bint has_intercept, bint is_free):
+    def __init__(self, Rows rows not None, bint has_intercept, bint is_free, bint in_single):
         cdef const double* data = <const double*>rows.data
         cdef count n = rows.n, d = rows.d, width = whole_lines(d + 1), i, j
         cdef double* x
+        cdef double *columns = self.doubles(2 * width), *room = columns + width
         require(rows.itemsize == 8 and n > 0)
         self.rows, self.n, self.d, self.width, self.one = rows, n, d, width, has_intercept
-        self.centre, self.squares = self.doubles(width), self.unset(n)
+        self.centre, self.leverages = self.doubles(width), self.unset(n)
         if rows.indptr != NULL:
-            self.tile, self.cost = n, 25.0 * (rows.entries + 4 * n + d)
-            for i in range(n):
-                x = <double*>data + rows.indptr[i]
-                self.squares[i] = 1 + dot(x, x, rows.indptr[i + 1] - rows.indptr[i])
-            return
-        self.X, self.tile, self.cost = self.unset(n * width), max(4096 // width, 24), 2.0 * n * (width + 16)
+            self.tile, self.cost = 1024, 25.0 * (rows.entries + 4 * n + d)
+        else:
+            self.X, self.cost = self.unset(n * width), 2.0 * n * (width + 16)
+            self.tile = max(4096 // width // 16 * 16, 32)
         with nogil:
-            for i in range(n if is_free else 0):
+            for i in range(n if is_free and self.X else 0):
                 add_scaled(self.centre, 1.0 / n, data + i * d, d)
             for i in range(n):
-                x = self.X + i * width
-                clear(x + width - LINE, LINE)
-                for j in range(d):
-                    x[j] = data[i * d + j] - self.centre[j]
-                x[d] = self.one
-                self.squares[i] = dot(x, x, width)
+                if self.X != NULL:
+                    x = self.X + i * width
+                    clear(x + width - LINE, LINE)
+                    for j in range(d):
+                        x[j] = data[i * d + j] - self.centre[j]
+                    x[d] = self.one
+                self.add_squares(i, 1.0 / n, columns)
+            for j in range(d + 1):
+                self.mean_square += columns[j]
+                columns[j] = 1 / (columns[j] + 1e-300)
+            for i in range(n):
+                self.leverages[i] = self._leverage(i, columns, room)
+        if in_single and self.X and n * width >= LEAST_SINGLE_ENTRIES and d >= 16 and self.mean_square < 1e10:
+            self.single_width = (width + 15) // 16 * 16
+            self.single = <float*>self.doubles(n * self.single_width // 2)
+            with nogil:
+                for i in range(n):
+                    for j in range(width):
+                        self.single[i * self.single_width + j] = self.X[i * width + j]
+
+    cdef double _leverage(self, count i, const double* inverses, double* room) noexcept nogil:
+        cdef const double* x = <const double*>self.rows.data if self.X == NULL else self.X + i * self.width
+        cdef double total = 1
+        cdef count j
+        if self.X != NULL:
+            for j in range(self.width):
+                room[j] = x[j] * x[j]
+            return dot(room, inverses, self.width)
+        for j in range(self.rows.indptr[i], self.rows.indptr[i + 1]):
+            total += x[j] * x[j] * inverses[self.rows.indices[j]]
+        return total
 
     cdef void times(self, const double* V, count k, count first, count size, double* out,
                     count ld) noexcept nogil:
@@ -97,7 +126,7 @@ cdef class Loss(Scratch):
     cdef bint is_hinge, is_free
     cdef const int64_t[::1] labels
     cdef const double[::1] weights
-    cdef double value, slope
+    cdef double value, slope, bend  # Along the step. Only the hinge has its bend found.
     cdef double *theta, *gradient, *step, *ridge  # The gradient is of the loss alone.
     cdef double *Z, *moves, *R, *sums  # Scores, their change along the step, and the loss's slope in them.
     cdef double* h  # Each row's weighted curvature for one score, and its probabilities for several.
@@ -165,6 +194,9 @@ cdef class Loss(Scratch):
             R[i] = -2 * sign * max(1 - sign * (self.Z[i] + t * self.moves[i]), 0.0)
             h[i] = w[i] * R[i]
         self.value, self.slope, self.sums[0] = dot(h, R, n) / 4, dot(h, self.moves, n), dot(w, R, n)
+        for i in range(n):
+            h[i] = 2 * w[i] * self.moves[i] if R[i] != 0 else 0
+        self.bend = dot(h, self.moves, n)
 
     cdef void aim(self) noexcept nogil:
         self.design.times(self.step, self.k, 0, self.n, self.moves, self.n)
@@ -196,10 +228,10 @@ cdef class Loss(Scratch):
                 h[i] = 2 * w[i] if R[i] != 0 else 0
         elif self.k == 1:
             for i in range(n):
-                h[i] = w[i] * fabs(R[i]) * (1 - fabs(R[i])) if fabs(R[i]) > 1e-100 else 0
+                h[i] = w[i] * fabs(R[i]) * (1 - fabs(R[i])) if fabs(R[i]) > 1e-60 else 0
         else:
             for i in range(self.k * n):
-                h[i] = R[i] if fabs(R[i]) > 1e-100 else 0
+                h[i] = R[i] if fabs(R[i]) > 1e-60 else 0
             for i in range(n):
                 h[self.labels[i] * n + i] += 1
 

@@ -12,9 +12,28 @@ DEF MOST_PRODUCTS = 250
 DEF MOST_PROBES = 30
 
 
+cdef inline void respond(Loss loss, real* U, count first, count size) noexcept nogil:
+    """From moves in some rows' scores to the moves in their weighted residuals."""
+    cdef count k = loss.k, n = loss.n, tile = loss.design.tile, c, i
+    cdef const double* h = loss.h + first
+    cdef const double* w = &loss.weights[first]
+    cdef double* mean = loss.work + k * tile
+    cdef double value, least = 1e-25 if real is float else 0  # Subnormal products are slow.
+    clear(mean, size)
+    for c in range(k if k > 1 else 0):
+        for i in range(size):
+            mean[i] += h[c * n + i] * U[c * tile + i]
+    for c in range(k):
+        for i in range(size):
+            value = (w[i] if k > 1 else 1.0) * h[c * n + i] * (U[c * tile + i] - mean[i])
+            U[c * tile + i] = value if fabs(value) > least else 0
+
+
 cdef class Newton(Loss):
     cdef double *residual, *direction, *image, *smoothed, *slopes, *factors, *room, *gram, *shares
     cdef int64_t *chosen, *members
+    cdef float* single_tables
+    cdef bint uses_single
     cdef int level
     cdef double[3] prices
     cdef double product_cost, sample_rows, spent, rent
@@ -28,7 +47,7 @@ cdef class Newton(Loss):
         self.direction, self.image = self.residual + self.size, self.residual + 2 * self.size
         self.smoothed, self.slopes = self.residual + 3 * self.size, self.residual + 4 * self.size
         self.chosen, self.members = self.integers(self.n), self.integers(self.n)
-        self.shares = self.unset(self.n)
+        self.shares, self.single_tables = self.unset(self.n), <float*>self.doubles(k * design.single_width)
         self.product_cost = 2 * design.cost * (k if design.X == NULL else max(k, 3)) + 60 * self.size
         self.sample_rows = max(2 * self.product_cost / per_row, 8 * D * k)
         sampled = min(self.sample_rows, self.n * k) * per_row + 30 * self.n * k
@@ -54,19 +73,19 @@ cdef class Newton(Loss):
         return self.h[i] if self.k == 1 else self.weights[i] * r * (1 - r)
 
     cdef double _threshold(self) noexcept nogil:
-        """A row is kept with the chance curvature·‖x‖² over this."""
+        """A row is kept with the chance curvature·leverage over this."""
         cdef double total = 0
         cdef count c, i
         for c in range(self.k):
             for i in range(self.n):
                 self.shares[i] = self._curvature(c, i)
-            total += dot(self.shares, self.design.squares, self.n)
+            total += dot(self.shares, self.design.leverages, self.n)
         return total / self.sample_rows * (1e-9 if self.sample_rows >= self.n * self.k else 1) + 1e-300
 
     cdef inline count _draw(self, count drawn, count i, double weight, double threshold,
                             double* owed) noexcept nogil:
         """Systematic sampling, which needs no seed. Returns how many rows are drawn by now."""
-        cdef double chance = min(weight * self.design.squares[i] / threshold, 1.0)
+        cdef double chance = min(weight * self.design.leverages[i] / threshold, 1.0)
         owed[0] += chance
         if owed[0] < 1:
             return drawn
@@ -120,7 +139,7 @@ cdef class Newton(Loss):
             size = 0
             for i in range(n):
                 self.members[size] = i
-                size += self._curvature(a, i) * self.design.squares[i] > 0.01 * threshold
+                size += self._curvature(a, i) * self.design.leverages[i] > 0.01 * threshold
             for b in range(a + 1, k):
                 drawn = 0
                 for place in range(size):
@@ -166,28 +185,50 @@ cdef class Newton(Loss):
                 add_scaled(out + c * width, -1, self.image, width)
 
     cdef void _multiply(self, const double* V, double* out) noexcept nogil:
-        cdef count k = self.k, n = self.n, tile = self.design.tile, first = 0, size, c, i
-        cdef double *U = self.work, *mean = self.work + k * tile
-        cdef const double* h
-        cdef const double* w
+        cdef count k = self.k, tile = self.design.tile, first = 0, size, i
         for i in range(self.size):
             out[i] = self.ridge[i] * V[i]
-        while first < n:
-            size, h, w = min(tile, n - first), self.h + first, &self.weights[first]
-            self.design.times(V, k, first, size, U, tile)
-            if k == 1:
-                for i in range(size):
-                    U[i] *= h[i]
-            else:
-                clear(mean, size)
-                for c in range(k):
-                    for i in range(size):
-                        mean[i] += h[c * n + i] * U[c * tile + i]
-                for c in range(k):
-                    for i in range(size):
-                        U[c * tile + i] = w[i] * h[c * n + i] * (U[c * tile + i] - mean[i])
-            self.design.add_sums(U, tile, k, first, size, out)
+        if self.uses_single:
+            self._add_in_single(V, out)
+        if self.design.X == NULL and k == 1:
+            self._add_sparse(V, out)
+            return
+        while first < self.n and not self.uses_single:
+            size = min(tile, self.n - first)
+            self.design.times(V, k, first, size, self.work, tile)
+            respond(self, self.work, first, size)
+            self.design.add_sums(self.work, tile, k, first, size, out)
             first += size
+
+    cdef void _add_sparse(self, const double* v, double* out) noexcept nogil:
+        cdef count d = self.design.d, i
+        cdef double move, total = 0, one = self.design.one
+        for i in range(self.n):
+            if self.h[i] != 0:
+                move = self.h[i] * (row_times(self.design.rows, i, v) + one * v[d])
+                add_row(self.design.rows, i, move, out)
+                total += move
+        out[d] += one * total
+
+    cdef void _add_in_single(self, const double* V, double* out) noexcept nogil:
+        cdef count k = self.k, tile = self.design.tile, width = self.design.single_width
+        cdef count first = 0, size, c, j
+        cdef float *U = <float*>self.work, *given = self.single_tables, *sums = given + k * width
+        cdef const float* X
+        cdef double scale = sqrt(dot(V, V, self.size)) + 1e-300
+        for c in range(k):
+            for j in range(self.width):
+                given[c * width + j], sums[c * width + j] = V[c * self.width + j] / scale, 0
+        while first < self.n:
+            size, X = min(tile, self.n - first), self.design.single + first * width
+            clear(U, k * tile)
+            add_dots(U, tile, given, width, X, width, k, size, width)
+            respond(self, U, first, size)
+            add_product(sums, width, 1, U, tile, 1, X, width, 16, k, width, size)
+            first += size
+        for c in range(k):
+            for j in range(self.width):
+                out[c * self.width + j] += scale * sums[c * width + j]
 
     cdef int _refresh(self, count products) except -1 nogil:
         cdef int higher = self.level + 1
@@ -233,7 +274,9 @@ cdef class Newton(Loss):
         """A line search steered by the slope, which keeps its digits longer than the value does."""
         cdef double low = 0, high = INFINITY, low_slope = slope, high_slope = 0, t = 1, now
         cdef double before = self.value, rise, bend
-        cdef count attempt, j
+        # Stopping short of the hinge's kink would give the same direction again.
+        cdef double flatness = 0.01 if self.is_hinge else 0.1
+        cdef count attempt, j, patience = 20 if self.is_hinge else 5
         for j in range(self.size):
             self.image[j] = self.ridge[j] * self.step[j]
         rise, bend = dot(self.image, self.theta, self.size), dot(self.image, self.step, self.size)
@@ -242,14 +285,16 @@ cdef class Newton(Loss):
             self.evaluate(t)
             now = self.slope + rise + t * bend
             if now <= 0 or self.value + t * (rise + t * bend / 2) <= before * (1 + 1e-13):
-                if fabs(now) <= -0.1 * slope or (attempt >= 5 and now < 0) or -slope < 1e-20 * before:
+                if fabs(now) <= -flatness * slope or (attempt >= patience and now < 0) or -slope < 1e-20 * before:
                     self.advance(t)
                     return True
             if now < 0:
                 low, low_slope = t, now
             else:
                 high, high_slope = t, now
-            if high < INFINITY:
+            if self.is_hinge and low < t - now / (self.bend + bend) < min(high, 4 * t):
+                t -= now / (self.bend + bend)
+            elif high < INFINITY:
                 t = low + (high - low) * min(max(low_slope / (low_slope - high_slope), 0.1), 0.9)
             else:
                 t *= min(max(1.3 * slope / (slope - now), 1.3), 4.0) if now > slope else 4.0
@@ -267,34 +312,54 @@ cdef class Newton(Loss):
         return (self.value + dot(self.image, self.theta, self.size) / 2,
                 dot(self.smoothed, self.slopes, self.size) / 2)
 
+    cdef double _stiffen(self, double old, double new) noexcept nogil:
+        """Make the ridge `new` times the true one. Without that, a nearly hard margin zigzags."""
+        cdef count j
+        new = new if new > 1.5 else 1
+        for j in range(self.size if new != old else 0):
+            self.ridge[j] *= new / old
+        return new
+
     def solve(self, theta, ridge, bint is_free, double target, bint polishes, monitor):
         """θ, the loss's gradient and the loss, at a relative gap of `target` unless progress ends."""
         cdef Watch watch = Watch(monitor)
         cdef count steps = 0, products = 0, stalls = 0
         cdef double value, gap, forcing, decrement = INFINITY, previous, left = INFINITY
+        cdef double boost = 1
         cdef bint is_done = False
         self._start(theta, ridge, is_free)
+        self.uses_single = self.design.single != NULL
         with nogil:
+            if self.is_hinge and not dot(self.theta, self.theta, self.size):
+                boost = self._stiffen(1, self.design.mean_square * self.value / (4 * self.n * self.ridge[0]))
             while True:
                 value, gap = self._measure()
+                if boost > 1 and (is_done or min(gap, decrement) < 0.02 * value):
+                    # Where the ridge is a small part of the objective, it can fall further at once.
+                    boost = self._stiffen(boost, boost / max(5.0, 0.3 * value / (value - self.value)))
+                    decrement, left, is_done, stalls = INFINITY, INFINITY, False, 0
+                    value, gap = self._measure()
                 watch.report(min(gap, decrement) / value)
                 is_done |= steps >= min(watch.most_steps, MOST_NEWTON_STEPS) or watch.is_over()
                 if is_done or (gap <= target * value and (not polishes or left <= 1e-26 * value)):
+                    boost = self._stiffen(boost, 1)
                     self.balance()
                     value, gap = self._measure()
                     if is_done or gap <= target * value:
                         break
                 forcing = 0.3
                 if polishes:
-                    forcing = min(max(sqrt(min(gap, left) / value), 1e-6), 0.3)
+                    forcing = min(max(sqrt(min(gap, left) / value), 1e-5), 0.3)
                 elif gap < 1e4 * target * value:  # Aim to land just inside the tolerance.
                     forcing = min(0.3 * sqrt(target * value / gap), 0.3)
                 elif decrement < 0.01 * value:
                     forcing = 0.1
+                forcing = min(forcing, 0.05) if self.is_hinge else forcing
                 self._refresh(products)
                 products = self._find_step(forcing, watch)
                 previous, decrement = decrement, -dot(self.slopes, self.step, self.size)
                 left = decrement * max(forcing * forcing, 10 * decrement / value)
+                self.uses_single &= steps < 15 and products < 100 and value > 1e-6 * self.n
                 stalls += decrement < 1e-13 * value and not decrement < previous / 4
                 is_done = not (decrement > 0 and self._descend(-decrement)) or stalls > 1
                 is_done |= products >= MOST_PRODUCTS and self.prices[min(self.level + 1, WHOLE)] == INFINITY

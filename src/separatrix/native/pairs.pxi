@@ -225,11 +225,12 @@ cdef class PairSolver(Scratch):
     cdef int _solve(self, Plane* plane, double target, double patience, Watch watch) except -1 nogil:
         cdef Dual* dual = &self.dual
         cdef count size = dual.size, free, wanted, last, stalls = 0, i
-        cdef double most = min(watch.most_steps, patience / (size + 100)), credit = 0, spread, best = INFINITY
+        cdef double most = min(watch.most_steps, patience / (size + 100)), credit = 2e4, spread, best = INFINITY
         while True:
             free = self._measure(plane)
             spread = plane.low - plane.high
-            watch.report(plane.gap / (fabs(plane.dual) + plane.gap))
+            if self.pairs.k == 2:
+                watch.report(plane.gap / (fabs(plane.dual) + plane.gap))
             stalls, best = stalls + (not plane.gap < best and spread < 1e3 * plane.noise), min(best, plane.gap)
             if plane.gap <= target * fabs(plane.dual) or not spread > plane.noise or stalls > 2:
                 break
@@ -239,7 +240,7 @@ cdef class PairSolver(Scratch):
                 credit = min(free * free * free / 6.0 - self._solve_free(free), 0.0)
                 continue
             last, credit = <count>min(dual.steps + 50 + size // 4, most), credit - dual.steps * 25.0 * (size + 50)
-            while (wanted := step_pairs(dual, self.K, 0.2 * spread, last)) >= 0 and not watch.is_over():
+            while (wanted := step_pairs(dual, self.K, (0.2 if size > 64 else 0.02) * spread, last)) >= 0 and not watch.is_over():
                 self._row(wanted)
             credit += dual.steps * 25.0 * (size + 50)
             stalls += dual.steps == plane.steps
@@ -259,6 +260,7 @@ cdef class PairSolver(Scratch):
         """
         cdef Watch watch = Watch(monitor)
         cdef count k = self.pairs.k, p, i, own, other
+        cdef Plane* plane
         require(sides.shape[1] == 2 and planes.shape[0] == targets.shape[0] == sides.shape[0])
         require(planes.shape[1] * 8 == sizeof(Plane))
         require(dual_coef.shape[0] == k - 1 and dual_coef.shape[1] == self.pairs.starts[k])
@@ -267,8 +269,9 @@ cdef class PairSolver(Scratch):
         with nogil:
             for p in range(sides.shape[0]):
                 self._begin(sides[p, 0], sides[p, 1])
-                watch.n_reports = 0  # One pair's record is enough.
-                self._solve(<Plane*>&planes[p, 0], targets[p], patience, watch)
+                plane = <Plane*>&planes[p, 0]
+                self._solve(plane, targets[p], patience, watch)
+                watch.report(plane.gap / (fabs(plane.dual) + plane.gap))
                 for i in range(self.dual.size):
                     own, other = self.sides[i >= self.split], self.sides[i < self.split]
                     if self.y[i] != 0:

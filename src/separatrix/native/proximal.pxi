@@ -1,6 +1,7 @@
 # The softmax loss with an elastic net, by proximal Newton steps on a working set, in one call.
 
 DEF MOST_PROXIMAL_STEPS = 60
+DEF SAMPLE_ROWS = 20  # For each coordinate.
 
 
 cdef class Proximal(Loss):
@@ -17,8 +18,8 @@ cdef class Proximal(Loss):
         self.most = most = min(most, self.size)
         self.lasso, self.violations = self.doubles(self.size), self.unset(self.size)
         self.H, self.room = self.unset(most * whole_lines(most)), self.unset(GRAM_ROWS * whole_lines(most))
-        self.terms, self.x, self.image = self.unset(4 * most), self.unset(most), self.unset(most)
-        self.places, self.live = self.integers(most), self.integers(most)
+        self.terms, self.x, self.image = self.unset(4 * most), self.unset(most + 1), self.unset(most)
+        self.places, self.live = self.integers(most), self.integers(most + 1)
         self.slots, self.boxed = self.integers(self.size), BoxedNewton(most)
 
     cdef double _gap(self) noexcept nogil:
@@ -52,7 +53,7 @@ cdef class Proximal(Loss):
                 high = max(high, self.violations[j])
         if held + 10 > self.most < self.size:
             return -1
-        worst, wanted, level = max(worst, high), min(max(2 * held, 32 * self.k), self.most), 0
+        worst, wanted, level = max(worst, high), min(max(2 * held, 32 * self.k, self.n // 100), self.most), 0
         for repeat in range(30):
             found = 0
             for j in range(self.size):
@@ -74,17 +75,22 @@ cdef class Proximal(Loss):
         cdef const double* data = <const double*>self.design.rows.data
         cdef const int32_t* indices = self.design.rows.indices
         cdef const int64_t* indptr = self.design.rows.indptr
-        cdef count i, e, f, size
+        cdef const int64_t* slots = self.slots
+        cdef int64_t* live = self.live
+        cdef double *x = self.x, *row
+        cdef double weighted
+        cdef count i, e, f, size, last = slots[self.design.d], used = self.used
         for i in range(self.n):
             size = 0
-            for e in range(indptr[i], indptr[i + 1]):
-                if self.slots[indices[e]] >= 0 and size < self.used:
-                    self.live[size], self.x[size], size = self.slots[indices[e]], data[e], size + 1
-            if self.slots[self.design.d] >= 0 and size < self.used:
-                self.live[size], self.x[size], size = self.slots[self.design.d], 1, size + 1
+            for e in range(indptr[i], indptr[i + 1] if self.h[i] > 1e-12 else 0):
+                live[size], x[size] = slots[indices[e]], data[e]
+                size = min(size + (live[size] >= 0), used)
+            live[size], x[size] = last, 1
+            size += last >= 0
             for e in range(size):
+                row, weighted = self.H + live[e] * ld, self.h[i] * x[e]
                 for f in range(e, size):
-                    self.H[self.live[e] * ld + self.live[f]] += self.h[i] * self.x[e] * self.x[f]
+                    row[live[f]] += weighted * x[f]
 
     cdef void _add_part(self, count start, count stop, count ld, bint is_cross) noexcept nogil:
         """Among these coordinates: −Σ w (p∘x)(p∘x)ᵀ, or Σ w p xxᵀ if they are of one class."""
@@ -108,9 +114,11 @@ cdef class Proximal(Loss):
                 add_gram(self.H + corner * ld + corner, ld, -1 if is_cross else 1, self.room, width, rows, size)
                 rows = 0
 
-    cdef void _form(self) noexcept nogil:
+    cdef void _form(self, bint may_thin) noexcept nogil:
         cdef count used = self.used, ld = whole_lines(used), q, start = 0, j
         self.curve()
+        if may_thin and self.k == 1 and self.n > 2 * SAMPLE_ROWS * used:
+            self._thin()
         clear(self.H, used * ld)
         if self.design.X == NULL:
             self._form_sparse(ld)
@@ -122,11 +130,21 @@ cdef class Proximal(Loss):
             self._add_part(0, used, ld, True)
         mirror(self.H, ld, used)
         for q in range(used):
-            j = self.places[q]
             self.H[q * ld + q] = max(self.H[q * ld + q], 0.0) * (1 + 1e-11) + 1e-100
+            j = self.places[q]
             self.terms[GRADIENT * used + q], self.terms[CURVATURE * used + q] = self.gradient[j], self.H[q * ld + q]
             self.terms[RIDGE * used + q], self.terms[LASSO * used + q] = self.ridge[j], self.lasso[j]
             self.x[q], self.image[q] = self.theta[j], 0
+
+    cdef void _thin(self) noexcept nogil:
+        """Keep one score's curvature on a sample of the rows, which is right on average."""
+        cdef const double* leverages = self.design.leverages
+        cdef double threshold = dot(self.h, leverages, self.n) / (SAMPLE_ROWS * self.used), owed = 0.5, chance
+        cdef count i
+        for i in range(self.n):
+            chance = min(self.h[i] * leverages[i] / threshold, 1.0)
+            owed += chance
+            self.h[i], owed = (self.h[i] / chance, owed - 1) if owed >= 1 else (0.0, owed)
 
     cdef double _solve_with_signs(self) noexcept nogil:
         """Newton steps on the non-zero coordinates, which end what sweeps do slowly."""
@@ -176,8 +194,8 @@ cdef class Proximal(Loss):
             total += self.ridge[j] * step * (start + step / 2) + self.lasso[j] * (fabs(start + step) - fabs(start))
         return total
 
-    cdef bint _descend(self) noexcept nogil:
-        """Backtrack from the full step, which is the one with exact zeros."""
+    cdef double _descend(self) noexcept nogil:
+        """Backtrack from the full step, which is the one with exact zeros. Returns its share."""
         cdef double before = self.value, t = 1, expected
         cdef count q, attempt
         clear(self.step, self.size)
@@ -189,18 +207,18 @@ cdef class Proximal(Loss):
             self.evaluate(t)
             if self.value - before + self._penalty_change(t) <= 0.1 * t * expected + 1e-14 * before:
                 self.advance(t)
-                return True
+                return t
             t /= 2
         clear(self.moves, self.k * self.n)
         self.evaluate(0)
-        return False
+        return 0
 
     def solve(self, theta, ridge, const double[::1] lasso, bint is_free, double target, monitor):
         """θ, the loss's gradient and the loss, at a relative gap of `target` unless progress ends."""
         cdef Watch watch = Watch(monitor)
         cdef count steps = 0, stalls = 0, c
-        cdef double gap, best = INFINITY, worst
-        cdef bint is_done = False
+        cdef double gap, best = INFINITY, worst, length
+        cdef bint is_done = False, may_thin = True
         require(lasso.shape[0] == self.design.d + 1)
         self._start(theta, ridge, is_free)
         with nogil:
@@ -218,8 +236,10 @@ cdef class Proximal(Loss):
                 worst = self._choose()
                 is_done = not (worst > 0 and self.used)
                 if not is_done:
-                    self._form()
+                    may_thin &= gap > 0.01
+                    self._form(may_thin)
                     self._solve_model(worst * min(max(gap, 1e-4), 0.03), watch)
-                    is_done, steps = not self._descend(), steps + 1
+                    length, steps = self._descend(), steps + 1
+                    is_done, may_thin = length == 0 and not may_thin, may_thin and length > 0.3
         watch.deliver(steps)
         return self._end()

@@ -134,22 +134,24 @@ def upper_gram(Rows X not None, const real[::1] weights, double[:, ::1] out):
 
 def column_ranges(Rows X not None):
     """The least and the greatest value of each column. A NaN shows in the greatest."""
-    cdef const double* data = <const double*>X.data
-    cdef double[::1] low = np.full(X.d, INFINITY), high = np.full(X.d, -INFINITY)
-    cdef int64_t[::1] counts = np.zeros(X.d, np.int64)
-    cdef count i, j
-    cdef double x
+    cdef const double* x = <const double*>X.data
+    cdef const int32_t* indices = X.indices
+    cdef double[:, ::1] ranges = np.empty((3, X.d))
+    cdef double *low = &ranges[0, 0], *high = &ranges[1, 0], *counts = &ranges[2, 0]
+    cdef count d = X.d, i, j
     require(X.itemsize == 8)
     with nogil:
+        for j in range(d):
+            low[j], high[j], counts[j] = INFINITY, -INFINITY, 0
         for i in range(X.n if X.indptr == NULL else 0):
-            for j in range(X.d):
-                x = data[i * X.d + j]
-                low[j], high[j] = min(low[j], x), x if (x > high[j]) | (x != x) else high[j]
+            for j in range(d):
+                low[j], high[j] = min(low[j], x[i * d + j]), max(high[j], x[i * d + j])
+                counts[j] += 1 + 0 * x[i * d + j]
         for i in range(0 if X.indptr == NULL else X.entries):
-            j, x = X.indices[i], data[i]
-            low[j], high[j] = min(low[j], x), x if (x > high[j]) | (x != x) else high[j]
-            counts[j] += 1
-        for j in range(0 if X.indptr == NULL else X.d):
+            j = indices[i]
+            low[j], high[j], counts[j] = min(low[j], x[i]), max(high[j], x[i]), counts[j] + 1 + 0 * x[i]
+        for j in range(d):
             if counts[j] < X.n:
-                low[j], high[j] = min(low[j], 0.0), 0.0 if high[j] < 0 else high[j]
-    return low.base, high.base
+                low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
+            high[j] += 0 * counts[j]
+    return ranges.base[0], ranges.base[1]

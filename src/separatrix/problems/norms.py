@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,51 +19,97 @@ def _shrink(sizes: Array, radius: float) -> Array:
     return np.maximum(sizes - level, 0)
 
 
-def _entries(theta: Array) -> tuple[Array, Callable[[Array], Array]]:
-    return abs(theta), lambda sizes: np.sign(theta) * sizes
+class Resizing(NamedTuple):
+    """A projection's effect on the sizes of θ's parts, and on small changes in them."""
+
+    sizes: Array
+    ratios: Array  # Of the new sizes to the old.
+    follows: Array  # Which new sizes move with the old.
+    respond: Callable[[Array], Array]
 
 
-def _columns(theta: Array) -> tuple[Array, Callable[[Array], Array]]:
-    lengths = np.linalg.norm(theta, axis=0)
-    return lengths, lambda sizes: theta * (sizes / np.where(lengths > 0, lengths, 1))
+class Columns:
+    """θ's parts are its columns, once it is in the shape that `lay_out` gives it."""
+
+    def __init__(self, lay_out: Callable[[Array], Array], theta: Array) -> None:
+        self._lay_out, self._shape, columns = lay_out, theta.shape, lay_out(theta)
+        self.sizes = abs(columns[0]) if len(columns) == 1 else np.linalg.norm(columns, axis=0)
+        self._units = columns / np.where(self.sizes > 0, self.sizes, 1)
+
+    def resized(self, sizes: Array) -> Array:
+        return (self._units * sizes).reshape(self._shape)
+
+    def derivative(self, new: Resizing, V: Array) -> Array:
+        V = self._lay_out(V)
+        along = (self._units * V).sum(axis=0)
+        return (new.ratios * V + self._units * (new.respond(along) - new.ratios * along)).reshape(
+            self._shape
+        )
 
 
-def _whole(theta: Array) -> tuple[Array, Callable[[Array], Array]]:
-    length = np.linalg.norm(theta)
-    return np.array([length]), lambda sizes: theta * (sizes[0] / (length or 1))
+class SingularValues:
+    def __init__(self, theta: Array) -> None:
+        self._U, self.sizes, self._Vt = np.linalg.svd(theta, full_matrices=False)
 
+    def resized(self, sizes: Array) -> Array:
+        return (self._U * sizes) @ self._Vt
 
-def _singular_values(theta: Array) -> tuple[Array, Callable[[Array], Array]]:
-    U, values, Vt = np.linalg.svd(theta, full_matrices=False)
-    return values, lambda sizes: (U * sizes) @ Vt
+    def derivative(self, new: Resizing, V: Array) -> Array:
+        U, Vt, s, f = self._U, self._Vt, self.sizes, new.sizes
+        M, apart, together = U.T @ V @ Vt.T, s[:, None] - s, s[:, None] + s
+        is_tied = abs(apart) <= 1e-12 * together
+        turns = np.where(is_tied, new.follows, (f[:, None] - f) / np.where(is_tied, 1, apart))
+        skews = np.where(together > 0, (f[:, None] + f) / (together + 1e-300), new.ratios)
+        inside = (np.clip(turns + turns.T, 0, 2) / 2 * (M + M.T) + skews * (M - M.T)) / 2
+        np.fill_diagonal(inside, new.respond(M.diagonal()))
+        inside -= new.ratios[:, None] * M + M * new.ratios
+        return U @ inside @ Vt + (U * new.ratios) @ (U.T @ V) + (V @ Vt.T * new.ratios) @ Vt
 
 
 @dataclass(frozen=True)
 class PartsNorm:
     """The sum, or the largest, of the sizes of θ's parts. The dual norm takes the other."""
 
-    parts: Callable[[Array], tuple[Array, Callable[[Array], Array]]]
+    parts: Callable[[Array], Columns | SingularValues]
     adds: bool
 
     def value(self, theta: Array) -> float:
-        sizes = self.parts(theta)[0]
+        sizes = self.parts(theta).sizes
         return float(sizes.sum() if self.adds else sizes.max())
 
     def dual(self, gradient: Array) -> float:
         return PartsNorm(self.parts, not self.adds).value(gradient)
 
+    def _resize(self, sizes: Array, radius: float) -> Array:
+        return _shrink(sizes, radius) if self.adds else np.minimum(sizes, radius)
+
     def project(self, theta: Array, radius: float) -> Array:
-        sizes, rebuild = self.parts(theta)
-        return rebuild(_shrink(sizes, radius) if self.adds else np.minimum(sizes, radius))
+        parts = self.parts(theta)
+        return parts.resized(self._resize(parts.sizes, radius))
+
+    def projection_derivative(self, theta: Array, radius: float) -> Callable[[Array], Array]:
+        parts = self.parts(theta)
+        old, sizes = parts.sizes, self._resize(parts.sizes, radius)
+        is_shared = self.adds and old.sum() > radius  # Then the sizes keep their sum.
+        follows = sizes > 0 if is_shared else sizes == old
+
+        def respond(change: Array) -> Array:
+            return follows * (change - is_shared * (follows @ change) / max(follows.sum(), 1))
+
+        ratios = np.where(old > 0, sizes / (old + 1e-300), follows)
+        return partial(parts.derivative, Resizing(sizes, ratios, follows, respond))
 
 
+_whole = partial(Columns, lambda theta: theta.reshape(-1, 1))
+_entries = partial(Columns, lambda theta: theta.reshape(1, -1))
+_columns = partial(Columns, lambda theta: theta)
 NORMS: dict[str, Norm] = {
     "frobenius": PartsNorm(_whole, adds=False),
     "l1": PartsNorm(_entries, adds=True),
     "max": PartsNorm(_entries, adds=False),
     "group": PartsNorm(_columns, adds=True),
-    "nuclear": PartsNorm(_singular_values, adds=True),
-    "spectral": PartsNorm(_singular_values, adds=False),
+    "nuclear": PartsNorm(SingularValues, adds=True),
+    "spectral": PartsNorm(SingularValues, adds=False),
 }
 
 
@@ -74,3 +122,16 @@ def resolve(norm: str | Norm) -> Norm:
             f"value, dual and project; got {norm!r}."
         )
     return NORMS[norm]
+
+
+def projection_derivative(norm: Norm, theta: Array, radius: float) -> Callable[[Array], Array]:
+    """A user's norm gives only its projection, so that one is differenced."""
+    if isinstance(norm, PartsNorm):
+        return norm.projection_derivative(theta, radius)
+    h, here = 3e-9 * float(abs(theta).max()) or 1e-9 * radius, norm.project(theta.copy(), radius)
+
+    def difference(V: Array) -> Array:
+        t = h / max(float(abs(V).max()), 1e-300)
+        return (np.asarray(norm.project(theta + t * V, radius)) - here) / t
+
+    return difference

@@ -1,10 +1,10 @@
 """The penalised softmax loss on rows in memory, in one compiled call that needs no GIL."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from separatrix.certificate import Array
+from separatrix.certificate import Array, Matrix
 from separatrix.data.blocks import Beside
 from separatrix.native import core
 from separatrix.problems.objective import Objective, Point
@@ -14,6 +14,53 @@ from separatrix.solvers.newton import method as newton
 from separatrix.solvers.proximal import method as proximal
 
 MOST_COORDINATES = 1_200  # In the lasso's working set, whose Hessian is formed.
+MOST_ROWS_TO_SPAN = 350  # Past it, their Gram matrix costs more than the products that it saves.
+
+
+class Prepared:
+    """Rows in the forms that the compiled solvers read. Threads may share it."""
+
+    def __init__(self, X: Matrix, has_intercept: bool, is_free: bool, most_rows: int) -> None:
+        """`most_rows` is the limit on solving in their span, and zero for the lasso."""
+        self.X, self.is_free, (n, d) = X, is_free, X.shape
+        self.span: tuple[Array, core.Design] | None = None
+        if isinstance(X, np.ndarray) and 2 * n < d and n <= most_rows:
+            # A ridge keeps W in the span of the rows, where they have the coordinates L.
+            gram = X @ X.T
+            gram[np.diag_indices(n)] += 1e-14 * n * gram.diagonal().max() + 1e-300
+            L = np.linalg.cholesky(gram)
+            self.span = L, core.Design(core.Rows(L), has_intercept, is_free, False)
+        self.design = core.Design(
+            core.Rows(X), has_intercept, is_free, bool(most_rows) and not self.span
+        )
+
+
+class Smooth:
+    """Newton's method. With few rows it starts in their span, and the columns confirm."""
+
+    def __init__(
+        self, rows: Prepared, labels: Array, weights: Array, k: int, is_hinge: bool = False
+    ) -> None:
+        self._rows, self.full = rows, core.Newton(rows.design, labels, weights, k, is_hinge)
+        self._reduced = rows.span and core.Newton(rows.span[1], labels, weights, k, is_hinge)
+
+    def solve(
+        self, theta: Array, ridge: Array, polishes: bool, monitor: Monitor
+    ) -> tuple[Array, Array, float]:
+        rows, target = self._rows, newton.AIM * monitor.tol
+        if rows.span and self._reduced and ridge[:-1].min() == ridge[:-1].max():
+            from scipy.linalg import solve_triangular
+
+            L = rows.span[0]
+            solve = partial(solve_triangular, L, lower=True, check_finite=False)
+            start = solve(rows.X @ theta[:-1]) if theta[:-1].any() else theta[: len(L)]
+            start, terms = np.vstack([start, theta[-1:]]), ridge[-1 - len(L) :]
+            found = self._reduced.solve(start, terms, rows.is_free, target / 2, polishes, monitor)[
+                0
+            ]
+            theta = np.vstack([rows.X.T @ solve(found[:-1], trans=1), found[-1:]])
+            polishes = False
+        return self.full.solve(theta, ridge, rows.is_free, target, polishes, monitor)
 
 
 class WholeSolver:
@@ -21,16 +68,16 @@ class WholeSolver:
 
     def __init__(self, loss: Objective, has_intercept: bool, is_free: bool) -> None:
         X, labels, weights = loss.data.used_rows()
-        design = core.Design(core.Rows(X), has_intercept, is_free)
-        self._loss, self._problem = loss, (design, labels, weights, loss.n_scores)
+        self._loss, self._rows = loss, (X, has_intercept, is_free)
+        self._problem = labels, weights, loss.n_scores
 
     @cached_property
-    def _newton(self) -> core.Newton:
-        return core.Newton(*self._problem)
+    def _smooth(self) -> Smooth:
+        return Smooth(Prepared(*self._rows, MOST_ROWS_TO_SPAN), *self._problem)
 
     @cached_property
     def _proximal(self) -> core.Proximal:
-        return core.Proximal(*self._problem, MOST_COORDINATES)
+        return core.Proximal(Prepared(*self._rows, 0).design, *self._problem, MOST_COORDINATES)
 
     def minimize(
         self, penalty: Penalty, theta: Array, monitor: Monitor, polishes: bool
@@ -38,8 +85,7 @@ class WholeSolver:
         """The solution is doubtful if it falls short."""
         is_free = penalty.free_intercept
         if penalty.is_smooth:
-            target = newton.AIM * monitor.tol
-            found = self._newton.solve(theta, penalty.ridge, is_free, target, polishes, monitor)
+            found = self._smooth.solve(theta, penalty.ridge, polishes, monitor)
         else:
             target = proximal.target_for(monitor, polishes)
             found = self._proximal.solve(

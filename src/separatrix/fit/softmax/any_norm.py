@@ -22,6 +22,7 @@ from separatrix.certificate import (
 from separatrix.data.block import Block
 from separatrix.data.blocks import Largest
 from separatrix.data.dataset import Dataset, dataset
+from separatrix.data.threads import own_threads
 from separatrix.errors import NotSeparableError, SeparationError
 from separatrix.fit.separability import decide, is_within_limit
 from separatrix.fit.softmax.logistic import LogisticSpec, SoftmaxFitter, has_terms, softmax_model
@@ -152,7 +153,8 @@ class NormFitter:
 
     def _searched(self, lam: float, monitor: Monitor) -> tuple[Draft, float]:
         growth, data = self.R.growth, self.data
-        solution = self._search.minimize(lam, self.R, monitor)
+        with own_threads():
+            solution = self._search.minimize(lam, self.R, monitor)
         self.theta, rows = solution.theta, data.to_user(solution.theta)
         dual_points = np.array([data.to_user(point) for point in solution.dual_points])
         claim = NormClaim(

@@ -51,7 +51,7 @@ class SoftmaxFitter:
 
     @cached_property
     def _hessians(self) -> Hessians:
-        return Hessians(self.loss, routes.polishes(self.data, self.loss.n_scores))
+        return Hessians(self.loss, routes.forms_hessian(self.data, self.loss.n_scores))
 
     @cached_property
     def _whole(self) -> WholeSolver:
@@ -68,7 +68,7 @@ class SoftmaxFitter:
         if not penalty.is_smooth:
             data.require_memory("An L1 penalty")
         method = "Newton's method" if penalty.is_smooth else "proximal Newton steps"
-        polishes = (routes.polishes if penalty.is_smooth else routes.polishes_lasso)(data, scores)
+        polishes = routes.polishes(data, scores, penalty.is_smooth)
         if routes.is_whole(data, scores, penalty.is_smooth):
             monitor.route(f"{method} in one compiled call")
             found = self._whole.minimize(penalty, theta, monitor, polishes)
@@ -95,7 +95,8 @@ class SoftmaxFitter:
 
     def fit(self, penalty: Penalty, theta: Array, monitor: Monitor) -> Draft:
         if penalty.is_smooth and not penalty.ridge.any():
-            return self._unpenalized(penalty, theta, monitor)
+            with own_threads():
+                return self._unpenalized(penalty, theta, monitor)
         return self.draft(self.solve(penalty, theta, monitor), penalty, monitor)
 
     def _refuse_if_separated(self) -> None:

@@ -3,15 +3,15 @@
 from separatrix.data.dataset import Dataset
 
 # Entries of X times scores. Up to these, one compiled call in float64 beats the blocks' float32,
-# samples and threads. Dense rows are bound by memory up to four scores.
-MOST_DENSE_WORK_WHOLE = 1e7
+# samples and threads. Few columns may have twice the entries.
+MOST_DENSE_WORK_WHOLE, MOST_DENSE_ENTRIES_WHOLE = 4e7, 1e7
 MOST_SPARSE_WORK_WHOLE = 1e6
 MOST_LASSO_WORK_WHOLE = 3e6
 MOST_SCORES_WHOLE = 200  # Its intercepts' Hessian grows with the square of this.
-# Multiplications in one whole Hessian. Up to here a few more steps cost milliseconds, so we polish.
-MOST_WORK_TO_POLISH = 4e8
-# Entries of X times scores. Coordinate descent pays for each further digit, so its limit is lower.
-MOST_ENTRIES_TO_POLISH_LASSO = 50_000
+# Multiplications in one whole Hessian. Up to here, blocks form it at each step, and polish.
+MOST_WORK_FOR_WHOLE_HESSIAN = 4e8
+# Entries of X times scores. Up to here the last digits cost milliseconds, so a fit is polished.
+MOST_WORK_TO_POLISH, MOST_WORK_TO_POLISH_LASSO = 5e5, 5e4
 # Under this many rows for each column, classes are usually separable: ask before fitting.
 ROWS_PER_COLUMN_TO_OVERLAP = 2
 # Of the Hessian. Its inverse loses twice the digits that a QR factor of the columns does.
@@ -22,17 +22,22 @@ def is_whole(data: Dataset, n_scores: int, is_smooth: bool) -> bool:
     if not data.in_memory or n_scores > MOST_SCORES_WHOLE:
         return False
     if not is_smooth:
-        most = MOST_LASSO_WORK_WHOLE * (n_scores == 1 or not data.is_sparse)
+        most = MOST_LASSO_WORK_WHOLE * (n_scores == 1 or not data.stays_sparse)
         return data.n_entries * n_scores <= most
-    most = MOST_SPARSE_WORK_WHOLE if data.is_sparse else MOST_DENSE_WORK_WHOLE
-    return data.n_entries * max(n_scores, 1 if data.is_sparse else 4) <= most
+    if data.stays_sparse:
+        return data.n_entries * n_scores <= MOST_SPARSE_WORK_WHOLE
+    entries = data.n_used * data.width
+    most = MOST_DENSE_ENTRIES_WHOLE * (2 if forms_hessian(data, n_scores) else 1)
+    return entries <= most and entries * n_scores <= MOST_DENSE_WORK_WHOLE
 
 
-def polishes(data: Dataset, n_scores: int) -> bool:
+def forms_hessian(data: Dataset, n_scores: int) -> bool:
     size, filled = max(n_scores - 1, 1) * data.width, data.n_entries / data.n_used / data.width
     density = min(8 * filled**2, 1) if data.is_sparse else 1
-    return data.n_used * size**2 * density + size**3 / 2 <= MOST_WORK_TO_POLISH
+    return data.n_used * size**2 * density + size**3 / 2 <= MOST_WORK_FOR_WHOLE_HESSIAN
 
 
-def polishes_lasso(data: Dataset, n_scores: int) -> bool:
-    return data.n_entries * n_scores <= MOST_ENTRIES_TO_POLISH_LASSO
+def polishes(data: Dataset, n_scores: int, is_smooth: bool) -> bool:
+    if not is_smooth:
+        return data.n_entries * n_scores <= MOST_WORK_TO_POLISH_LASSO
+    return data.n_entries * n_scores <= MOST_WORK_TO_POLISH and forms_hessian(data, n_scores)

@@ -17,7 +17,7 @@ from separatrix.certificate import (
 )
 from separatrix.data.arrays import dense, host_rows
 from separatrix.data.dataset import Dataset
-from separatrix.data.threads import thread_count
+from separatrix.data.threads import threads_to_come
 from separatrix.errors import MAX_COEFFICIENTS, NotSeparableError
 from separatrix.fit.separability import decide
 from separatrix.fit.spec import Draft, Spec
@@ -153,7 +153,7 @@ class SvcSpec(Spec):
         if not planes.is_solved.all():
             together = routes.side_by_side(data, self.C, kernel, int((~planes.is_solved).sum()))
             rows = data.centred() if self.kernel == "linear" else data
-            plane = partial(self._plane, rows, kernel, thread_count() if together else 1)
+            plane = partial(self._plane, rows, kernel, threads_to_come() if together else 1)
             planes.solve_rest(plane, monitor, together)
         draft = planes.draft(monitor)
         if _looks_semidefinite(kernel, data):
@@ -192,9 +192,9 @@ class LinearSvcSpec(Spec):
 
         planes = Planes(data, "rest", self._claim, Kernel())
         if self._claim.squared and routes.rest_is_whole(data, self.C):
-            planes.solve_rest(
-                whole.squared_hinge(centred, self.C, self.fit_intercept), monitor, True
-            )
+            together = len(planes.sides) > 1 and data.n_entries >= routes.LEAST_ENTRIES_FOR_THREADS
+            compiled = whole.squared_hinge(centred, self.C, self.fit_intercept)
+            planes.solve_rest(compiled, monitor, together, is_compiled=True)
         planes.solve_rest(
             solve, monitor, routes.side_by_side(data, self.C, Kernel(), len(planes.sides))
         )

@@ -1,6 +1,7 @@
 """All of an SVM's planes, as they come in from one route or another."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -51,7 +52,11 @@ class Planes:
         self.steps[index], self._multipliers[index] = fit.iterations, fit.multipliers
 
     def solve_rest(
-        self, solve: Callable[[Sides, Monitor], PlaneFit | None], monitor: Monitor, together: bool
+        self,
+        solve: Callable[[Sides, Monitor], PlaneFit | None],
+        monitor: Monitor,
+        together: bool,
+        is_compiled: bool = False,
     ) -> None:
         """`solve` may give a plane up, and leave it for another route."""
         names, rest = self.data.classes.tolist(), np.flatnonzero(~self.is_solved).tolist()
@@ -64,11 +69,9 @@ class Planes:
             if fit := solve(sides, monitor.part(stage if len(self.sides) > 1 else None)):
                 self.add(index, fit)
 
-        if together:
-            parallel_map(one, rest)
-        elif rest:
-            with own_threads():
-                list(map(one, rest))
+        is_brief = not rest or (is_compiled and not together)
+        with nullcontext() if is_brief else own_threads(not is_compiled):
+            parallel_map(one, rest) if together else list(map(one, rest))
 
     def _support(self) -> Support:
         data, k = self.data, len(self.data.classes)

@@ -21,7 +21,10 @@ MOST_ENTRIES_TO_REFINE, MOST_RANK_TO_REFINE = 40_000, 70
 MOST_ROWS_WHOLE, MOST_LINEAR_ROWS_WHOLE = 6_000, 2_500
 MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
 # Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
-MOST_DENSE_ENTRIES_WHOLE, MOST_SPARSE_ENTRIES_WHOLE = 5e6, 1e6
+MOST_DENSE_ENTRIES_WHOLE, MOST_SPARSE_ENTRIES_WHOLE = 1e7, 1e6
+
+# Under these, waking a thread costs more than it saves.
+LEAST_ENTRIES_FOR_THREADS, LEAST_ROWS_FOR_THREADS = 20_000, 500
 
 Linear = Literal["the rows' own basis", "dual coordinate descent", "an augmented Lagrangian"]
 
@@ -42,7 +45,7 @@ def patience(kernel: Kernel, n_rows: int, width: int) -> float:
 
 
 def rest_is_whole(data: Dataset, C: float) -> bool:
-    most = MOST_SPARSE_ENTRIES_WHOLE if data.is_sparse else MOST_DENSE_ENTRIES_WHOLE
+    most = MOST_SPARSE_ENTRIES_WHOLE if data.stays_sparse else MOST_DENSE_ENTRIES_WHOLE
     return data.in_memory and np.inf > C and data.n_entries <= most
 
 

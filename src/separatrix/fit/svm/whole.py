@@ -1,6 +1,7 @@
 """Planes that are solved whole in compiled calls, side by side. What falls short is left."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import dense, is_sparse
 from separatrix.data.dataset import Dataset
-from separatrix.data.threads import parallel_map, slices, thread_count
+from separatrix.data.threads import own_threads, parallel_map, slices, threads_to_come
 from separatrix.fit.svm import routes
 from separatrix.fit.svm.linear_plane import PlaneFit, dual_rounding
 from separatrix.fit.svm.planes import Planes, by_class
@@ -17,6 +18,7 @@ from separatrix.models.predictor import Sides
 from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton.method import AIM
+from separatrix.solvers.whole import Prepared, Smooth
 
 POLISHED = 1e-13
 LINEAR_NOISE = 1e-10  # In a score. Past it, the rows hold digits that their inner products lose.
@@ -69,7 +71,9 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor) -> None:
         polishes |= sizes * data.width <= routes.MOST_ENTRIES_TO_POLISH
     targets = np.where(polishes, min(POLISHED, monitor.tol), AIM * monitor.tol)
     dual_coef = planes.dual_coef = np.zeros((len(counts) - 1, len(rows)))
-    threads = min(thread_count(), len(sides))
+    threads = (
+        min(threads_to_come(), len(sides)) if len(rows) >= routes.LEAST_ROWS_FOR_THREADS else 1
+    )
     parts = iter(slices(len(sides), -(-len(sides) // (16 * threads - 15))))
     patience = routes.patience(kernel, int(sizes.max()), data.width)
 
@@ -80,7 +84,8 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor) -> None:
                 sides[part], targets[part], patience, dual_coef, found[part], monitor.part()
             )
 
-    parallel_map(work, range(threads))
+    with own_threads(takes_blas=False) if threads > 1 else nullcontext():
+        parallel_map(work, range(threads))
     b, low, high, planes.square, planes.dual, gap, noise, planes.steps, free_width = found.T
     planes.primal, is_precise = planes.dual + gap, np.ones(len(sides), dtype=bool)
     is_flat = (high - low > 1e-9) & (high - low < np.inf)
@@ -102,17 +107,18 @@ def squared_hinge(
 ) -> Callable[[Sides, Monitor], PlaneFit | None]:
     """One-against-rest planes, by Newton's method."""
     X, labels, weights = data.used_rows()
-    design, start = core.Design(core.Rows(X), is_free, is_free), np.zeros((data.width, 1))
+    rows, start = (
+        Prepared(X, is_free, is_free, routes.MOST_ROWS_TO_REDUCE),
+        np.zeros((data.width, 1)),
+    )
     ridge = np.append(np.full(data.n_features, 1 / C), 0.0 if is_free else 1 / C)
     polishes = data.n_used * data.width <= routes.MOST_ENTRIES_TO_POLISH
 
     def solve(sides: Sides, monitor: Monitor) -> PlaneFit | None:
         monitor.route("Newton's method in one compiled call")
-        solver = core.Newton(design, labels == sides[0], weights, 1, True)
-        theta, gradient, loss = solver.solve(
-            start, ridge, is_free, AIM * monitor.tol, polishes, monitor
-        )
-        beta, user = -C * weights * solver.residuals(), data.to_user(theta)[0]
+        solver = Smooth(rows, labels == sides[0], weights, 1, is_hinge=True)
+        theta, gradient, loss = solver.solve(start, ridge, polishes, monitor)
+        beta, user = -C * weights * solver.full.residuals(), data.to_user(theta)[0]
         square, excess = float(user[:-1] @ user[:-1]), user[:-1] + C * gradient[:-1, 0]
         primal, gap, mass = C * loss + square / 2, float(excess @ excess) / 2, abs(beta).sum()
         imbalance = abs(C * gradient[-1, 0])

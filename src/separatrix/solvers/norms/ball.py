@@ -1,7 +1,7 @@
 """The least softmax loss within a ball of any norm, by an augmented Lagrangian.
 
 Each round minimises L(θ) + (σ/2)·dist²(θ + M/σ, ball) by semismooth Newton steps, then
-updates the multiplier M. Only the projection is needed: its Jacobian comes from differences.
+updates the multiplier M. It needs the projection onto the ball, and that one's derivative.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Norm
+from separatrix.problems.norms import projection_derivative
 from separatrix.problems.objective import Line, Objective, Point
 from separatrix.problems.penalties import Penalty
 from separatrix.solvers.line_search import search
@@ -63,11 +64,11 @@ class BallSolver:
         excess[self.normed] = u[self.normed] - inside.T
         return excess
 
-    def _system(self, u: Array, excess: Array, radius: float, sigma: float) -> Operator:
+    def _system(self, u: Array, radius: float, sigma: float) -> Operator:
         """A solver for the Newton equations."""
         width, k = u.shape
         curvature = self.loss.curvature(self.point)
-        h = 3e-9 * float(abs(u[self.normed]).max()) or 1e-9 * radius
+        derivative = projection_derivative(self.norm, u[self.normed].T.copy(), radius)
         # σ says nothing of a free intercept's scale, and would freeze it beside large columns.
         scale = np.full((width, 1), 1e-3 * curvature.totals.mean() + 1e-300)
         scale[self.normed] = sigma
@@ -75,8 +76,9 @@ class BallSolver:
         damping[self.normed] = self._damping * sigma
 
         def stiffness(V: Array) -> Array:
-            t = h / max(float(abs(V).max()), 1e-300)
-            return sigma / t * (self._excess(u + t * V, radius) - excess) + damping * V
+            image, part = damping * V, V[self.normed]
+            image[self.normed] += sigma * (part - derivative(part.T).T)
+            return image
 
         if u.size > EXPLICIT_SIZE:
             ridge = Penalty(scale[:, 0] / 4, np.zeros(width), np.ones(width, dtype=bool))
@@ -112,7 +114,7 @@ class BallSolver:
             is_done = count and cost <= max(accuracy / 4, 0.03 * motion)
             if is_done or idle > MAX_IDLE_STEPS or count == ROUND_STEPS or monitor.out_of_time:
                 break
-            step = self._system(u, excess, radius, sigma)(-gradient)
+            step = self._system(u, radius, sigma)(-gradient)
             line = self.loss.line(self.point, step)
 
             def probe(

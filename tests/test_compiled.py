@@ -1,0 +1,194 @@
+"""The solvers that take a problem whole: against the block solvers, and at their limits."""
+
+import os
+import signal
+import time
+import warnings
+
+import numpy as np
+import pytest
+from scipy import sparse
+from support import assert_close, blobs
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import separatrix as sx
+from separatrix.fit.softmax import routes as softmax_routes
+from separatrix.fit.svm import routes as svm_routes
+from separatrix.native import builds, core
+from separatrix.solvers.monitor import Monitor
+
+MAKERS = {
+    "ridge": sx.LogisticRegression,
+    "origin": lambda: sx.LogisticRegression(fit_intercept=False),
+    "lasso": lambda: sx.LogisticRegression(0.3, 1.0),
+    "net": lambda: sx.LogisticRegression(0.3, 0.5, fit_intercept=False),
+    "softmax": sx.SoftmaxRegression,
+    "squared hinge": sx.LinearSVC,
+    "linear": lambda: sx.SVC(0.1, "linear"),
+    "rbf": sx.SVC,
+    "small cache": lambda: sx.SVC(cache_size=0.01),
+    "poly": lambda: sx.SVC(kernel="poly", coef0=1),
+}
+SHAPES = [(41, 3, 2, 1), (203, 30, 4, 1), (37, 210, 3, 1), (1100, 50, 2, 1), (300, 70, 2, 0.1)]
+
+
+def test_the_build_that_was_asked_for_is_in_use():
+    wanted = os.environ.get("SEPARATRIX_VECTORS", builds()[-1])
+    assert os.path.basename(core.__file__).startswith(f"_{wanted}.")
+
+
+@pytest.mark.parametrize(("n", "d", "k", "density"), SHAPES)
+@pytest.mark.parametrize("name", MAKERS)
+def test_one_call_reaches_the_block_solvers_optimum(
+    name, n, d, k, density, rng, monkeypatch, capsys
+):
+    X, y = blobs(n, d, k, spread=3)
+    X = X if density == 1 else sparse.csr_array(X * (rng.random(X.shape) < density))
+    weights = rng.choice([0, 1, 1, 2.5], n)
+    model = MAKERS[name]().set_params(verbose=1).fit(X, y, weights)
+    taken = [line for line in capsys.readouterr().err.splitlines() if "route" in line]
+    assert taken
+    assert all("one compiled call" in line for line in taken)
+    assert sx.verify(model, X, y, weights).ok
+    for routes, choice in (
+        (softmax_routes, "is_whole"),
+        (svm_routes, "pairs_are_whole"),
+        (svm_routes, "rest_is_whole"),
+    ):
+        monkeypatch.setattr(routes, choice, lambda *_: False)
+    other = MAKERS[name]().fit(X, y, weights)
+    # With an even number of classes, the lasso's scores may share a shift.
+    output = "predict_proba" if name == "lasso" else "decision_function"
+    assert_close(getattr(model, output)(X), getattr(other, output)(X), 1e-3)
+
+
+@pytest.mark.parametrize("make", [sx.SVC, sx.LinearSVC, lambda: sx.LogisticRegressionCV(4)])
+def test_threads_change_no_digit(make):
+    X, y = blobs(900, 30, 6, spread=4)
+    with threadpool_limits(1):
+        alone = make().fit(X, y)
+    np.testing.assert_array_equal(make().fit(X, y).intercept_, alone.intercept_)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+def test_one_row_scores_as_it_does_among_many(kernel, k, store, rng):
+    X, y = blobs(400, 9, k, spread=3)
+    X *= rng.random(X.shape) < 0.6
+    model = sx.SVC(kernel=kernel, decision_function_shape="ovo").fit(store(X), y)
+    many = model.decision_function(store(np.tile(X, (30, 1))))
+    for given in (np.asarray, sparse.csr_array):
+        assert_close(model.decision_function(given(X[:3])), many[:3], 1e-11)
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso", "softmax", "squared hinge", "linear", "rbf"])
+def test_empty_columns_change_nothing(name):
+    X, y = blobs(60, 4, 3)
+    wide = sparse.lil_array((60, 5000))
+    wide[:, [3, 70, 71, 4998]] = X
+    model, expected = MAKERS[name]().fit(wide.tocsr(), y), MAKERS[name]().fit(wide.toarray(), y)
+    assert_close(model.decision_function(wide), expected.decision_function(wide), 1e-4)
+    assert sx.verify(model, wide, y).ok
+
+
+@pytest.mark.parametrize(
+    "make", [sx.SVC, lambda: sx.SVC(np.inf), lambda: sx.SVC(kernel="linear"), sx.LinearSVC]
+)
+def test_no_plane_is_worked_on_once_time_is_up(make):
+    X, y = blobs(400, 5, 200)
+    with pytest.warns(UserWarning, match="time limit"):
+        model = make().set_params(max_time=0).fit(X, y)
+    assert np.max(model.n_iter_) == 1
+    assert model.predict(X).shape == y.shape
+
+
+def test_separability_gives_up_when_time_is_up():
+    X, y = blobs()
+    with pytest.raises(TimeoutError, match="time limit"):
+        sx.separability(X, y, max_time=0)
+    assert sx.separability(X, y, max_time=100).kind == sx.separability(X, y).kind
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there is no timer signal here")
+@pytest.mark.parametrize(
+    "make", [sx.SVC, sx.LogisticRegression, sx.LinearSVC, lambda: sx.LogisticRegressionCV(3)]
+)
+def test_ctrl_c_arrives_as_itself_and_leaves_all_in_order(make, rng):
+    X, y = blobs(2000, 40, 8, spread=5)
+    expected, pools, start = make().fit(X, y), threadpool_info(), time.perf_counter()
+    make().fit(X, y)
+    length = time.perf_counter() - start
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for share in rng.random(10):
+            with pytest.raises(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
+                signal.setitimer(signal.ITIMER_REAL, 1e-3 + share * length, 0.5)
+                while True:
+                    make().fit(X, y)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert_close(make().fit(X, y).intercept_, expected.intercept_, 1e-9)
+    assert threadpool_info() == pools
+
+
+@pytest.mark.parametrize("store", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+@pytest.mark.parametrize(
+    ("part", "value"), [("indices", 10**6), ("indices", -1), ("indptr", 10**6), ("indptr", -5)]
+)
+def test_a_damaged_sparse_matrix_is_refused(store, dtype, part, value):
+    X, y = blobs()
+    model, damaged = sx.SVC().fit(X, y), store((5 * X).astype(dtype))
+    getattr(damaged, part)[2] = value
+    for call in (
+        model.predict,
+        lambda rows: model.fit(rows, y),
+        lambda rows: sx.separability(rows, y),
+    ):
+        with pytest.raises(ValueError, match="damaged"):
+            call(damaged)
+
+
+def ones(*shape, dtype=float):
+    return np.ones(shape, dtype)
+
+
+ROWS = core.Rows(sparse.csr_array(ones(3, 2)))
+DESIGN = core.Design(ROWS, True, True, False)
+WHOLE = np.arange(3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: core.times_vector(ROWS, ones(2), ones(3)),
+        lambda: core.times_vector(ROWS, ones(3, dtype="f"), ones(3, dtype="f")),
+        lambda: core.times_matrix(ROWS, ones(3, 4), ones(5, 3)),
+        lambda: core.upper_gram(ROWS, ones(3), ones(2, 2)),
+        lambda: core.residuals(ones(2, 3), ones(2, 3), 0, WHOLE, ones(3), ones(2, 3), ones(2, 2)),
+        lambda: core.add_by_class(ones(3, 2), WHOLE, ones(3), ones(2, 2)),
+        lambda: core.subtract_rows(ones(2, 4), WHOLE, ones(3), 0, ones(4)),
+        lambda: core.subtract_rows(ones(3, 4), WHOLE, ones(3), 1, ones(4)),
+        lambda: core.solve_pairs(ones(2, 2), *ones(4, 3), 0.1, 1),
+        lambda: core.votes(ones(1, 2), WHOLE),
+        lambda: core.Coordinates(ROWS, WHOLE + 1, 0 * WHOLE, 1),
+        lambda: core.Newton(DESIGN, WHOLE, ones(3), 2),
+        lambda: core.Newton(DESIGN, WHOLE, ones(3), 3).solve(
+            ones(2, 3), ones(3), True, 0.1, True, Monitor()
+        ),
+        lambda: core.tokenize(
+            np.frombuffer(b"1 1:1", np.uint8),
+            9,
+            *ones(2, 3, dtype=int),
+            ones(3, dtype="i"),
+            ones(3),
+            ones(9, dtype="B"),
+        ),
+    ],
+)
+def test_a_loop_checks_its_arguments(call):
+    with pytest.raises(ValueError, match="do not agree"):
+        call()
