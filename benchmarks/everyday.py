@@ -170,7 +170,8 @@ def threads(sources):
         ("SVC", "scaled letter"),
         ("SVC", "scaled pendigits"),
         ("LogisticCV", "scaled digits"),
-        ("LogisticCV", "scaled pendigits"),
+        ("LogisticCV", "scaled letter"),
+        ("LogisticCV", "a9a"),
     ):
         (X, y), seconds = sources.load(data), []
         for count in (1, 2):

@@ -23,7 +23,7 @@ from separatrix.formats import native
 from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
-from separatrix.readers.files import as_known_labels
+from separatrix.readers.labels import as_known_labels
 from separatrix.readers.schema import Data, Options
 from separatrix.report import records, sections
 from separatrix.report.coefficients import reference_class, summarize

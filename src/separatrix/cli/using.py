@@ -18,7 +18,7 @@ from separatrix.formats import liblinear, libsvm
 from separatrix.formats.atomic import replacing
 from separatrix.formats.files import read_model
 from separatrix.models.model import Model
-from separatrix.readers.files import as_known_labels
+from separatrix.readers.labels import as_known_labels
 from separatrix.readers.schema import Options
 
 CELLS_AT_ONCE = 1 << 20

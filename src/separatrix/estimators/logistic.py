@@ -14,6 +14,7 @@ from separatrix.certificate import Array
 from separatrix.data.arrays import dense
 from separatrix.data.checks import ClassWeight, take_rows
 from separatrix.data.dataset import Dataset
+from separatrix.data.threads import own_threads
 from separatrix.estimators.base import Probabilistic, SparseCoefficients, check_choice, check_number
 from separatrix.fit.finish import finish, fit
 from separatrix.fit.selection import FOLDS, Sweep, cross_validate, for_all_classes
@@ -159,6 +160,7 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
         folds = [partial(data.fold, *split) for split in splits]
         return sweep(folds, specs, monitor, None if is_plain else score)
 
+    @own_threads()
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         monitor, (Cs, ratios) = self._monitor(), self._grid()
         sweep = self._sweep(data, monitor)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -16,7 +16,7 @@ from separatrix.data.dataset import Dataset, Fold
 from separatrix.data.threads import own_threads, take_turns
 from separatrix.fit.finish import fit, fit_path
 from separatrix.fit.spec import Spec
-from separatrix.models.metrics import Tally, tally_block
+from separatrix.models.metrics import Tally, loss_block, tally_block
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
 from separatrix.models.results import Search
@@ -49,13 +49,19 @@ class Sweep:
         return int(close[np.lexsort((-means[close], -strengths[close]))[0]])
 
 
-def held_out(model: Predictor, classes: Array, test: Blocks) -> Tally:
+def _on_blocks(measure: Callable[..., Any], model: Predictor, classes: Array, test: Blocks) -> Any:
     """For blocks in the units of the fit."""
-    numbers = encode(classes, np.ones(len(classes)), model.classes, None)[0]
+    numbers = np.arange(len(classes))
+    if len(model.classes) < len(classes):
+        numbers = encode(classes, np.ones(len(classes)), model.classes, None)[0]
     support = model.held_support if model.coef is None else None
-    bare = Predictor(model.classes, model.n_features, model.rule, model.coef, model.intercept)
-    bare = replace(bare, kernel=model.kernel, held_support=support, scaling=model.scaling)
-    return test.sum(tally_block, bare.in_fit_units(), numbers)  # Only this travels to the blocks.
+    fields = (model.rule, model.coef, model.intercept, model.kernel, support, model.scaling)
+    bare = Predictor(model.classes, model.n_features, *fields)  # Only this travels to the blocks.
+    return test.sum(measure, bare.in_fit_units() if model.scaling else bare, numbers)
+
+
+def held_out(model: Predictor, classes: Array, test: Blocks) -> Tally:
+    return _on_blocks(tally_block, model, classes, test)
 
 
 def for_all_classes(model: Model, classes: Array) -> Array:
@@ -95,9 +101,11 @@ def cross_validate(
             assert model.certificate is not None
             if score is not None:
                 value = score(model, fold)
+            elif model.has_probabilities:
+                loss, weight = _on_blocks(loss_block, model, data.classes, test)
+                value = -loss / weight
             else:
-                result = held_out(model, data.classes, test)
-                value = result.accuracy if result.log_loss is None else -result.log_loss
+                value = held_out(model, data.classes, test).accuracy
             theta = for_all_classes(model, data.classes) if keep_parameters else np.zeros(0)
             results[fold, index] = (value, np.max(model.attributes()["n_iter_"]), theta)
             worst[fold] = max(worst.get(fold, model.certificate), model.certificate, key=_gap)

@@ -1,7 +1,6 @@
 """How well a model does on labelled rows. Tallies add, so they can be taken block by block."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from separatrix.data.block import Block
 from separatrix.models.predictor import Predictor
 
 TOP = 5
-MAX_ROW_LOSS = -np.log(np.finfo(float).eps)  # As in scikit-learn. It covers unseen labels too.
+LEAST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn. It covers unseen labels too.
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,11 @@ class Tally:
         return self.in_top / self.weight if self.confusion.shape[1] >= 2 * TOP else None
 
 
+def _loss(model: Predictor, scores: Array, labels: Array, weights: Array) -> float:
+    own = model.probabilities(scores)[np.arange(len(labels)), labels] * (labels >= 0)
+    return -float(weights @ np.log(np.maximum(own, LEAST_PROBABILITY)))
+
+
 def tally(model: Predictor, X: Matrix, labels: Array, weights: Array) -> Tally:
     """`labels` are the model's class numbers, with -1 for a label that it has never seen."""
     k = len(model.classes)
@@ -63,17 +67,24 @@ def tally(model: Predictor, X: Matrix, labels: Array, weights: Array) -> Tally:
     confusion = np.bincount(labels % (k + 1) * k + predicted, weights, (k + 1) * k).reshape(
         k + 1, k
     )
-    loss: Any = np.nan
-    if model.has_probabilities:
-        losses = np.where(seen, -model.log_probabilities(scores)[rows, labels], np.inf)
-        loss = weights @ np.minimum(losses, MAX_ROW_LOSS)
+    loss = _loss(model, scores, labels, weights) if model.has_probabilities else np.nan
     table = model.class_scores(scores)
     in_top = seen & ((table > table[rows, labels][:, None]).sum(axis=1) < TOP)
     errors = int(((predicted != labels) & (weights > 0)).sum())
     return Tally(confusion, errors, float(loss), float(weights @ in_top))
 
 
-def tally_block(block: Block, model: Predictor, numbers: Array) -> Tally:
+def _rows_of(block: Block, numbers: Array) -> tuple[Matrix, Array, Array]:
     """`numbers` gives the model's number for each of the block's classes."""
     X = block.X if block.X.shape[0] == block.n_rows and block.xp is np else block.matrix()
-    return tally(model, X, numbers[to_host(block.labels)], to_host(block.weights))
+    return X, numbers[to_host(block.labels)], to_host(block.weights)
+
+
+def tally_block(block: Block, model: Predictor, numbers: Array) -> Tally:
+    return tally(model, *_rows_of(block, numbers))
+
+
+def loss_block(block: Block, model: Predictor, numbers: Array) -> tuple[float, float]:
+    """The summed log-loss, and the weight."""
+    X, labels, weights = _rows_of(block, numbers)
+    return _loss(model, model.scores(X), labels, weights), float(weights.sum())

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from separatrix.certificate import Array
-from separatrix.readers.schema import folded
+from separatrix.readers.labels import level_key
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", "."}  # These could be levels of a text column.
@@ -23,8 +23,6 @@ DATE = re.compile(
     r"(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]\s?(\d{1,4})"
     r"(?:[t ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?)?"
 )
-SHORT_CODE = 2  # Up to this length, case may be the whole meaning, as in the genotypes Aa and AA.
-
 Place = Callable[[int], str]
 
 
@@ -155,15 +153,6 @@ def mostly_dates(text: pl.Series) -> bool:
 
 def typed_dates(cells: pl.Series) -> Array:
     return cells.cast(pl.Datetime("us")).dt.epoch("us").cast(pl.Float64).to_numpy() / 86400e6
-
-
-def level_key(level: str) -> str:
-    """Spellings with the same key are one level."""
-    try:
-        return repr(float(level) + 0.0) if len(level) < 16 else level
-    except ValueError:
-        key = folded(level).removesuffix(".")
-        return key if len(key) > SHORT_CODE or key == "no" else level
 
 
 def spellings(text: pl.Series) -> dict[str, str]:

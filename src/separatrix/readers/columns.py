@@ -13,6 +13,7 @@ from separatrix.errors import MAX_LEVELS
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import cells
 from separatrix.readers.encoding import encoded
+from separatrix.readers.labels import level_key
 from separatrix.readers.schema import Data, Options, counted, find_column, folded, listed
 from separatrix.readers.svmlight import whole_if_possible
 from separatrix.readers.table import Table
@@ -293,10 +294,10 @@ class Reader:
     def _level_numbers(self, name: str, column: Column) -> Array:
         """Each row's level; -1 if it is unseen, and NaN if it is missing."""
         text = cells.tidy(self.table.column(name))
-        known = {cells.level_key(level): float(i) for i, level in enumerate(column.levels)}
+        known = {level_key(level): float(i) for i, level in enumerate(column.levels)}
         distinct = text.unique().sort().to_list()
         numbers = [
-            np.nan if c.lower() in cells.MISSING else known.get(cells.level_key(c), -1.0)
+            np.nan if c.lower() in cells.MISSING else known.get(level_key(c), -1.0)
             for c in distinct
         ]
         return text.replace_strict(distinct, numbers, return_dtype=pl.Float64).to_numpy()

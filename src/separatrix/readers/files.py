@@ -4,16 +4,14 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from separatrix.certificate import Array
 from separatrix.models.schema import Column, Missing, Schema
 from separatrix.readers import parquet, svmlight, table
-from separatrix.readers.cells import level_key
 from separatrix.readers.columns import Reader
 from separatrix.readers.examples import example
-from separatrix.readers.schema import Data, Options, counted, listed
+from separatrix.readers.schema import Data, Options
 from separatrix.readers.source import Location, decode, is_workbook, read_bytes
 from separatrix.readers.table import Table
 
@@ -88,29 +86,6 @@ def read_like(
             "table with text or date columns."
         )
     return svmlight.read(source, options, None if schema is None else schema.index_base, n_features)
-
-
-def as_known_labels(y: Array, classes: Array) -> tuple[Array, list[str]]:
-    """Each row's class number, or -1; and notes on labels that training did not have."""
-    exact = {str(label): number for number, label in enumerate(classes.tolist())}
-    loose = {level_key(label): number for label, number in exact.items()}
-    distinct, inverse = np.unique(y, return_inverse=True)
-    texts = [str(label) for label in distinct.tolist()]
-    numbers = np.array(
-        [exact.get(text, loose.get(level_key(text), -1)) for text in texts], dtype=int
-    )
-    notes = []
-    respelled = [
-        f"{t!r} as {str(classes[n])!r}"
-        for t, n in zip(texts, numbers, strict=True)
-        if n >= 0 and t not in exact
-    ]
-    if respelled and y.dtype.kind == "U":
-        notes.append(f"Some labels are unseen in training as written. Read {listed(respelled, 4)}.")
-    if unseen := [repr(text) for text, number in zip(texts, numbers, strict=True) if number < 0]:
-        rows = counted(int((numbers[inverse] < 0).sum()), "row")
-        notes.append(f"Labels unseen in training make {rows} count as errors: {listed(unseen, 6)}.")
-    return numbers[inverse], notes
 
 
 def read_data(

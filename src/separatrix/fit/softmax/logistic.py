@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -199,8 +201,8 @@ class LogisticSpec(Spec):
 def _extrapolated(known: dict[float, Array], at: float) -> Array:
     """The ridge path is smooth in log C, so a polynomial through its last points runs close."""
     nodes = list(known)
-    if at - nodes[-1] > 1.5 * np.diff(nodes).min() or not np.isfinite(nodes[-1]):
+    if at - nodes[-1] > 1.5 * min(b - a for a, b in pairwise(nodes)) or not np.isfinite(nodes[-1]):
         return known[nodes[-1]]
     nodes = nodes[-4:] if at - nodes[-1] < 1 else nodes[-2:]
-    weights = [np.prod([(at - b) / (a - b) for b in nodes if b != a]) for a in nodes]
-    return np.tensordot(weights, [known[a] for a in nodes], axes=1)
+    weights = [prod((at - b) / (a - b) for b in nodes if b != a) for a in nodes]
+    return np.asarray(sum(weight * known[a] for weight, a in zip(weights, nodes, strict=True)))

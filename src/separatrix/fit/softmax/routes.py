@@ -22,8 +22,9 @@ def is_whole(data: Dataset, n_scores: int, is_smooth: bool) -> bool:
     if not data.in_memory or n_scores > MOST_SCORES_WHOLE:
         return False
     if not is_smooth:
-        most = MOST_LASSO_WORK_WHOLE * (n_scores == 1 or not data.stays_sparse)
-        return data.n_entries * n_scores <= most
+        if data.stays_sparse:
+            return n_scores == 1 and data.n_entries <= MOST_SPARSE_WORK_WHOLE
+        return data.n_entries * n_scores <= MOST_LASSO_WORK_WHOLE
     if data.stays_sparse:
         return data.n_entries * n_scores <= MOST_SPARSE_WORK_WHOLE
     entries = data.n_used * data.width

@@ -123,7 +123,8 @@ def squared_hinge(
         primal, gap, mass = C * loss + square / 2, float(excess @ excess) / 2, abs(beta).sum()
         imbalance = abs(C * gradient[-1, 0])
         pad = dual_rounding(data, imbalance + 2.0**-50 * mass / data.n_used**0.25, gap)
-        pad += abs(theta[-1, 0]) * imbalance + 2.0**-51 * mass * (1 + abs(user) @ data.given_reach)
+        noise = 2.0**-51 * (1 + abs(user) @ data.given_reach)  # In a score.
+        pad += abs(theta[-1, 0]) * imbalance + noise * (mass + C * data.total_weight * noise)
         doubtful = not gap + pad <= monitor.tol * primal
         if doubtful and not monitor.limit:
             return None
