@@ -10,6 +10,8 @@ MAX_MAGNITUDE = 1e100  # Sums of squares must stay finite.
 MAX_UNPENALIZED_COEFFICIENTS = 8_000  # The proof needs the whole Hessian.
 MAX_SEPARATION_ENTRIES = 100_000_000
 MAX_MODEL_BYTES = 8 << 30
+MAX_UNPACKED_BYTES = 1 << 30
+MAX_CELL = 10_000  # Characters.
 
 
 class _Proved(ValueError):

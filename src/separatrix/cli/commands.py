@@ -1,5 +1,6 @@
 """The commands: each turns its flags into arguments for one task."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -52,9 +53,10 @@ def _main(
 
 
 @app.command()
+@flags.reading(flags.TRAINING)
 def fit(
     data: flags.DataPath,
-    label: flags.Label = None,
+    options: Options,
     model: flags.ModelFamily = "logistic",
     strength: flags.Strength = None,
     kernel: flags.KernelName = None,
@@ -64,16 +66,7 @@ def fit(
     growth: flags.Growth = None,
     shrinkage: flags.Shrinkage = None,
     reference: flags.Reference = None,
-    weight: flags.Weight = None,
-    drop: flags.Drop = None,
-    categorical: flags.Categorical = None,
     standardize: flags.Standardize = False,
-    missing: flags.MissingCells = "impute",
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
     test: flags.Test = None,
     max_time: flags.MaxTime = None,
     scheduler: flags.Scheduler = None,
@@ -101,14 +94,10 @@ def fit(
         raise typer.BadParameter("it needs --kernel rbf, poly or sigmoid.", param_hint="--gamma")
     if reference is not None and not is_unpenalized:
         raise typer.BadParameter("it needs a logistic fit with -C inf.", param_hint="--reference")
-    options = Options(
-        label, weight, drop or (), categorical or (), missing,
-        header, encoding, decimal, dates, sheet, is_unpenalized,
-    )  # fmt: skip
     terminal.check_outputs([output, report], [data, test])
     training.fit(
         data,
-        options,
+        replace(options, reference_levels=is_unpenalized),
         SPECS[FAMILIES[model]].of(params),
         training.Outputs(output, report, as_json),
         grid=GRIDS[model] if C == "cv" else None,
@@ -121,119 +110,78 @@ def fit(
 
 
 @app.command()
+@flags.reading(flags.SPELLING)
 def predict(
     model: flags.ModelPath,
     data: flags.DataPath,
+    options: Options,
     proba: flags.Proba = False,
     raw: flags.Raw = False,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
     output: flags.Output = None,
 ) -> None:
-    """Write a prediction for each row, as CSV."""
-    options = Options(header=header, encoding=encoding, decimal=decimal, dates=dates, sheet=sheet)
+    """Write a prediction for each row: as CSV, or as the name of the output file says."""
     terminal.check_outputs([output], [model, data])
     using.predict(model, data, options, proba, raw, output)
 
 
 @app.command()
+@flags.reading(flags.TRAINING)
 def separate(
     data: flags.DataPath,
-    label: flags.Label = None,
-    weight: flags.Weight = None,
-    drop: flags.Drop = None,
-    categorical: flags.Categorical = None,
-    missing: flags.MissingCells = "impute",
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
+    options: Options,
     max_time: flags.Patience = None,
     report: flags.Report = None,
     output: flags.Output = None,
     as_json: flags.Json = False,
 ) -> None:
     """Decide exactly whether the classes are linearly separable."""
-    options = Options(
-        label, weight, drop or (), categorical or (), missing,
-        header, encoding, decimal, dates, sheet, reference_levels=True,
-    )  # fmt: skip
     terminal.check_outputs([output, report], [data])
+    options = replace(options, reference_levels=True)
     training.separate(
         data, options, flags.seconds(max_time), training.Outputs(output, report, as_json)
     )
 
 
 @app.command()
+@flags.reading(flags.LABELLED)
 def verify(
     subject: flags.SubjectPath,
     data: flags.DataPath,
+    options: Options,
     exact: flags.Exact = False,
     tol: flags.Tol = None,
-    label: flags.Label = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
     as_json: flags.Json = False,
 ) -> None:
     """Check a model or a proof against its training data."""
-    options = Options(
-        label, header=header, encoding=encoding, decimal=decimal, dates=dates, sheet=sheet
-    )
     raise typer.Exit(0 if using.verify(subject, data, options, exact, tol, as_json) else 1)
 
 
 @app.command()
+@flags.reading(flags.LABELLED)
 def plot(
     subject: flags.SubjectPath,
     data: flags.DataPath,
+    options: Options,
     output: flags.Target,
     kind: flags.Kind = "auto",
-    label: flags.Label = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
 ) -> None:
     """Draw a model or a proof as PNG, SVG or PDF."""
     if Path(output).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("the name must end in .png, .svg or .pdf.", param_hint="-o")
-    options = Options(
-        label, header=header, encoding=encoding, decimal=decimal, dates=dates, sheet=sheet
-    )
     terminal.check_outputs([output], [subject, data])
     using.plot(subject, data, options, kind, output)
 
 
 @app.command()
+@flags.reading(flags.TRAINING)
 def compare(
     data: flags.DataPath,
-    label: flags.Label = None,
-    weight: flags.Weight = None,
-    drop: flags.Drop = None,
-    categorical: flags.Categorical = None,
+    options: Options,
     standardize: flags.Standardize = False,
-    missing: flags.MissingCells = "impute",
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    dates: flags.Dates = None,
-    sheet: flags.Sheet = None,
     report: flags.Report = None,
     as_json: flags.Json = False,
 ) -> None:
     """Set logistic regression, the SVM and LDA side by side."""
-    options = Options(
-        label, weight, drop or (), categorical or (), missing,
-        header, encoding, decimal, dates, sheet,
-    )  # fmt: skip
     terminal.check_outputs([report], [data])
     training.compare(data, options, standardize, training.Outputs(None, report, as_json))
 

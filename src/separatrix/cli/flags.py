@@ -1,12 +1,16 @@
 """The arguments and options of the commands, with their help."""
 
 import math
+from collections.abc import Callable, Mapping
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from separatrix.models.schema import Missing
+from separatrix.readers.schema import Options
 
 Family = Literal["logistic", "softmax", "svm", "lda"]
 Picture = Literal["auto", "margin", "regions", "boundaries", "overlap", "path", "gap"]
@@ -70,6 +74,55 @@ Encoding = Annotated[str | None, _option("Of a text file [default: UTF-8].", met
 Decimal = Annotated[Literal[".", ","] | None, _option("The decimal mark, where it is ambiguous.")]
 Dates = Annotated[Literal["dmy", "mdy"] | None, _option("Day or month first, where ambiguous.")]
 Sheet = Annotated[str | None, _option("Of a workbook [default: the first].", metavar="NAME")]
+
+Na = Annotated[list[str] | None, _option("Read such cells as missing; repeatable.", metavar="TEXT")]
+
+# The fields of `Options` that a command takes as flags.
+SPELLING = {
+    "na": Na,
+    "header": Header,
+    "encoding": Encoding,
+    "decimal": Decimal,
+    "dates": Dates,
+    "sheet": Sheet,
+}
+LABELLED = {"label": Label, **SPELLING}
+TRAINING = {
+    "label": Label,
+    "weight": Weight,
+    "drop": Drop,
+    "categorical": Categorical,
+    "missing": MissingCells,
+    **SPELLING,
+}
+
+
+def reading(fields: Mapping[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these flags, and hand them to it as its parameter `options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def call(**given: Any) -> None:
+            chosen = {name: value for name in fields if (value := given.pop(name)) is not None}
+            command(options=Options(**chosen), **given)
+
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in signature(command).parameters.values()]
+        place = [p.name for p in own].index("options")
+        own[place : place + 1] = [
+            Parameter(
+                name,
+                Parameter.KEYWORD_ONLY,
+                default=getattr(Options, name) or None,
+                annotation=kind,
+            )
+            for name, kind in fields.items()
+        ]
+        call.__annotations__ = {p.name: p.annotation for p in own}
+        call.__dict__["__signature__"] = Signature(own)
+        return call
+
+    return decorate
+
 
 ModelFamily = Annotated[Family, _option("[default: logistic]")]
 Strength = Annotated[

@@ -17,6 +17,7 @@ from separatrix.models.model import Model
 from separatrix.models.schema import Schema
 from separatrix.readers import parquet
 from separatrix.readers.files import check_labels, numeric_schema, read_like, read_training
+from separatrix.readers.frames import is_parquet
 from separatrix.readers.schema import Data, Options
 
 Parts = Callable[[], Iterator[Data]]
@@ -82,13 +83,12 @@ def training_rows(
     can_stream: bool = False,
     scheduler: str | None = None,
 ) -> Training:
-    if scheduler is not None and not parquet.is_parquet(path):
+    if scheduler is not None and not is_parquet(path):
         raise ValueError(f"--scheduler takes a Parquet file or a folder of them, unlike {path}.")
     if scheduler is not None or (can_stream and parquet.is_large(path)):
         return _in_pieces(path, options, standardize, scheduler)
-    table = read_training(path, options)
+    table = read_training(path, options, check_labels)
     assert table.y is not None
-    check_labels(np.unique(table.y), len(table.y), table.schema.label)
     names = table.schema.feature_names(table.X.shape[1])
     data = dataset(table.X, table.y, table.sample_weight, names=names)
     scaling = _standardizer(data) if standardize else None

@@ -1,35 +1,29 @@
 """Everything that the commands print or write. Users' text stays text on the way."""
 
-import csv
-import io
 import json
 import math
 import os
-import re
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from separatrix.report.document import Grid, Section, printable
+from separatrix.report.document import Grid, Section, printable, short
 from separatrix.solvers.monitor import Listener
-
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 
 
 def warn(message: str, kind: str = "Note") -> None:
-    print(f"{kind}: {printable(message)}", file=sys.stderr)
+    print(f"{kind}: {short(message, 4000)}", file=sys.stderr)
 
 
 def _print_grid(grid: Grid) -> None:
     from rich.cells import cell_len
 
-    rows = [[printable(cell) for cell in row] for row in [grid.headings, *grid.rows]]
+    rows = [[short(cell, 120) for cell in row] for row in [grid.headings, *grid.rows]]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if grid.caption:
         print(f"  {printable(grid.caption)}")
@@ -67,24 +61,14 @@ def answer(record: Mapping[str, Any], notes: Sequence[str]) -> None:
     print(json.dumps(_plain({**record, "notes": notes})))
 
 
-def inert(label: Any) -> str:
-    """A cell that no spreadsheet runs as a formula."""
-    text = str(label)
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
-
-
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
-
-
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None]) -> None:
     """Refuse before the work, not after it."""
-    taken = [Path(path).resolve() for path in inputs if path]
+    taken = [Path("/dev/stdin" if path == "-" else path).resolve() for path in inputs if path]
     for path in filter(None, outputs):
         target = path.resolve()
-        if target in taken and not target.is_char_device():
+        is_same = target.exists() and any(p.exists() and p.samefile(target) for p in taken)
+        is_part = target.exists() and any(folder in taken for folder in target.parents)
+        if (target in taken or is_same or is_part) and not target.is_char_device():
             raise ValueError(f"Writing to {path} would overwrite another file of this command.")
         if path.is_dir() or not target.parent.is_dir():
             raise ValueError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
@@ -95,12 +79,25 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | 
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """Let Ctrl-C raise, so that a half-written temporary file is removed."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Let a signal raise, so that a half-written temporary file is removed before the end."""
+    caught: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        caught.append(number)
+        raise KeyboardInterrupt
+
+    numbers = [
+        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+    ]
+    live = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, stop) for number in live}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
 
 
 @contextmanager

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
 from separatrix import verdicts
 from separatrix.certificate import Array, Matrix
 from separatrix.check.arithmetic import Refuted
-from separatrix.cli import terminal
+from separatrix.cli import predictions, terminal
 from separatrix.cli.inputs import Parts, parts_for
 from separatrix.data.threads import slices
 from separatrix.fit.separability import Separability
@@ -31,9 +29,8 @@ def _predictor(path: Path) -> Model:
     return subject
 
 
-def _predictions(trained: Model, parts: Parts, proba: bool, raw: bool) -> Iterator[bytes]:
-    labels = np.array([str(c) if raw else terminal.inert(c) for c in trained.classes.tolist()])
-    heading = [["prediction", *([f"p_{label}" for label in trained.classes] if proba else [])]]
+def _predictions(trained: Model, parts: Parts, proba: bool) -> Iterator[tuple[Array, Array]]:
+    """The class numbers of some rows, and their probabilities if those are wanted."""
     told: set[str] = set()
     for part in parts():
         for note in part.notes:
@@ -43,13 +40,8 @@ def _predictions(trained: Model, parts: Parts, proba: bool, raw: bool) -> Iterat
         model, X = trained.matched(part.X)
         for rows in slices(X.shape[0], CELLS_AT_ONCE // len(model.intercept)):
             scores = model.scores(X[rows])
-            if proba:
-                table = model.probabilities(scores)
-                columns = [labels[table.argmax(axis=1)].tolist(), *table.T.tolist()]
-            else:
-                columns = [labels[model.decide(scores)].tolist()]
-            yield terminal.csv_bytes([*heading, *zip(*columns, strict=True)])
-            heading = []
+            table = model.probabilities(scores) if proba else scores[:, :0]
+            yield table.argmax(axis=1) if proba else model.decide(scores), table
 
 
 def predict(
@@ -58,13 +50,17 @@ def predict(
     model = _predictor(model_path)
     if proba and not model.has_probabilities:
         raise ValueError("This SVM gives no probabilities; fit --model logistic or lda for those.")
+    write = predictions.writer_for(output)
     parts = parts_for(model, path, options, labelled=False)
+    names = ["prediction", *(f"p_{label}" for label in model.classes.tolist() if proba)]
     with ExitStack() as stack:
         file = sys.stdout.buffer
         if output is not None:
             stack.enter_context(terminal.writing())
             file = stack.enter_context(replacing(output))
-        file.writelines(_predictions(model, parts, proba, raw))
+        write(
+            predictions.Scored(names, model.classes, _predictions(model, parts, proba), raw), file
+        )
 
 
 def verify(

@@ -65,7 +65,7 @@ def _for_all_classes(tally: Tally, model: Model, classes: Array, totals: Array) 
     confusion[np.ix_(known, known)] = tally.confusion[:-1]
     absent = np.setdiff1d(np.arange(len(classes)), known)
     confusion[absent, known[0]] = totals[absent]  # Wrong, whichever class they were given.
-    return Tally(confusion, tally.errors, tally.loss, tally.in_top)
+    return Tally(confusion, tally.loss, tally.in_top)
 
 
 def _entry(name: str, data: Dataset, monitor: Monitor) -> Entry:

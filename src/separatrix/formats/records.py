@@ -35,7 +35,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "Support": (Support, "rows counts dual_coef vectors"),
     "Scaling": (Scaling, "centre scale"),
-    "Schema": (Schema, "columns label weight header has_header missing index_base"),
+    "Schema": (Schema, "columns label weight header has_header missing index_base na"),
     "Column": (Column, "name kind fill levels has_reference style"),
     "Findings": (Findings, "proof boundary_rows conflict_rows common_point fragile"),
     "Certificate": (certificate.Certificate, "primal dual status tol claim class_weight history"),

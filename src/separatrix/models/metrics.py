@@ -17,14 +17,12 @@ LEAST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn. It covers unseen 
 class Tally:
     # Weights, by true class and then by prediction. The last row is unseen labels.
     confusion: Array
-    errors: int  # Rows, whatever their weights.
     loss: float
     in_top: float
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.confusion + other.confusion,
-            self.errors + other.errors,
             self.loss + other.loss,
             self.in_top + other.in_top,
         )
@@ -32,6 +30,12 @@ class Tally:
     @property
     def weight(self) -> float:
         return float(self.confusion.sum())
+
+    @property
+    def errors(self) -> float:
+        """A weight counts as that many rows."""
+        total = float((np.triu(self.confusion, 1) + np.tril(self.confusion, -1)).sum())
+        return int(total) if total.is_integer() else total
 
     @property
     def accuracy(self) -> float:
@@ -70,8 +74,7 @@ def tally(model: Predictor, X: Matrix, labels: Array, weights: Array) -> Tally:
     loss = _loss(model, scores, labels, weights) if model.has_probabilities else np.nan
     table = model.class_scores(scores)
     in_top = seen & ((table > table[rows, labels][:, None]).sum(axis=1) < TOP)
-    errors = int(((predicted != labels) & (weights > 0)).sum())
-    return Tally(confusion, errors, float(loss), float(weights @ in_top))
+    return Tally(confusion, float(loss), float(weights @ in_top))
 
 
 def _rows_of(block: Block, numbers: Array) -> tuple[Matrix, Array, Array]:

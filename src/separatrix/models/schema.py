@@ -48,6 +48,7 @@ class Schema:
     has_header: bool = True
     missing: Missing = "impute"
     index_base: int | None = None
+    na: tuple[str, ...] = ()  # The user's own spellings of a missing cell.
 
     def feature_names(self, count: int) -> Sequence[str]:
         if self.index_base is not None:

@@ -10,11 +10,20 @@ import polars as pl
 
 from separatrix.certificate import Array
 from separatrix.readers.labels import level_key
+from separatrix.readers.schema import clipped
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", "."}  # These could be levels of a text column.
-TYPED = re.compile(r"[-+−(]?[$€£¥]? ?[.,]?\d[\d.,:/ '’TZ+-]*(?:[eE][-+]?\d+)? ?[%$€£)]?")
-GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0} '’]\d{{3}})+(?:[{1}]\d*)?$"
+CODES = "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|KRW|RUB"
+SIGNS = "$¢£¤¥֏؋৳฿₠-⃀"
+CURRENCY = rf"(?:[A-Z]{{0,3}}[{SIGNS}]|{CODES}|Rs\.?|Rp|[kK]r\.?|Fr\.|zł|Kč|Ft|元|円)"
+TYPED = re.compile(
+    rf"[-+−–(]?(?:{CURRENCY} ?)?[-−(]?"
+    rf"[.,]?\d[\d.,:/\s'’TZ+-]*(?:[eE][-+]?\d+)?\)?\s?(?:%|{CURRENCY})?[-)]?"
+)
+# Groups of three digits; or of two before the last three, as in India.
+GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:(?:[{0} '’]\d{{3}})+|(?:[{0}]\d\d)+[{0}]\d{{3}})(?:[{1}]\d*)?$"
+DOT_GROUPED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"  # Such a cell reads either way.
 MONTHS = ["january", "february", "march", "april", "may", "june", "july"]
 MONTHS += ["august", "september", "october", "november", "december"]
 DATE = re.compile(
@@ -52,9 +61,19 @@ def plain_numbers(cells: pl.Series) -> Array | None:
     return values.to_numpy() if values.null_count() == cells.null_count() else None
 
 
-def _bare(text: pl.Series) -> pl.Series:
-    text = text.str.replace(r"^\((.*)\)$", "-${1}").str.replace("−", "-", literal=True)
-    return text.str.replace(r"^([-+]?)[$€£¥] ?", "${1}").str.replace(r" ?[%$€£]$", "")
+def bare(text: pl.Series) -> pl.Series:
+    """Without a currency or a percent sign, and with any kind of minus sign in front."""
+    if not text.str.contains(r"[^\d.,eE-]|-$").any():
+        return text
+    text = text.str.replace(r"^[−–](.)", "-${1}").str.replace("−", "-", literal=True)
+    text = text.str.replace(rf"^{CURRENCY} *-$", "0").str.replace(rf"^- *{CURRENCY}$", "0")
+    text = text.str.replace(rf"^([-+(]?) ?{CURRENCY} *", "${1}")
+    text = text.str.replace(rf" ?(?:%|{CURRENCY})([-)]?)$", "${1}").str.replace(
+        r"(\d)[.,]-+$", "${1}"
+    )
+    return text.str.replace(r"^\( ?(.*\d) ?\)$", "-${1}").str.replace(
+        r"^([\d.,].*\d|\d) ?-$", "-${1}"
+    )
 
 
 def _with_mark(text: pl.Series, mark: str) -> Array:
@@ -66,7 +85,7 @@ def _with_mark(text: pl.Series, mark: str) -> Array:
 
 def evident_mark(text: pl.Series) -> str | None:
     """The decimal mark, if some cells can be read only one way."""
-    text = _bare(text)
+    text = bare(text)
     point, comma = _with_mark(text, "."), _with_mark(text, ",")
     commas = int((np.isnan(point) & ~np.isnan(comma)).sum())
     dotted = text.str.contains(".", literal=True).to_numpy()
@@ -79,7 +98,7 @@ def evident_mark(text: pl.Series) -> str | None:
 
 def numbers(text: pl.Series, mark: str | None, name: str, place: Place) -> Array:
     """NaN marks a cell that is no number. `mark` settles cells such as 1,234."""
-    text = _bare(text)
+    text = bare(text)
     values = _with_mark(text, mark or ".")
     if mark is None and 2 * np.isnan(values).sum() < len(values) + is_among(text, NO_NUMBER).sum():
         unclear = np.flatnonzero(
@@ -88,7 +107,7 @@ def numbers(text: pl.Series, mark: str | None, name: str, place: Place) -> Array
         if len(unclear):
             raise ValueError(
                 f"In column {name!r} on {place(unclear[0])}, "
-                f"{text[int(unclear[0])]!r} is ambiguous: the comma "
+                f"{clipped(text[int(unclear[0])])!r} is ambiguous: the comma "
                 "may mark decimals or thousands. Pass --decimal , or --decimal . to say which."
             )
     return values
@@ -142,6 +161,12 @@ def dates(text: pl.Series, order: str | None, name: str, place: Place) -> tuple[
         )
     values = text.replace_strict(distinct, read[order or "dmy"], return_dtype=pl.Float64)
     return values.to_numpy(), order
+
+
+def short_years(text: pl.Series) -> set[int]:
+    """The years that are written with two digits."""
+    matches = (DATE.fullmatch(cell.casefold()) for cell in text.unique().to_list())
+    return {int(m[4]) for m in matches if m and len(m[4]) == 2 and not re.fullmatch(r"\d{4}", m[1])}
 
 
 def mostly_dates(text: pl.Series) -> bool:

@@ -1,25 +1,24 @@
-"""Learning a schema from a table, and reading a table through a schema."""
+"""Reading a table's columns, and the whole table through a schema."""
 
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from separatrix.certificate import Array
-from separatrix.errors import MAX_LEVELS
+from separatrix.errors import MAX_CELL
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import cells
 from separatrix.readers.encoding import encoded
-from separatrix.readers.labels import level_key
-from separatrix.readers.schema import Data, Options, counted, find_column, folded, listed
+from separatrix.readers.labels import level_key, matcher
+from separatrix.readers.schema import Data, Options, clipped, counted, find_column, folded, listed
 from separatrix.readers.svmlight import whole_if_possible
 from separatrix.readers.table import Table
 
-IDENTIFIER_NAMES = {"id", "row.names", "rownames", "index", "unnamed: 0"}
 SAMPLE = 2_000
+MOST_STRAY = 0.05  # The share of a numeric column that may be other text, and be read as missing.
 
 
 class Reader:
@@ -27,42 +26,77 @@ class Reader:
 
     def __init__(self, table: Table, options: Options) -> None:
         self.table, self.options, self.notes = table, options, list(table.notes)
+        self.na = tuple(options.na)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
-    def named(self, name: str, option: str) -> str:
-        names = self.table.names
-        found = find_column(name, names)
-        if found is None and name.isdigit() and 1 <= int(name) <= len(names):
-            found = names[int(name) - 1]
-        if found is None:
-            raise ValueError(f"{option} names {name!r}, but the columns are {listed(names, 30)}.")
-        return found
+    def column(self, name: str) -> pl.Series:
+        """The cells, as text unless they are numbers or dates, and null where `--na` says so."""
+        raw, drop = (
+            self.table.column(name).alias("cell"),
+            f"pass --drop {shlex.quote(clipped(name))}",
+        )
+        if raw.dtype.is_nested():
+            raise ValueError(
+                f"Column {name!r} holds lists or records. "
+                f"Give each number its own column, or {drop}."
+            )
+        if not (raw.dtype.is_numeric() or raw.dtype in (pl.Boolean, pl.Null, pl.Date, pl.Datetime)):
+            try:
+                raw = raw.cast(pl.String)
+            except pl.exceptions.PolarsError:
+                raise ValueError(
+                    f"Column {name!r} holds {raw.dtype} data, not text; {drop}."
+                ) from None
+            if (long := raw.str.len_bytes() > MAX_CELL).any() and (
+                long := raw.str.len_chars() > MAX_CELL
+            ).any():
+                raise ValueError(
+                    f"The cell of {name!r} on {self.table.place(long.arg_true()[0])} is past the "
+                    f"limit of {MAX_CELL:,} characters. Shorten it, or {drop}."
+                )
+        if not self.na or raw.dtype == pl.Null:
+            return raw
+        text, codes = cells.tidy(raw), pl.Series(self.na).str.replace("−", "-").str.strip_chars()
+        values, wanted = (
+            t.str.replace("−", "-").str.replace(r",(0*)$", ".${1}").cast(pl.Float64, strict=False)
+            for t in (text, codes)
+        )
+        is_code = values.is_in(wanted.drop_nulls().to_list()).fill_null(False).to_numpy()
+        return raw.clone().scatter(
+            np.flatnonzero(is_code | cells.is_among(text, codes.str.to_lowercase())), None
+        )
 
     @cached_property
     def _samples(self) -> list[pl.Series]:
-        columns = (self.table.column(name).head(SAMPLE) for name in self.table.names)
-        return [cells.tidy(column) for column in columns if column.dtype == pl.String]
+        columns = (self.table.column(name).head(SAMPLE).alias("cell") for name in self.table.names)
+        return [cells.tidy(column).str.head(100) for column in columns if column.dtype == pl.String]
 
     @cached_property
-    def _file_mark(self) -> str | None:
-        has_commas = any(text.str.contains(r"\d,\d").any() for text in self._samples)
-        marks = {cells.evident_mark(text) for text in self._samples if has_commas} - {None}
+    def file_mark(self) -> str | None:
+        """The decimal mark, if the file's columns agree on one."""
+        marks = {cells.evident_mark(text) for text in self._samples} - {None}
         return marks.pop() if len(marks) == 1 else None
+
+    @cached_property
+    def _may_use_commas(self) -> bool:
+        return any(text.str.contains(r"\d,\d|\d\.\d{3}\.\d").any() for text in self._samples)
 
     def numbers(self, name: str, style: str | None = None) -> tuple[Array, Array, str | None]:
         """The values, the rows that hold stray text instead, and the decimal mark."""
-        raw, none = self.table.column(name), np.zeros(0, dtype=int)
+        raw, none, given = self.column(name), np.zeros(0, dtype=int), self.options.decimal
         values = cells.plain_numbers(raw)
-        if values is not None and (
-            raw.dtype != pl.String or "," not in (self.options.decimal, style or self._file_mark)
-        ):
+        if values is not None and raw.dtype != pl.String:
             return values, none, None
+        elsewhere = self.file_mark if self._may_use_commas else None
+        if values is not None and "," not in (given, style or elsewhere):
+            return values, none, given
         text = cells.tidy(raw)
-        mark = self.options.decimal or cells.evident_mark(text) or self._file_mark
-        mark = mark or (style if text.str.contains(",", literal=True).any() else None)
+        mark = given or cells.evident_mark(text) or elsewhere
+        if mark is None and style and (text.str.contains(",").any() or self.file_mark != "."):
+            mark = style
         values = cells.numbers(text, mark, name, self.table.place)
         return (
             values,
@@ -71,7 +105,7 @@ class Reader:
         )
 
     def dates(self, name: str, style: str | None = None) -> tuple[Array, Array, str | None]:
-        raw = self.table.column(name)
+        raw = self.column(name)
         if raw.dtype in (pl.Date, pl.Datetime):
             return cells.typed_dates(raw), np.zeros(0, dtype=int), None
         text = cells.tidy(raw)
@@ -83,21 +117,24 @@ class Reader:
         )
 
     def cell(self, name: str, row: int | np.integer) -> str:
-        return f"{str(self.table.column(name)[int(row)]).strip()!r} on {self.table.place(int(row))}"
+        text = clipped(str(self.table.column(name)[int(row)]).strip(), 60)
+        return f"{text!r} on {self.table.place(int(row))}"
 
     def values(self, name: str, column: Column) -> Array:
         """A numeric or date column, with NaN for a cell that is missing or unreadable."""
-        values, stray, _ = (self.dates if column.kind == "date" else self.numbers)(
-            name, column.style
-        )
+        read = self.dates if column.kind == "date" else self.numbers
+        values, stray, _ = read(name, column.style)
         if np.isinf(values).any():
             raise ValueError(
                 f"Column {name!r} has an infinite value: "
                 f"{self.cell(name, np.isinf(values).argmax())}."
             )
-        if len(stray) > max(len(values) - len(stray), 2):
+        if len(stray) > max(MOST_STRAY * len(values), 2):
             raise ValueError(
-                f"Column {name!r} should hold {column.kind}s, but has {self.cell(name, stray[0])}."
+                f"Column {name!r} should hold {column.kind}s, but has other text in "
+                f"{counted(len(stray), 'cell')}, such as {self.cell(name, stray[0])}. "
+                "If that means missing, pass it to --na; "
+                "or see --decimal, --categorical and --drop."
             )
         if len(stray):
             self.note(
@@ -108,7 +145,7 @@ class Reader:
             )
         return values
 
-    def _merged(self, text: pl.Series, what: str) -> pl.Series:
+    def merged(self, text: pl.Series, what: str) -> pl.Series:
         spelling = cells.spellings(text)
         if changed := [
             f"{cell!r} as {level!r}" for cell, level in spelling.items() if cell != level
@@ -125,12 +162,24 @@ class Reader:
 
     def labels(self, name: str) -> tuple[Array, Array]:
         """The labels, and which rows have one."""
-        raw = self.table.column(name)
+        raw = self.column(name)
         values, stray, _ = self.numbers(name)
-        if not len(stray) and raw.dtype != pl.Boolean:
-            present = np.isfinite(values)
-            return whole_if_possible(np.where(present, values, 0)), present
+        present = np.isfinite(values)
+        if raw.dtype.is_integer():
+            return raw.fill_null(0).to_numpy().astype(
+                np.uint64 if raw.dtype == pl.UInt64 else np.int64
+            ), present
         text = cells.tidy(raw)
+        if not len(stray) and raw.dtype != pl.Boolean:
+            spelled = text.filter(present).unique()
+            keys = {level_key(cell) for cell in spelled.head(SAMPLE * 5)}
+            is_long = (abs(values[present]) >= 2**53).any()
+            are_codes = spelled.str.contains(r"^0\d").any() or len(keys) > len(
+                np.unique(values[present])
+            )
+            if raw.dtype.is_float() or not (are_codes or is_long):
+                return whole_if_possible(np.where(present, values, 0)), present
+            text = text.set(pl.Series(~present), "")
         present = (text != "").to_numpy(writable=True)
         if (
             raw.dtype == pl.String
@@ -147,10 +196,12 @@ class Reader:
                 )
         if 0 < len(stray) < present.sum() / 2:
             self.note(f"The labels are mostly numbers, but include {self.cell(name, stray[0])}.")
-        text = self._merged(text, "labels")
+        text = self.merged(text, "labels")
         if raw.dtype == pl.Boolean or set(text.filter(present).unique()) <= {"True", "False"}:
             return (text.str.to_lowercase() == "true").to_numpy(), present
-        return text.to_numpy().astype(str), present
+        # A fixed width would cost each row as much as the longest label.
+        kind = object if (text.str.len_chars() > 64).any() else str
+        return text.to_numpy().astype(kind), present
 
     def weights(self, name: str, present: Array) -> Array:
         values = self.numbers(name)[0]
@@ -162,97 +213,6 @@ class Reader:
             )
         return values
 
-    def _note_identifier(self, name: str, is_identifier: bool) -> None:
-        if is_identifier:
-            self.note(
-                f"Column {name!r} looks like an identifier. If it is, "
-                f"pass --drop {shlex.quote(name)}."
-            )
-
-    def _category(self, name: str, weights: Array) -> Column:
-        text = cells.tidy(self.table.column(name))
-        counts = (weights > 0) & ~cells.is_among(text, cells.MISSING)
-        text = text.filter(counts)
-        if text.n_unique() > MAX_LEVELS:
-            raise ValueError(
-                f"Column {name!r} has {text.n_unique():,} distinct values, past the limit of "
-                f"{MAX_LEVELS:,} levels. If it is an identifier or free "
-                f"text, pass --drop {shlex.quote(name)}."
-            )
-        totals = pl.DataFrame(
-            {"level": self._merged(text, f"values in {name!r}"), "weight": weights[counts]}
-        )
-        totals = (
-            totals.group_by("level")
-            .sum()
-            .sort(pl.col("level").cast(pl.Float64, strict=False), "level")
-        )
-        self._note_identifier(name, len(totals) > max(len(text) / 2, 15))
-        levels = tuple(totals["level"])
-        fill = levels[int(totals["weight"].to_numpy().argmax())] if levels else ""
-        return Column(name, "category", fill, levels, self.options.reference_levels)
-
-    def _column(self, name: str, weights: Array) -> Column | None:
-        raw = self.table.column(name)
-        if raw.dtype.is_nested():
-            raise ValueError(
-                f"Column {name!r} holds lists or records; give each number its own column."
-            )
-        column = Column(name, "date")
-        if raw.dtype not in (pl.Date, pl.Datetime):
-            values, stray, mark = self.numbers(name)
-            column = Column(name, "number", style=mark)
-            if len(stray) >= max((~np.isnan(values)).sum(), 1):
-                if not cells.mostly_dates(cells.tidy(raw).gather(stray)):
-                    return self._category(name, weights)
-                column = Column(name, "date", style=self.dates(name)[2])
-        values = self.values(name, column)
-        known = ~np.isnan(values) & (weights > 0)
-        if not known.any():
-            self.note(f"Column {name!r} has no values, and was left out.")
-            return None
-        values = values[known]
-        is_counter = len(values) > 15 and bool((np.diff(values) == 1).all())
-        is_named = folded(name) in IDENTIFIER_NAMES or folded(name).endswith((" id", "_id"))
-        self._note_identifier(
-            name,
-            column.kind == "number"
-            and (is_counter or (is_named and len(np.unique(values)) == len(values))),
-        )
-        if column.kind == "date":
-            self.note(f"Column {name!r} holds dates, read as days since 1970.")
-        return replace(
-            column, fill=float(values[0] + np.average(values - values[0], weights=weights[known]))
-        )
-
-    def learn(self) -> Schema:
-        options, names = self.options, self.table.names
-        weight = options.weight and self.named(options.weight, "--weight")
-        dropped = {self.named(name, "--drop") for name in options.drop}
-        categorical = {self.named(name, "--categorical") for name in options.categorical}
-        usable = [name for name in names if name not in dropped and name != weight]
-        if len(usable) < 2:
-            raise ValueError(
-                "A label and a feature need two columns, but there is "
-                f"only {listed(usable) or 'none'}."
-            )
-        label = self.named(options.label, "--label") if options.label else usable[-1]
-        if not options.label:
-            self.note(f"The label is the last column, {label!r}; --label chooses another.")
-        present = self.labels(label)[1]
-        if not present.any():
-            raise ValueError(f"The label column {label!r} is empty; --label chooses another.")
-        weights = np.where(present, self.weights(weight, present) if weight else 1.0, 0.0)
-        columns = [
-            self._category(name, weights) if name in categorical else self._column(name, weights)
-            for name in usable
-            if name != label
-        ]
-        kept = tuple(column for column in columns if column is not None)
-        return Schema(
-            kept, label, weight or None, tuple(names), self.table.has_header, options.missing
-        )
-
     def _locate(self, schema: Schema, labelled: bool) -> dict[str, str]:
         """This table's name for each column of the schema."""
         names = self.table.names
@@ -263,6 +223,9 @@ class Reader:
             if (match := name if name in self._name_set else find_column(name, names))
         }
         if not (self.table.has_header and (schema.has_header or set(wanted) <= set(found))):
+            names = [
+                name for name in names if name not in self.table.index or name in schema.header
+            ]
             unlabelled = [name for name in schema.header if name != schema.label]
             order = next(
                 (o for o in (schema.header, unlabelled, wanted) if len(o) == len(names)), None
@@ -275,9 +238,9 @@ class Reader:
             found = dict(zip(order, names, strict=True))
         if labelled and schema.label is not None:
             wanted.append(schema.label)
-            spare = [name for name in names if name not in found.values()]
+            spare = [name for name in names if name not in (*found.values(), *self.table.index)]
             if self.options.label:
-                found[schema.label] = self.named(self.options.label, "--label")
+                found[schema.label] = self.table.named(self.options.label, "--label")
             elif schema.label == "" and spare:  # A model fitted in Python knows no label's name.
                 found[""] = spare[-1]
         if absent := [repr(name or "label") for name in wanted if name not in found]:
@@ -293,13 +256,9 @@ class Reader:
 
     def _level_numbers(self, name: str, column: Column) -> Array:
         """Each row's level; -1 if it is unseen, and NaN if it is missing."""
-        text = cells.tidy(self.table.column(name))
-        known = {level_key(level): float(i) for i, level in enumerate(column.levels)}
+        text, place = cells.tidy(self.column(name)), matcher(column.levels)
         distinct = text.unique().sort().to_list()
-        numbers = [
-            np.nan if c.lower() in cells.MISSING else known.get(level_key(c), -1.0)
-            for c in distinct
-        ]
+        numbers = [np.nan if c.lower() in cells.MISSING else float(place(c)) for c in distinct]
         return text.replace_strict(distinct, numbers, return_dtype=pl.Float64).to_numpy()
 
     def _parts(self, schema: Schema, names: list[str]) -> Iterator[Array]:
@@ -345,6 +304,12 @@ class Reader:
 
     def read(self, schema: Schema, labelled: bool, dense: bool = False) -> Data:
         """Without `labelled`, every row is kept, so that each gets a prediction."""
+        self.na = (*schema.na, *self.options.na)
+        if self.table.skipped and not labelled:
+            where = f"{self.table.unit} {listed(self.table.skipped, 30)}"
+            self.note(
+                f"No prediction is written for {where}: no data is there, so later ones move up."
+            )
         found, kept = self._locate(schema, labelled), np.ones(len(self.table.lines), dtype=bool)
         y = weights = None
         if labelled and schema.label is not None:

@@ -1,36 +1,41 @@
 """One door for every kind of data file. A file is known by its content, not its name."""
 
-import io
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import polars as pl
+import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.models.schema import Column, Missing, Schema
-from separatrix.readers import parquet, svmlight, table
+from separatrix.readers import frames, svmlight, table, workbook
 from separatrix.readers.columns import Reader
 from separatrix.readers.examples import example
-from separatrix.readers.schema import Data, Options
+from separatrix.readers.learning import learn_schema
+from separatrix.readers.schema import Data, Options, clipped
 from separatrix.readers.source import Location, decode, is_workbook, read_bytes
-from separatrix.readers.table import Table
+from separatrix.readers.table import Table, explained
 
 MAX_FRACTIONAL_LABELS = 20
+ARFF = re.compile(r"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 
 
 def _open(path: Location, options: Options) -> Table | str:
     """A table, or the text of an svmlight file."""
     if str(path).startswith("example:"):
         return example(str(path).removeprefix("example:"))
-    with parquet.readable(path):
-        if Path(path).is_dir():
-            return Table.of(pl.read_parquet(parquet.files(path), glob=False))
-        raw = read_bytes(path)
-        if raw.startswith(b"PAR1"):
-            return Table.of(pl.read_parquet(io.BytesIO(raw)))
+    if Path(path).is_dir():
+        return frames.from_parquet(path)
+    raw = read_bytes(path)
+    if typed := frames.from_bytes(raw, path):
+        return typed
     if is_workbook(raw):
-        return table.from_workbook(raw, options)
+        return workbook.read(raw, options)
     text = decode(raw, options.encoding)
+    if ARFF.match(text):
+        raise ValueError(f"{path} is an ARFF file, which separatrix does not read. Save it as CSV.")
+    if typed := frames.from_json(text, path):
+        return typed
     return text if svmlight.looks_like_svmlight(text) else table.from_text(text, options)
 
 
@@ -43,7 +48,9 @@ def check_labels(classes: Array, n_rows: int, label: str | None) -> None:
     hint = "; --label chooses another column" * bool(label)
     if count == 1:
         only = classes.tolist()[0]
-        raise ValueError(f"{where} has only one class, {only!r}, and two are needed{hint}.")
+        raise ValueError(
+            f"{where} has only one class, {clipped(repr(only))}, and two are needed{hint}."
+        )
     if is_measured or MAX_FRACTIONAL_LABELS < count == n_rows:
         raise ValueError(
             f"{where} takes {count:,} distinct values in {n_rows:,} rows, so it looks continuous "
@@ -51,12 +58,20 @@ def check_labels(classes: Array, n_rows: int, label: str | None) -> None:
         )
 
 
-def read_training(path: Location, options: Options) -> Data:
+def read_training(
+    path: Location, options: Options, check: Callable[..., None] | None = None
+) -> Data:
+    """`check` is as `check_labels`."""
     source = _open(path, options)
-    if isinstance(source, str):
-        return svmlight.read(source, options)
-    reader = Reader(source, options)
-    return reader.read(reader.learn(), labelled=True)
+    with explained("" if isinstance(source, str) else source.hint):
+        if isinstance(source, str):
+            data = svmlight.read(source, options)
+        else:
+            reader = Reader(source, options)
+            data = reader.read(learn_schema(reader), labelled=True)
+        if check and data.y is not None:
+            check(np.unique(data.y), len(data.y), data.schema.label)
+    return data
 
 
 def numeric_schema(n_features: int, names: Sequence[str] | None) -> Schema:
@@ -77,9 +92,9 @@ def read_like(
     is_table = schema is not None and schema.index_base is None
     source = _open(path, options)
     if not isinstance(source, str):
-        return Reader(source, options).read(
-            schema if schema and is_table else numeric_schema(n_features, names), labelled
-        )
+        layout = schema if schema and is_table else numeric_schema(n_features, names)
+        with explained(source.hint):
+            return Reader(source, options).read(layout, labelled)
     if schema is not None and any(column.kind != "number" for column in schema.columns):
         raise ValueError(
             "This is an svmlight file, but the model was fitted on a "
@@ -102,6 +117,7 @@ def read_data(
     dates: str | None = None,
     sheet: str | None = None,
     reference_levels: bool = False,
+    na: Sequence[str] = (),
 ) -> Data:
     """Read a table, an svmlight file or "example:NAME".
 
@@ -116,8 +132,8 @@ def read_data(
     ):
         if value not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
-    drop, categorical = (
-        [names] if isinstance(names, str) else names for names in (drop, categorical)
+    drop, categorical, na = (
+        [names] if isinstance(names, str) else names for names in (drop, categorical, na)
     )
     options = Options(
         label,
@@ -131,5 +147,6 @@ def read_data(
         dates,
         sheet,
         reference_levels,
+        [str(code) for code in na],
     )
     return read_training(path, options)

@@ -25,6 +25,7 @@ class Options:
     dates: str | None = None
     sheet: str | None = None
     reference_levels: bool = False
+    na: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,13 @@ def find_column(name: str, names: Sequence[str]) -> str | None:
     return None
 
 
+def clipped(item: object, most: int = 120) -> str:
+    text = str(item)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
 def listed(items: Sequence[object], most: int = 12) -> str:
-    shown = ", ".join(str(item) for item in items[:most])
+    shown = ", ".join(clipped(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 

@@ -104,6 +104,10 @@ def read(text: str, options: Options, base: int | None = None, width: int = 0) -
             "--weight, --drop and --categorical."
         )
     labels, X, lines = parse(text)
+    if (long := abs(labels) >= 2**53).any():
+        raise ValueError(
+            f"The label on line {lines[long.argmax()]} has too many digits to be kept exactly."
+        )
     zeros = np.flatnonzero(X.indices == 0)
     if base == 1 and len(zeros):
         line = lines[np.searchsorted(X.indptr, zeros[0], "right") - 1]

@@ -6,15 +6,16 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import polars as pl
 
 from separatrix.certificate import Array
+from separatrix.errors import MAX_CELL
 from separatrix.readers.cells import MISSING, looks_typed
-from separatrix.readers.schema import Options, counted, find_column, folded
+from separatrix.readers.schema import Options, counted, find_column, folded, listed
 
 SEPARATORS = "\t;,|"  # In order of preference: commas may be decimal marks.
 FIELD, RECORD = "\x1f", "\x1e"
@@ -30,13 +31,39 @@ class Table:
     has_header: bool = True
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
+    hint: str = ""  # Added to any error about the table.
+    skipped: Sequence[int] = ()  # The lines among the rows that hold no data.
+    index: Sequence[str] = ()  # Columns that pandas or Dask stored as the rows' names.
+    categorical: Sequence[str] = ()  # Columns that were stored as levels.
+    separator: str = ""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, first_row: int = 1) -> "Table":
         return cls(frame.columns, frame.get_column, np.arange(len(frame)) + first_row, unit="row")
 
+    def named(self, name: str, option: str) -> str:
+        """The column that an option means, by its name or its number."""
+        found = find_column(name, self.names)
+        if found is None and name.isdigit() and 1 <= int(name) <= len(self.names):
+            found = self.names[int(name) - 1]
+        if found is None:
+            raise ValueError(
+                f"{option} names {name!r}, but the columns are {listed(self.names, 30)}."
+            )
+        return found
+
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
+
+
+@contextlib.contextmanager
+def explained(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if not hint:
+            raise
+        raise ValueError(f"{error} {hint}") from None
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, str]]:
@@ -57,8 +84,11 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, str]]:
         reader = csv.reader(chain([line], lines), delimiter=separator, skipinitialspace=True)
         try:
             record = FIELD.join(next(reader))
-        except csv.Error:
-            record = "\n"
+        except csv.Error:  # The field is past the limit of the csv module, which is above ours.
+            raise ValueError(
+                f"A cell on line {number} is past the limit of {MAX_CELL:,} characters, "
+                "or its quotation mark is never closed."
+            ) from None
         if record.endswith("\n") and not text.rstrip().endswith('"'):
             raise ValueError(f"A quotation mark on line {number} is never closed.")
         yield number, record
@@ -145,7 +175,30 @@ def _names(cells: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Table:
+def _repeats(body: list[tuple[int, str]], header: list[str], unit: str) -> set[int]:
+    """The lines that repeat the header, as files that were pasted together have."""
+    names = [folded(name) for name in header]
+    longest, found = max(header, key=len).casefold(), set()
+    for line, record in body if len({*names}) > 1 else ():
+        if longest in record.casefold():
+            cells = [folded(cell.lstrip("\ufeff").strip('"')) for cell in record.split(FIELD)]
+            if cells == names:
+                found.add(line)
+            elif sorted(cells) == sorted(names):
+                raise ValueError(f"The header is repeated on {unit} {line}, in another order.")
+    return found
+
+
+def _gaps(records: list[tuple[int, str]], unit: str) -> list[int]:
+    return [
+        skipped
+        for (line, record), (following, _) in pairwise(records)
+        if following > line + 1
+        for skipped in range(line + 1 + record.count("\n") * (unit == "line"), following)
+    ]
+
+
+def assemble(records: list[tuple[int, str]], options: Options, unit: str, hint: str = "") -> Table:
     if not records:
         raise ValueError("The file is empty: it has no rows.")
     width = _common_width(records)[0]
@@ -177,6 +230,9 @@ def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Ta
             f"The first row holds data, so the columns are named column1 to column{width}."
         )
     body = records[start + first :]
+    if header is not None and (again := _repeats(body, sample[header], unit)):
+        body = [record for record in body if record[0] not in again]
+        notes.append(f"Skipped the header where it is repeated, on {unit} {listed(sorted(again))}.")
     openings = [folded(record.lstrip(FIELD).partition(FIELD)[0]) for _, record in body[-SAMPLE:]]
     if len(body) > 2 and TOTALS.fullmatch(openings[-1]) and openings.count(openings[-1]) == 1:
         notes.append(f"Skipped the row of totals on {unit} {body.pop()[0]}.")
@@ -203,7 +259,9 @@ def _assemble(records: list[tuple[int, str]], options: Options, unit: str) -> Ta
         np.array([line for line, _ in body]),
         header is not None,
         unit,
-        notes,
+        notes + [hint] * bool(hint),
+        hint,
+        _gaps(records[: start + first][-1:] + body, unit),
     )
 
 
@@ -211,39 +269,8 @@ def from_text(text: str, options: Options) -> Table:
     if text[: SAMPLE * 10].count("\0") > 20:
         raise ValueError("The file is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
     text = text.replace(FIELD, " ").replace(RECORD, " ")
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        return _assemble(list(_records(text[declared.end() :], declared[1])), options, "line")
-    return _assemble(list(_records(text, _separator(text))), options, "line")
-
-
-def from_workbook(raw: bytes, options: Options) -> Table:
-    import fastexcel
-
-    try:
-        book = fastexcel.read_excel(raw)
-        sheet = (
-            book.sheet_names[0]
-            if options.sheet is None
-            else find_column(options.sheet, book.sheet_names)
-        )
-        if sheet is None:
-            raise ValueError(
-                f"There is no sheet {options.sheet!r}, only {', '.join(book.sheet_names)}."
-            )
-        # Read as text, numbers lose digits; so read them a second time as numbers.
-        texts = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-        numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    except fastexcel.FastExcelError as error:
-        raise ValueError(f"The workbook cannot be read: {error}") from None
-    columns = []
-    for text, number in zip(texts, numbers, strict=True):
-        shown = text.cast(pl.Float64, strict=False)
-        is_cut = (shown != number).fill_null(False)
-        columns.append(number.cast(pl.String).zip_with(is_cut, text).fill_null("").to_list())
-    records = [
-        (i + 1, FIELD.join(row)) for i, row in enumerate(zip(*columns, strict=True)) if any(row)
-    ]
-    table = _assemble(records, options, "row")
-    if len(book.sheet_names) > 1 and options.sheet is None:
-        table.notes.append(f"Read the first sheet, {sheet!r}; --sheet chooses another.")
-    return table
+    declared = re.match(r'"?sep=(.)"?(?=[\r\n])', text)
+    text, separator = (
+        (text[declared.end() :], declared[1]) if declared else (text, _separator(text))
+    )
+    return replace(assemble(list(_records(text, separator)), options, "line"), separator=separator)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from separatrix.readers.schema import clipped
+
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -26,5 +28,4 @@ def printable(text: object) -> str:
 
 
 def short(name: object, most: int = 28) -> str:
-    text = printable(name)
-    return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]
+    return clipped(printable(name), most)

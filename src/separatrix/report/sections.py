@@ -173,7 +173,7 @@ def fit(facts: FitFacts) -> list[Section]:
         planes = _plane_names(model.classes, model.rule == "pairs" or len(model.coef) == 1)
         items = _coefficients(model.feature_names(), model.coef, model.intercept, planes)
         sections.append(Section("Coefficients", items))
-    errors = ["errors", *(f"{tally.errors:,}" for tally in tallies.values())]
+    errors = ["errors", *(f"{tally.errors:,.10g}" for tally in tallies.values())]
     sections.append(Section("Scores", [Grid(["", *tallies], [errors, *_scores(tallies)])]))
     return sections + [_confusion(name, tally, model.classes) for name, tally in tallies.items()]
 
@@ -244,7 +244,7 @@ def comparison(
     entries = {entry.name: entry for entry in found.entries}
     held_out = {name: entry.held_out for name, entry in entries.items()}
     training = [
-        ["errors", *(f"{entry.training.errors:,}" for entry in found.entries)],
+        ["errors", *(f"{entry.training.errors:,.10g}" for entry in found.entries)],
         ["margin", *(_figure(entry.margin, ".4g") for entry in found.entries)],
         ["closest row", *(_figure(entry.closest, ".4g") for entry in found.entries)],
     ]
