@@ -3,7 +3,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxi h))
 
-.PHONY: demo test lint bench mutate sanitize
+.PHONY: demo test lint bench mutate sanitize compatible
 
 demo: .venv-demo/ready
 	.venv-demo/bin/separatrix fit example:breast-cancer --model svm -C inf -o .venv-demo/model.sx
@@ -35,6 +35,13 @@ sanitize: .venv-test/ready
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitized .venv-test/bin/pytest -q -n 2 \
 	  --dist worksteal --ignore tests/test_process.py --ignore tests/test_packaging.py -k "not browser"
+
+# scikit-learn's own tests, as installed, on our estimators. docs/scikit-learn.md explains the failures.
+THEIRS = linear_model.tests.test_logistic svm.tests.test_svm svm.tests.test_sparse \
+  tests.test_discriminant_analysis
+compatible: .venv-test/ready
+	-PYTHONPATH=tests .venv-test/bin/pytest -q -n 2 -c /dev/null -p no:cacheprovider -p swap_estimators \
+	  --tb=line --disable-warnings --pyargs $(addprefix sklearn.,$(THEIRS))
 
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]

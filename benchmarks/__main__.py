@@ -9,6 +9,7 @@ from benchmarks.datasets import Sources
 
 SUITES = {
     "everyday": everyday.everyday,
+    "svms": everyday.svms,
     "sizes": everyday.sizes,
     "threads": everyday.threads,
     "workloads": races.workloads,

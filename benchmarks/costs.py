@@ -176,7 +176,11 @@ def profile(sources):
         ):
             total = timed(fit, 1)[0]
         ranked = sorted(parts, key=lambda name: -parts[name][0])
-        hot = next(n for n in ranked if n in ("product", "aim", "kernel tiles", "slacks"))
+        hot = next((n for n in ranked if n in ("product", "aim", "kernel tiles", "slacks")), None)
+        if hot is None:
+            speedup, wait = ratio(alone / seconds), f"{longest_deafness(fit):.2f}"
+            yield [problem, speedup, "", "one compiled call", "", "", wait]
+            continue
         spent, _, read, work = parts[hot]
         yield [
             problem,

@@ -29,6 +29,9 @@ MODELS = {
     "SVC": lambda lib: lib.SVC(),
     "Linear SVC": lambda lib: lib.SVC(kernel="linear"),
     "LinearSVC": lambda lib: lib.LinearSVC(),
+    "L1 LinearSVC": lambda lib: lib.LinearSVC(penalty="l1"),
+    "Crammer-Singer": lambda lib: lib.LinearSVC(multi_class="crammer_singer"),
+    "SVC with probabilities": lambda lib: lib.SVC(probability=True),
     "LDA": lambda lib: lib.LinearDiscriminantAnalysis(),
     "Grid search over SVC": lambda lib: GridSearchCV(lib.SVC(), GRID),
 }
@@ -104,6 +107,17 @@ def _everyday(sources):
 
 def everyday(sources):
     return table(_everyday(sources))
+
+
+def svms(sources):
+    """The other SVMs, on the everyday sets of their kind."""
+    linear = "iris, " + FITS["LinearSVC"]
+    sets = {"L1 LinearSVC": linear, "Crammer-Singer": linear, "SVC with probabilities": FITS["SVC"]}
+    return table(
+        (name, data, fits(name, *sources.load(data)))
+        for name in sets
+        for data in sets[name].split(", ")
+    )
 
 
 def generated(n, d, k, is_sparse=False):

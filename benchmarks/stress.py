@@ -22,6 +22,10 @@ SOLVERS = {
     "linear SVM": lambda C, rng: sx.SVC(C, "linear"),
     "hard margin": lambda C, rng: sx.SVC(np.inf, "linear"),
     "LinearSVC": lambda C, rng: sx.LinearSVC(C=C, loss=rng.choice(["hinge", "squared_hinge"])),
+    "L1 LinearSVC": lambda C, rng: sx.LinearSVC("l1", C=C, fit_intercept=rng.random() < 0.8),
+    "Crammer-Singer": lambda C, rng: sx.LinearSVC(
+        C=rng.choice([C, C, np.inf]), multi_class="crammer_singer", fit_intercept=rng.random() < 0.8
+    ),
     "SMO": lambda C, rng: sx.SVC(C, rng.choice(["rbf", "poly", "linear"]), solver="smo"),
     "LDA": lambda C, rng: sx.LinearDiscriminantAnalysis(
         shrinkage=[None, 0.1, "auto"][rng.integers(3)]

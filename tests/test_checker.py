@@ -291,7 +291,6 @@ ALIAS = np.array([[1.0], [-1], [0]])
         ("svm", {"C": -1.0}, "no SVM"),
         ("svm", {"intercept": "penalized"}, "no SVM"),
         ("svm", {"intercept": "none"}, "intercept appears"),
-        ("lda", {"kept": np.array([1, 1.1])}, "shrinkage"),
         ("lda", {"kept": np.array([1, -0.1])}, "shrinkage"),
         ("lda", {"target": np.array([0, -1.0])}, "shrinkage"),
         ("lda", {"scale": np.array([1e9, 1.6])}, "units"),

@@ -187,3 +187,44 @@ def test_onnxruntime_gives_our_labels_and_scores(cli, k, flags):
     model = sx.load("m")
     assert labels.tolist() == model.predict(X).tolist()
     assert_close(scores.squeeze(), model.decision_function(X), 1e-10)
+
+
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_an_export_states_its_index_base(cli, tmp_path, zero_based):
+    X, y = blobs(k=3)
+    dump_svmlight_file(X, y, str(tmp_path / "data"), zero_based=zero_based)
+    sx.save(model := sx.SVC().fit(X, y), tmp_path / "m")
+    done = cli("export", "m", "--to", "libsvm", "-o", "exported", *["--zero-based"] * zero_based)
+    assert f"index {int(not zero_based)}" in done.out + done.err
+    tool("svm-predict", tmp_path / "data", "exported", "out")
+    assert (np.loadtxt(tmp_path / "out") == model.predict(X)).all()
+
+
+@pytest.mark.parametrize("to", ["libsvm", "liblinear"])
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("kind", [sx.LogisticRegression, sx.LinearSVC])
+def test_exact_ties_get_one_label_everywhere(cli, tmp_path, kind, k, to):
+    X, y = blobs(k=k)
+    model, origin = kind(fit_intercept=False).fit(X, y), np.zeros((1, X.shape[1]))
+    sx.save(model, tmp_path / "m")
+    (tmp_path / "data").write_text("0 1:0\n")
+    cli("export", "m", "--to", to, "-o", "exported")
+    cli("export", "exported", "--to", "onnx", "-o", "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    expected = model.predict(origin)[0]
+    assert sx.load(tmp_path / "exported").predict(origin)[0] == expected
+    assert session.run(None, {"X": origin.astype(np.float32)})[0][0] == expected
+    tool("svm-predict" if to == "libsvm" else "liblinear-predict", "data", "exported", "out")
+    assert np.loadtxt(tmp_path / "out") == expected
+
+
+def test_onnx_from_libsvm_takes_the_width_of_the_training_rows(cli, tmp_path):
+    X, y = blobs(k=3)
+    X = np.column_stack([X, np.zeros(len(y))]).astype(np.float32)
+    sx.save(model := sx.SVC().fit(X, y), tmp_path / "m")
+    cli("export", "m", "--to", "libsvm", "-o", "exported")
+    cli("export", "exported", "--to", "onnx", "-o", "m.onnx")
+    X[:, -1] = 2
+    labels, scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"X": X})
+    assert (labels == model.predict(X)).all()
+    assert_close(scores, model.decision_function(X), 1e-6)

@@ -19,8 +19,10 @@ def unpickled(path):
     return pickle.loads(path.read_bytes())
 
 
-@every_release
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(path.parent, path.stem) for path in sorted(FIXTURES.glob("format-*/estimators/*.sx"))],
+)
 @pytest.mark.parametrize(("suffix", "read"), [("sx", sx.load), ("pickle", unpickled)])
 def test_an_estimator_loads_predicts_verifies_and_saves(folder, name, suffix, read, tmp_path):
     unfitted, rows, labels = FITS[name]

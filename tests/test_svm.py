@@ -115,10 +115,10 @@ def test_linear_svc_agrees_with_liblinear_without_an_intercept(loss):
     assert_close(ours.coef_, theirs.coef_, 1e-6)
 
 
-@pytest.mark.parametrize("params", [{"penalty": "l1"}, {"multi_class": "crammer_singer"}])
-def test_linear_svc_says_what_to_use_instead(params):
-    with pytest.raises(ValueError, match="LogisticRegression"):
-        sx.LinearSVC(**params).fit(*XOR)
+@pytest.mark.parametrize("params", [{"loss": "hinge"}, {"C": np.inf}])
+def test_linear_svc_says_what_the_l1_penalty_needs(params):
+    with pytest.raises(ValueError, match="squared_hinge' and a finite C"):
+        sx.LinearSVC("l1", **params).fit(*XOR)
 
 
 def test_kkt_table_and_distances():

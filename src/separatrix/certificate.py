@@ -163,11 +163,27 @@ class MarginClaim(Claim):
     C: float
     squared: bool
     intercept: Intercept
+    is_l1: bool = False  # Then the penalty is ‖w‖₁.
 
     def __str__(self) -> str:
         loss = f"C = {self.C:.6g}{' and the squared hinge' * self.squared}"
         loss = "a hard margin" if np.inf == self.C else loss
-        return f"an SVM with {loss}{INTERCEPTS.get(self.intercept)}"
+        return f"an {'L1 ' * self.is_l1}SVM with {loss}{INTERCEPTS.get(self.intercept)}"
+
+
+@dataclass(frozen=True)
+class JointMarginClaim(Claim):
+    """W minimises ‖W‖²/2 + C·Σ max_j (1[j ≠ y] + s_j − s_y), given the model's multipliers.
+
+    With two classes the model holds the difference of W's rows, and class 1's multipliers.
+    """
+
+    C: float
+    intercept: Intercept
+
+    def __str__(self) -> str:
+        loss = "a hard margin" if np.inf == self.C else f"C = {self.C:.6g}"
+        return f"Crammer and Singer's SVM with {loss}{INTERCEPTS.get(self.intercept)}"
 
 
 @dataclass(frozen=True)
@@ -186,6 +202,8 @@ class DiscriminantClaim(Claim):
     target: Array = field(repr=False)
     scale: Array = field(repr=False)
     span: Array | None = field(repr=False)
+    is_centred: bool = True  # Otherwise μ̄ is zero, and the priors weigh the classes' covariances.
+    covariance: Array | None = field(default=None, repr=False)  # A user's estimate, added to Σ.
     has_objective = False
     loosest_tol = 1e-8
 
@@ -195,7 +213,8 @@ class DiscriminantClaim(Claim):
     def assumptions(self) -> list[str]:
         flat = f"directions that spread by under {max(self.rank_tol, 1e-7):g} may be left out"
         shrunk = "the shrinkage is the amount that the model records"
-        return [flat] * (self.span is not None) + [shrunk] * bool(self.target.any())
+        given = ["the covariance is the estimator's"] * (self.covariance is not None)
+        return given + [flat] * (self.span is not None) + [shrunk] * bool(self.target.any())
 
 
 def relative_gap(primal: float, dual: float) -> float:

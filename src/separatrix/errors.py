@@ -28,6 +28,14 @@ class SeparationError(_Proved):
     """An unpenalised fit has no finite optimum. `separability` holds the proof."""
 
 
+class OneClassError(ValueError):
+    """Only one of `classes` has any weight: the one numbered `only`."""
+
+    def __init__(self, message: str, classes: Any = (), only: int = 0) -> None:
+        super().__init__(message)
+        self.classes, self.only = classes, only
+
+
 class MissingExtraError(ImportError):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(

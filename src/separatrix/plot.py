@@ -12,6 +12,7 @@ from separatrix.data.threads import own_threads
 from separatrix.fit import trace
 from separatrix.fit.separability import Separability
 from separatrix.report.figures import curves, hulls, planes
+from separatrix.report.kkt import of_pair
 from separatrix.storage import model_of
 
 if TYPE_CHECKING:
@@ -42,13 +43,18 @@ def _rows(X: Any, y: Any, classes: Array) -> tuple[Matrix, Array]:
     return X, encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), classes, None)[0]
 
 
-def margin(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
-    """A two-class linear SVM's plane, margins and support vectors, on equal axes.
+def margin(
+    estimator: Any, X: Any, y: Any, ax: "Axes | None" = None, pair: Sequence[Any] | None = None
+) -> "Axes":
+    """An SVM's boundary, margins and support vectors. `pair` names two of an SVC's classes.
 
-    With more than two features, the vertical axis is the signed distance to the plane.
+    For a plane in more than two features, the vertical axis is the signed distance to it.
     """
     model = model_of(estimator)
-    return planes.margin(_axes(ax), model, *_rows(X, y, model.classes))
+    X, labels = _rows(X, y, model.classes)
+    if pair is not None:
+        model, labels = of_pair(model, pair, labels)
+    return planes.margin(_axes(ax), model, X, labels)
 
 
 def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":

@@ -36,7 +36,11 @@ def save(subject: Any, path: Location) -> None:
     """Write a fitted estimator, or a result of `separability`, with its proof and no pickle."""
     if not isinstance(subject, Separability):
         model = model_of(subject)
+        if hasattr(subject, "_objects"):
+            raise ValueError("This model cannot be saved: its kernel is a Python callable.")
         params = {name: value for name, value in model.params.items() if _is_data(value)}
+        if given := model.params.get("covariance_estimator"):  # The verdict depends on knowing it.
+            params["covariance_estimator"] = str(given)
         subject = replace(model, params=params)
     native.write(subject, path)
 

@@ -87,7 +87,11 @@ def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[
 def _model_verdict(model: Model, pieces: Pieces, exact: bool, tol: float | None) -> Verdict:
     certificate, kernel = model.certificate, model.kernel
     if certificate is None:
-        return Verdict(False, None, "The model came from another program, and has no certificate.")
+        return Verdict(
+            False,
+            None,
+            "The model has no certificate: another program made it, or nothing was fitted.",
+        )
     claim = certificate.claim
     if exact and (part := model.user_code()):
         raise ValueError(f"exact=True cannot bound the rounding of this model, whose {part}.")
@@ -157,6 +161,7 @@ def verify(
             yield X, y, sample_weight
 
     held = subject if isinstance(subject, Separability) else model_of(subject)
+    X = X if isinstance(subject, Separability) else subject._as_rows(X)
     names = held.feature_names if isinstance(held, Separability) else held.column_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
         return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")

@@ -17,6 +17,7 @@ CHECKERS: dict[type[Claim], str] = {
     certificate.LogisticClaim: "softmax",
     certificate.NormClaim: "norms",
     certificate.MarginClaim: "margin",
+    certificate.JointMarginClaim: "joint",
     certificate.DiscriminantClaim: "discriminant",
     certificate.SeparationProof: "separation",
 }

@@ -49,8 +49,8 @@ def bounds(
     """1, and 1 less the largest error in any equation, relative to that equation's terms."""
     k, d, theta = parameters.n_classes, parameters.n_features, parameters.theta(ar)
     require(theta.shape == (k if k > 2 else 1, d + 1), "the model does not have one row a class")
-    is_shrinkage = (abs(claim.kept - 0.5) <= 0.5).all() and (claim.target >= 0).all()
-    require(is_shrinkage, "the claim's shrinkage is not between 0 and 1")
+    is_shrinkage = (claim.kept >= 0).all() and (claim.target >= 0).all()
+    require(is_shrinkage, "the claim's shrinkage is negative")
     origin = np.zeros(d)
     if not isinstance(ar, Balls):  # Offsets would swamp float64.
         origin = next(dense(X[w > 0][:1])[0] for X, _, w in chunks() if w.any())
@@ -62,24 +62,31 @@ def bounds(
             totals + members.sum(axis=0),
         )
     means = sums / totals
-    if claim.span is not None or not claim.scale.all():
+    if claim.covariance is None and (claim.span is not None or not claim.scale.all()):
         _check_rank(chunks, claim, origin, means.astype(float), totals.astype(float))
 
     W = theta[:, :-1].T
+    priors = totals if claim.priors is None else ar.lift(claim.priors)
+    priors = priors / priors.sum()
+    factors = claim.kept * (1 / totals.sum() if claim.is_centred else priors / totals)
     image, offsets, variance = claim.target[:, None] * W, means.T @ W, claim.target.copy()
     for X, labels, weights in chunks():
-        rows, shares = dense(X) - origin, (weights * (claim.kept / totals.sum())[labels])[:, None]
+        rows, shares = dense(X) - origin, (weights * factors[labels])[:, None]
         U = shares * (ar.product(rows, W) - offsets[labels])
         by_class = ar.product((labels == np.arange(k)[:, None]).astype(float), U)
         image = image + ar.product(rows.T, U) - means @ by_class
         variance += shares.astype(float)[:, 0] @ (rows - means.astype(float).T[labels]) ** 2
 
+    if claim.covariance is not None:
+        image, variance = (
+            image + ar.product(claim.covariance, W),
+            variance + claim.covariance.diagonal(),
+        )
+
     def contrast(table: Any) -> Any:
         return table if k > 2 else table[..., 1:] - table[..., :1]
 
-    priors = totals if claim.priors is None else ar.lift(claim.priors)
-    priors = priors / priors.sum()
-    centre = means @ priors
+    centre = means @ priors if claim.is_centred or k == 2 else ar.lift(-origin)
     inverse = (claim.scale > 0)[:, None] / np.where(claim.scale > 0, claim.scale, 1.0)[:, None]
     wanted = contrast(means - centre[:, None]) * inverse
     error = image * inverse - wanted

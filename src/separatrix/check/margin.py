@@ -163,6 +163,10 @@ def _plane_bounds(
         least = np.min(ar.lower(1 - ar.lift(slack)), initial=least)
         over = ar.lift(np.maximum(slack, 0))
         hinge = hinge + (weights * (over * over if claim.squared else over)).sum()
+    if claim.is_l1:  # The dual needs ‖Σ α y x‖∞ ≤ 1, and is concave along the ray to zero.
+        largest = np.max(ar.upper(abs(total)), initial=1.0)
+        dual = max(float(ar.lower(linear / ar.lift(largest))), 0.0)
+        return float(ar.upper(abs(w).sum() + claim.C * hinge)), dual
     if len(w):
         total = [(w * w).sum(), (total * total).sum()]
     dual = max(float(ar.lower(linear - total[1] / 2)), 0.0)
@@ -181,6 +185,7 @@ def bounds(
     kernel, planes = parameters.kernel, list(parameters.planes())
     is_linear = parameters.coef is not None
     require(claim.C > 0 and claim.intercept in ("free", "none"), "the claim is no SVM's")
+    require(not claim.is_l1 or (is_linear and np.inf > claim.C), "no such L1 problem")
     require(kernel.is_semidefinite, "the kernel is not positive semidefinite")
     require(is_linear or kernel.name in ("rbf", "poly") or kernel.is_users, "no such kernel")
     thetas = parameters.theta(ar) if is_linear else ar.lift(parameters.intercept[:, None])

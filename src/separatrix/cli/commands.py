@@ -188,8 +188,12 @@ def compare(
 
 @app.command()
 def export(
-    model: flags.ModelPath, to: flags.Format, output: flags.Target, double: flags.Double = False
+    model: flags.ModelPath,
+    to: flags.Format,
+    output: flags.Target,
+    double: flags.Double = False,
+    zero_based: flags.ZeroBased = None,
 ) -> None:
     """Write a model for ONNX, LIBSVM or LIBLINEAR."""
     terminal.check_outputs([output], [model])
-    using.export(model, to, double, output)
+    using.export(model, to, double, zero_based, output)

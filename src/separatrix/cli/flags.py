@@ -173,3 +173,12 @@ Tol = Annotated[
 Kind = Annotated[Picture, _option("Which figure [default: the one that suits the model].")]
 Format = Annotated[Literal["onnx", "libsvm", "liblinear"], _option("The format to write.")]
 Double = Annotated[bool, _option("For onnx: take float64 input, not float32.", "--double")]
+
+
+ZeroBased = Annotated[
+    bool | None,
+    _option(
+        "For libsvm: the first feature's index [default: the training file's, or 1].",
+        "--zero-based/--one-based",
+    ),
+]

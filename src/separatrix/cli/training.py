@@ -125,7 +125,8 @@ def fit(
 
         return fit_page(Path(path).name, facts, *rows.sample(), rows.whole)
 
-    outputs.deliver(model, sections.fit(facts), lambda: records.fit(facts, rows.whole), page, notes)
+    summary = sections.fit(facts) + sections.multipliers(model, rows.whole)
+    outputs.deliver(model, summary, lambda: records.fit(facts, rows.whole), page, notes)
 
 
 def separate(path: str, options: Options, max_time: float | None, outputs: Outputs) -> None:

@@ -102,14 +102,21 @@ def plot(subject_path: Path, path: str, options: Options, kind: str, output: Pat
         figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)
 
 
-def export(model_path: Path, to: str, double: bool, output: Path) -> None:
+def export(model_path: Path, to: str, double: bool, zero_based: bool | None, output: Path) -> None:
     model = _predictor(model_path)
     if to == "onnx":
         from separatrix.formats import onnx
 
         content, notes = onnx.write(model, double)
     else:
-        text, notes = (libsvm if to == "libsvm" else liblinear).write(model)
+        known = model.schema.index_base if model.schema else None
+        base = int(known != 0 if zero_based is None else not zero_based)
+        text, notes = (libsvm if to == "libsvm" else liblinear).write(model, base)
+        notes.append(f"The first feature has the index {base if to == 'libsvm' else 1}.")
+        if to == "libsvm" and known is None and zero_based is None:
+            notes[-1] += (
+                " For data that starts at 0, as dump_svmlight_file writes, pass --zero-based."
+            )
         content = text.encode()
     with terminal.writing(), replacing(output) as file:
         file.write(content)

@@ -9,6 +9,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.native import core
 
+CPU = 1  # In DLPack's numbering of devices.
+
 
 def is_sparse(X: Any) -> bool:
     if type(X) is np.ndarray:
@@ -22,8 +24,28 @@ def is_dask(X: Any) -> bool:
 
 
 def is_device_array(X: Any) -> bool:
-    """Whether X is a PyTorch, CuPy or other array that computes outside NumPy."""
-    return hasattr(X, "__dlpack_device__") and not isinstance(X, np.ndarray)
+    """Whether X lives where NumPy cannot read it. array-api-strict stands in for such a place."""
+    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__"):
+        return False
+    library = type(X).__module__.partition(".")[0]
+    return library == "array_api_strict" or (
+        library != "pyarrow" and X.__dlpack_device__()[0] != CPU
+    )
+
+
+def is_torch(X: Any) -> bool:
+    return "torch" in sys.modules and isinstance(X, sys.modules["torch"].Tensor)
+
+
+def unwrapped(X: Any) -> Any:
+    """A tensor without its gradient and in a type that NumPy has; on the CPU, as NumPy's array."""
+    if is_torch(X):
+        X = X.detach()
+        X = X.float() if X.is_floating_point() and X.element_size() < 4 else X
+    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__") or is_device_array(X):
+        return X
+    X = np.asarray(X)
+    return X.astype(np.float32) if X.dtype.kind == "V" else X  # JAX's bfloat16.
 
 
 def is_mapped(X: Any) -> bool:
@@ -43,6 +65,7 @@ def namespace(X: Any) -> Any:
 
 
 def to_host(values: Any) -> Array:
+    values = unwrapped(values)
     if not is_device_array(values):
         return np.asarray(values)
     from array_api_compat import is_array_api_strict_namespace, to_device

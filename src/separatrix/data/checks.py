@@ -13,9 +13,16 @@ from separatrix.data.arrays import (
     is_sparse,
     namespace,
     to_host,
+    unwrapped,
 )
 from separatrix.data.threads import slices
-from separatrix.errors import MAX_CLASSES, MAX_COEFFICIENTS, MAX_FEATURES, MAX_MAGNITUDE
+from separatrix.errors import (
+    MAX_CLASSES,
+    MAX_COEFFICIENTS,
+    MAX_FEATURES,
+    MAX_MAGNITUDE,
+    OneClassError,
+)
 from separatrix.native import core
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
@@ -24,6 +31,7 @@ CHUNK_ENTRIES = 1 << 20
 
 def as_matrix(X: Any) -> Matrix:
     """X as a two-dimensional numeric array, without a copy where one can be avoided."""
+    X = unwrapped(X)
     if is_sparse(X) and X.ndim == 2:
         X = canonical_csr(X)
     elif not is_device_array(X):
@@ -98,7 +106,8 @@ def choose_classes(
     k = int(kept.sum())
     if k < 2:
         only = f"only one class, {classes[kept].tolist()[0]!r}" if k else "no class with any weight"
-        raise ValueError(f"The data has {only}, and a classifier needs at least two.")
+        message = f"The data has {only}, and a classifier needs at least two."
+        raise OneClassError(message, classes if k else (), int(kept.argmax()))
     if k > MAX_CLASSES:
         raise ValueError(
             f"The labels take {k:,} distinct values, past the limit of {MAX_CLASSES:,} classes."

@@ -56,6 +56,7 @@ class Dataset:
     is_sparse: bool
     shift: Array | None = None
     names: Sequence[str] | None = None
+    all_classes: Any = None  # With those that have no weight, where the labels were all seen.
     n_empty: int = 0  # Columns that have been left out.
     scaling: Scaling | None = None  # What has been done to the user's columns.
     # In this process only: the caller's matrix, and a class and weight for each of its rows.
@@ -187,6 +188,24 @@ class Dataset:
             return dataset(X, labels == positive, weights, names=self.names)
         weights = weights * np.isin(labels, (positive, negative))
         return dataset(X, self.classes[labels], weights, names=self.names)
+
+    def reweighted(self, weights: Array) -> "Dataset":
+        """The same rows in memory, whose classes must all keep some weight."""
+        blocks = split(self.X, self.labels, weights, len(self.classes) - 1)
+        totals, used = (
+            np.bincount(self.labels[weights > 0], weights[weights > 0]),
+            int(np.count_nonzero(weights)),
+        )
+        chunks = array_chunks(self.X, self.labels, weights)
+        return replace(
+            self,
+            blocks=blocks,
+            chunks=chunks,
+            totals=totals,
+            n_used=used,
+            weights=weights,
+            shift=None,
+        )
 
     def own_weights(self, rows: Array) -> Array:
         """Row weights without the class weights."""
@@ -329,6 +348,7 @@ def dataset(
         blocks,
         array_chunks(X, codes, weights),
         classes=chosen,
+        all_classes=classes,
         totals=totals,
         class_weight=factors,
         is_sparse=is_sparse(X),

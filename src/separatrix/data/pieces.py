@@ -108,6 +108,7 @@ def piece_dataset(
         chunks,
         PieceDataset,
         classes=classes,
+        all_classes=found,
         totals=weights,
         class_weight=factors,
         is_sparse=any(sparse),

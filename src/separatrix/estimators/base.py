@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix, isspmatrix
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -23,18 +24,22 @@ from separatrix.data.arrays import (
     is_dask,
     is_device_array,
     is_sparse,
+    is_torch,
     namespace,
     to_host,
+    unwrapped,
 )
 from separatrix.data.checks import as_labels, as_matrix, is_ready
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
+from separatrix.errors import OneClassError
 from separatrix.fit.finish import fit, shortfall
 from separatrix.fit.spec import Spec
 from separatrix.formats import records
 from separatrix.models import device
 from separatrix.models.model import Model
-from separatrix.models.predictor import Predictor
+from separatrix.models.predictor import Predictor, Rule, Support
+from separatrix.models.results import Absent, Result
 from separatrix.solvers.monitor import Monitor
 
 BRIEF = 2_000_000  # Entries of X. For fewer, only a route that needs threads starts them.
@@ -76,17 +81,29 @@ def _print_route(route: str) -> None:
     print(f"[separatrix] route: {route}", file=sys.stderr)
 
 
+def _for_all_classes(
+    finish: Callable[[Predictor, Array], Array],
+    absent: Absent,
+    fill: float,
+    model: Predictor,
+    scores: Array,
+) -> Array:
+    return absent.spread(finish(model, scores), fill)
+
+
 class Classifier(ClassifierMixin, BaseEstimator):
     """The public attributes are the truth: where they have been changed, the model follows."""
 
     _fitted: Model
     _spec: ClassVar[type[Spec]]
+    _rule: ClassVar[Rule] = "softmax"  # For coefficients that no fit of ours gave.
+    _was_matrix = False
 
     def _check_parameters(self) -> None:
         raise NotImplementedError
 
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:
-        return fit(self._spec.of(vars(self)), data, self._monitor(), start)
+        return fit(self._spec.of(self._settings()), data, self._monitor(), start)
 
     def _monitor(self) -> Monitor:
         check_number("tol", self.tol, 0, ends="[)")
@@ -98,11 +115,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return Monitor(self.tol, limit, self.max_time, *listeners)
 
     def _validated(self, X: Any, reset: bool) -> Matrix:
+        X = unwrapped(X)
         if is_sparse(X) and X.format in ("csr", "csc"):
             check_indices(X)
         is_plain = is_ready(X) or (is_sparse(X) and X.ndim == 2 and X.dtype == np.float64)
         is_plain = is_plain and all(X.shape) and "feature_names_in_" not in vars(self)
-        if is_plain and (reset or X.shape[1] == self.n_features_in_):
+        if is_plain and (reset or X.shape[1] == vars(self).get("n_features_in_")):
             return as_matrix(X)
         if is_dask(X) or is_device_array(X):
             return validate_data(
@@ -117,7 +135,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        X, class_weight = self._validated(X, reset=True), getattr(self, "class_weight", None)
+        class_weight = getattr(self, "class_weight", None)
         names = getattr(self, "feature_names_in_", None)
         if is_dask(X):
             from separatrix.data.cluster import from_arrays
@@ -141,10 +159,39 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows X with labels y. A weight means that many copies of its row."""
         self._check_parameters()
+        self._was_matrix = isspmatrix(X)
         with _threads_for(X):
-            self._adopt(self._fit(self._dataset(X, y, sample_weight)))
+            X = self._validated(X, reset=True)
+            try:
+                data = self._dataset(X, y, sample_weight)
+            except OneClassError as error:
+                if len(error.classes) < 2:
+                    raise
+                self._adopt(self._constant(error.classes, error.only, X.shape[1]))
+                return self
+            model = self._fit(data)
+        if len(data.all_classes) > len(data.classes):
+            model = model.with_results(
+                Absent(data.all_classes, np.isin(data.all_classes, data.classes))
+            )
+        self._adopt(model)
         self._warn_if_short(self.certificate_)
         return self
+
+    def _constant(self, classes: Array, only: int, d: int) -> Model:
+        label = classes.tolist()[only]
+        warnings.warn(
+            f"Only one class, {label!r}, has any weight, so it is always predicted.", stacklevel=3
+        )
+        scores = np.where(np.arange(len(classes)) == only, 0.0, Absent.NEVER)
+        scores = np.diff(scores) if len(classes) == 2 else scores
+        support = Support(
+            np.zeros(0, int), np.zeros(len(classes), np.int32), np.zeros((len(classes) - 1, 0))
+        )
+        model = Model(
+            classes, d, self._rule, np.zeros((len(scores), d)), scores, held_support=support
+        )
+        return replace(model, estimator=self._spec.estimator)
 
     @staticmethod
     def _warn_if_short(certificate: Certificate | None) -> None:
@@ -158,38 +205,64 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.n_features_in_, self.intercept_ = model.n_features, model.intercept
         if model.coef is not None:
             self.coef_ = model.coef
+        if absent := model.result(Absent):
+            self.classes_ = absent.all_classes
+            if model.rule != "pairs":
+                self.coef_ = absent.spread(self.coef_.T, 0.0).T
+                self.intercept_ = absent.spread(self.intercept_[None], Absent.NEVER)[0]
         if model.column_names is not None:
             self.feature_names_in_ = model.column_names
         self.__dict__.update(model.attributes())
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self, model: Model) -> dict[str, Any]:
         """The predictor's fields, as the attributes now have them."""
-        model = self._fitted
-        coef, intercept = getattr(self, "coef_", None), self.intercept_
+        coef, intercept, classes = getattr(self, "coef_", None), self.intercept_, self.classes_
         if coef is not model.coef:
             coef = None if model.coef is None else np.atleast_2d(dense(coef)).astype(float)
         if intercept is not model.intercept:
-            intercept = np.broadcast_to(np.asarray(intercept, dtype=float), model.intercept.shape)
-        return {"coef": coef, "intercept": intercept, "classes": np.asarray(self.classes_)}
+            count = len(model.intercept if coef is None else coef)
+            intercept = np.broadcast_to(np.asarray(intercept, dtype=float), count)
+        if absent := model.result(Absent):
+            classes = np.asarray(classes)[absent.present]
+            if model.rule != "pairs" and coef is not None:
+                theta = absent.gather(np.vstack([coef.T, intercept]), len(model.intercept))
+                coef, intercept = theta[:-1].T, theta[-1]
+        shown = {"coef": coef, "intercept": intercept, "classes": np.asarray(classes)}
+        return (
+            shown if coef is None or coef is model.coef else shown | {"n_features": coef.shape[1]}
+        )
 
     def _predictor(self) -> Model:
-        if "_fitted" not in vars(self):
+        model = vars(self).get("_fitted")
+        if model is None:  # The coefficients may have been set by hand.
             check_is_fitted(self)
-        model = self._fitted
-        changes = {k: v for k, v in self._shown().items() if v is not getattr(model, k)}
+            model = Model(
+                np.zeros(0), 0, self._rule, np.zeros(0), np.zeros(0), estimator=self._spec.estimator
+            )
+        changes = {k: v for k, v in self._shown(model).items() if v is not getattr(model, k)}
         return replace(model, **changes) if changes else model
+
+    def _results(self, model: Model) -> Sequence[Result]:
+        results: list[Any] = list(model.results)
+        return [replace(r, **{name: vars(self)[name] for name in r.attributes()}) for r in results]
 
     def _model(self) -> Model:
         """All that the user can see, for saving and verifying."""
-        model, shown = self._predictor(), vars(self)
-        results: list[Any] = list(model.results)
+        model = self._predictor()
         return replace(
             model,
-            params=self.get_params(deep=False),
-            certificate=self.certificate_,
-            results=tuple(replace(r, **{k: shown[k] for k in r.attributes()}) for r in results),
-            column_names=shown.get("feature_names_in_"),
+            params=self._settings(),
+            certificate=vars(self).get("certificate_"),
+            results=tuple(self._results(model)),
+            column_names=vars(self).get("feature_names_in_"),
         )
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters. One that a pickle of an earlier release lacks has its default."""
+        return {name: getattr(self, name) for name in getattr(self, "__dataclass_fields__", ())}
+
+    def _as_rows(self, X: Any) -> Any:
+        return X
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold the file format's records and not our classes, so that code can move."""
@@ -205,15 +278,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self._fitted = records.build("Model", vars(self._fitted))
 
     def _apply(
-        self, X: Any, finish: Callable[[Predictor, Array], Array], model: Model | None = None
+        self,
+        X: Any,
+        finish: Callable[[Predictor, Array], Array],
+        model: Model | None = None,
+        fill: float | None = None,
     ) -> Any:
-        """`finish` turns a chunk's scores into results. Dask rows give a lazy Dask result."""
-        model = model or self._predictor()
-        # Other programs' models have no fixed width.
-        if model.certificate is None and not is_dask(X):
+        """`finish` turns a chunk's scores into results. Dask rows give a lazy Dask result.
+
+        With `fill`, the results have a column a class, and a class without weight gets that value.
+        """
+        model, given = model or self._predictor(), X
+        if fill is not None and (absent := model.result(Absent)):
+            finish = partial(_for_all_classes, finish, absent, fill)
+        if model.file_order is not None and not is_dask(X):  # Another program's has no fixed width.
             model, X = model.matched(as_matrix(X))
         else:
-            X = self._validated(X, reset=False)
+            X = self._validated(self._as_rows(X), reset=False)
         if is_dask(X):
             sample = finish(model, np.zeros((1, len(model.intercept))))
             X = X.rechunk({1: -1})
@@ -224,7 +305,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
             return X.map_blocks(model.by_chunks, partial(finish, model), meta=sample[:0], **shape)
         if not is_device_array(X):
-            return model.by_chunks(X, partial(finish, model))
+            result = model.by_chunks(X, partial(finish, model))
+            is_tensor = is_torch(given) and result.dtype.kind in "biuf"
+            return sys.modules["torch"].asarray(result) if is_tensor else result
         result = finish(model, device.scores(model, X))
         return (
             namespace(X).asarray(result, device=X.device) if result.dtype.kind in "biuf" else result
@@ -232,20 +315,42 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """One score a class; with two classes, one score, positive for `classes_[1]`."""
-        return self._apply(X, Predictor.decision)
+        model = self._predictor()
+        return self._apply(
+            X, Predictor.decision, model, None if model.shows_pairs else Absent.NEVER
+        )
 
     def predict(self, X: Any) -> Any:
         return self._apply(X, Predictor.labels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted correctly."""
+        X, y, sample_weight = map(unwrapped, (X, y, sample_weight))
         if not (is_dask(X) or is_device_array(X)):
             return super().score(X, y, sample_weight)
         weights = None if sample_weight is None else to_host(sample_weight)
         return float(np.average(to_host(self.predict(X)) == to_host(y), weights=weights))
 
+    def _like_input(self, values: Matrix) -> Matrix:
+        return csr_matrix(values) if self._was_matrix else csr_array(values)
+
+    def onnx_parser(self) -> Callable[..., Any]:
+        """This and the next two methods are how skl2onnx converts an estimator that it lacks."""
+        from separatrix.formats import onnx
+
+        return partial(onnx.declare_outputs, self._model())
+
+    def onnx_shape_calculator(self) -> Callable[..., Any]:
+        return lambda operator: None  # The outputs are declared with their shapes.
+
+    def onnx_converter(self) -> Callable[..., Any]:
+        from separatrix.formats import onnx
+
+        model = self._model()
+        return lambda scope, operator, container: onnx.add_nodes(model, scope, operator, container)
+
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return "_fitted" in vars(self) or vars(self).keys() >= {"coef_", "intercept_", "classes_"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -255,21 +360,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 class Probabilistic(Classifier):
     def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(X, Predictor.log_probabilities)
+        return self._apply(X, Predictor.log_probabilities, fill=-np.inf)
 
     def predict_proba(self, X: Any) -> Any:
-        return self._apply(X, Predictor.probabilities)
+        return self._apply(X, Predictor.probabilities, fill=0.0)
 
 
-class SparseCoefficients:
-    coef_: Matrix
-
+class SparseCoefficients(Classifier):
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
-        from scipy.sparse import csr_array
-
         check_is_fitted(self)
-        self.coef_ = csr_array(self.coef_)
+        self.coef_ = self._like_input(self.coef_)
         return self
 
     def densify(self) -> Self:

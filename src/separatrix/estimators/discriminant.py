@@ -16,7 +16,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     `shrinkage` is a number in [0, 1], or "auto" for Ledoit and Wolf's estimate. Directions in
     which the standardised rows spread by less than `tol` are left out; `rank_` counts the
-    rest. `solver` is accepted and changes nothing.
+    rest. `solver` chooses among scikit-learn's conventions, not among methods.
     """
 
     _spec = DiscriminantSpec
@@ -35,9 +35,10 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             check_number("shrinkage, unless it is 'auto' or None,", self.shrinkage, 0, 1, "[]")
         if self.n_components is not None:
             check_number("n_components", self.n_components, 1, ends="[)", whole=True)
-        if self.covariance_estimator is not None:
+        if self.covariance_estimator is not None and self.shrinkage:
             raise ValueError(
-                "covariance_estimator cannot be verified; use shrinkage='auto' or a number."
+                "covariance_estimator and shrinkage parameters are not None. "
+                "Only one of the two can be set."
             )
 
     def _monitor(self) -> Monitor:
@@ -45,11 +46,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     @property
     def _n_features_out(self) -> int:
-        return int(self.scalings_[:, : self.n_components].shape[1])
+        return min(self.scalings_.shape[1], len(self.explained_variance_ratio_))
 
     def transform(self, X: Any) -> Any:
         """The discriminant coordinates, in which the pooled covariance is the identity."""
         model = self._predictor()
-        axes = self.scalings_[:, : self.n_components]
-        projection = replace(model, coef=axes.T, intercept=-self.xbar_ @ axes)
+        axes = self.scalings_[:, : self._n_features_out]
+        # The eigen solver does not centre. In the first release it did, and had fewer axes.
+        claim = self.certificate_ and self.certificate_.claim
+        is_centred = self.solver != "eigen" or getattr(claim, "is_centred", True)
+        projection = replace(model, coef=axes.T, intercept=-self.xbar_ @ axes * is_centred)
         return self._apply(X, lambda _, scores: scores, projection)

@@ -1,5 +1,6 @@
 """Softmax regression in scikit-learn's form, alone and along a cross-validated path."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -20,11 +21,26 @@ from separatrix.fit.finish import finish, fit
 from separatrix.fit.selection import FOLDS, Sweep, cross_validate, for_all_classes
 from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.models.model import Model
-from separatrix.models.results import Search, SearchedPaths, Steps
+from separatrix.models.results import Result, Search, SearchedPaths, Steps
 from separatrix.report.coefficients import Summary, summarize
 from separatrix.solvers.monitor import Monitor
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+PENALTIES = ("deprecated", "l1", "l2", "elasticnet", "none", None)
+
+
+def _check_shared(estimator: "LogisticRegression | LogisticRegressionCV") -> None:
+    if estimator.multi_class == "ovr":
+        raise ValueError(
+            "multi_class='ovr' is not supported. Write OneVsRestClassifier(LogisticRegression()), "
+            "or leave it out if there are two classes."
+        )
+    check_choice("multi_class", estimator.multi_class, ("deprecated", "auto", "multinomial"))
+    check_choice("penalty", estimator.penalty, PENALTIES)
+    check_choice("solver", estimator.solver, SOLVERS)
+    check_choice("fit_intercept", estimator.fit_intercept, (True, False))
 
 
 @dataclass(repr=False, eq=False)
@@ -36,15 +52,18 @@ class LogisticRegression(SparseCoefficients, Probabilistic):
     `SeparationError` if it has no finite optimum.
 
     The parameters are scikit-learn's. `tol` is the relative duality gap, `max_iter` counts
-    Newton steps and `max_time` is in seconds. `solver`, `dual`, `intercept_scaling`,
+    Newton steps and `max_time` is in seconds. `penalty` overrides `l1_ratio`. `solver`,
+    `dual`, `intercept_scaling`,
     `random_state` and `n_jobs` are accepted and change nothing. After fitting,
     `certificate_` bounds the distance to the optimum.
     """
 
     _spec = LogisticSpec
     C: float = 1.0
-    l1_ratio: float = 0.0
+    l1_ratio: float | None = 0.0
     _: KW_ONLY
+    penalty: str | None = "deprecated"
+    multi_class: str = "deprecated"
     dual: bool = False
     tol: float = 1e-6
     fit_intercept: bool = True
@@ -59,10 +78,24 @@ class LogisticRegression(SparseCoefficients, Probabilistic):
     max_time: float | None = None
 
     def _check_parameters(self) -> None:
+        if self.C in PENALTIES:
+            raise ValueError(f"The first parameter is C. Write penalty={self.C!r}.")
         check_number("C", self.C, 0)
-        check_number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        check_choice("solver", self.solver, SOLVERS)
-        check_choice("fit_intercept", self.fit_intercept, (True, False))
+        if self.l1_ratio is not None:
+            check_number("l1_ratio", self.l1_ratio, 0, 1, "[]")
+        elif self.penalty == "elasticnet":
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        _check_shared(self)
+        if self.penalty in (None, "none") and self.C not in (1, np.inf):
+            warnings.warn(
+                "Setting penalty=None will ignore the C and l1_ratio parameters.", stacklevel=3
+            )
+        elif self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
+            warnings.warn(
+                "l1_ratio parameter is only used when penalty is 'elasticnet'. "
+                f"Got (penalty={self.penalty}).",
+                stacklevel=3,
+            )
 
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         if self.warm_start and hasattr(self, "coef_"):
@@ -87,10 +120,13 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
     `path_gap_` is the worst relative gap among them. `max_time` covers the whole search.
     """
 
+    _spec = LogisticSpec
     Cs: int | Sequence[float] = 10
     cv: Any = None
     _: KW_ONLY
-    l1_ratios: Sequence[float] = (0.0,)
+    l1_ratios: Sequence[float] | None = None
+    penalty: str | None = "deprecated"
+    multi_class: str = "deprecated"
     fit_intercept: bool = True
     dual: bool = False
     scoring: Any = "neg_log_loss"
@@ -113,7 +149,8 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
             if isinstance(self.Cs, Integral)
             else np.atleast_1d(self.Cs)
         )
-        return Cs, np.atleast_1d(0.0 if self.l1_ratios is None else self.l1_ratios)
+        ratios = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratios)
+        return Cs, np.atleast_1d(0.0 if ratios is None else ratios)
 
     def _check_parameters(self) -> None:
         Cs, ratios = self._grid()
@@ -123,8 +160,46 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
             check_number("Each of Cs", C, 0)
         for ratio in ratios.tolist():
             check_number("Each of l1_ratios", ratio, 0, 1, "[]")
-        check_choice("solver", self.solver, SOLVERS)
-        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False,))
+        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False, True))
+        check_choice("penalty", self.penalty, PENALTIES[:4])
+        if self.penalty == "elasticnet" and self.l1_ratios is None:
+            raise ValueError("l1_ratios must be specified when penalty is elasticnet.")
+        _check_shared(self)
+
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        if not (self.use_legacy_attributes and model.result(SearchedPaths)):
+            return
+        labels = model.classes.tolist()[-len(model.intercept) :]
+        axes = (
+            slice(None)
+            if self.penalty in ("deprecated", "elasticnet") and self.l1_ratios is not None
+            else 0
+        )
+        scores, paths, steps = (
+            np.swapaxes(vars(self)[name], 1, 2)[:, :, axes]
+            for name in ("scores_", "coefs_paths_", "n_iter_")
+        )
+        self.__dict__.update(
+            C_=np.full(len(labels), self.C_),
+            l1_ratio_=np.full(len(labels), self.l1_ratio_),
+            scores_=dict.fromkeys(labels, scores),
+            coefs_paths_={label: paths[..., c, :] for c, label in enumerate(labels)},
+            n_iter_=steps[None],
+        )
+
+    def _results(self, model: Model) -> Sequence[Result]:
+        search = model.result(Search)
+        if search is None or not isinstance(self.scores_, dict):
+            return super()._results(model)
+        return model.with_results(replace(search, C_=float(np.ravel(self.C_)[0]))).results
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`, unless that is None or the default log-loss; then it is the accuracy."""
+        if self.scoring in (None, "neg_log_loss"):
+            return super().score(X, y, sample_weight)
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return get_scorer(self.scoring)(self, X, y, **extra)
 
     def _sweep(self, data: Dataset, monitor: Monitor) -> Sweep:
         Cs, ratios = self._grid()

@@ -6,13 +6,13 @@ pass measures the rows in the first pass's nearly white basis, which recovers th
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array, Claim, DiscriminantClaim, Matrix
-from separatrix.data.arrays import to_host
+from separatrix.data.arrays import dense, to_host
 from separatrix.data.block import Block
 from separatrix.data.dataset import Dataset
 from separatrix.fit.spec import Draft, Spec
@@ -190,6 +190,7 @@ class DiscriminantSpec(Spec):
     solver: str = "svd"
     store_covariance: bool = False
     n_components: int | None = None
+    covariance_estimator: Any = None
 
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
         if (self.n_components or 0) > min(len(data.classes) - 1, data.n_features):
@@ -197,48 +198,100 @@ class DiscriminantSpec(Spec):
         monitor.tol = DiscriminantClaim.loosest_tol
         return _solve(self, data)
 
+    @property
+    def is_uncentred(self) -> bool:
+        """Whether the priors weigh the classes' covariances, and the means are not centred."""
+        return self.solver in ("lsqr", "eigen")
+
     def states(self, model: Model, claim: Claim) -> bool:
         if not isinstance(claim, DiscriminantClaim) or model.rule != "softmax":
             return False
         shown: Any = self.priors if self.priors is None else np.asarray(self.priors, dtype=float)
-        shown = shown if shown is None else shown / shown.sum()
-        amount = self.shrinkage or 0
-        is_shrunk = amount == "auto" or (claim.kept == 1 - float(amount)).all()
-        is_plain = amount or not claim.target.any()
-        return bool(
-            np.array_equal(shown, np.asarray(claim.priors))
-            and is_shrunk
-            and is_plain
-            and claim.rank_tol == self.tol
-        )
+        shown, amount = shown if shown is None else shown / shown.sum(), self.shrinkage or 0
+        if self.covariance_estimator is not None:
+            is_shrunk = claim.covariance is not None
+        else:
+            is_shrunk = claim.covariance is None and bool(amount or not claim.target.any())
+            is_shrunk &= amount == "auto" or bool((claim.kept == 1 - float(amount)).all())
+        has_priors = np.array_equal(shown, np.asarray(claim.priors))
+        is_solver = claim.is_centred or self.is_uncentred  # The first release always centred.
+        return has_priors and is_shrunk and is_solver and claim.rank_tol == self.tol
+
+
+def _class_moments(data: Dataset) -> tuple[Array, Array]:
+    totals = data.totals[:, None]
+    means = data.blocks.sum(_class_sums, len(totals)) / totals
+    correction, squares = data.blocks.sum(_deviations, means) / totals
+    means += correction
+    variances = np.maximum(squares - correction**2, 0)
+    variances[np.sqrt(variances) <= 1e-15 * abs(means)] = 0
+    return means, variances
+
+
+def _shrinkage(
+    spec: DiscriminantSpec, data: Dataset, means: Array, variances: Array, shares: Array
+) -> tuple[Array, Array]:
+    """What is kept of each class's covariance, and the diagonal that is added to their mean."""
+    if spec.shrinkage == "auto":
+        intensities, targets = _ledoit_wolf(data, means, variances)
+        return 1 - intensities, (shares * intensities) @ targets
+    amount = float(spec.shrinkage or 0)
+    return np.full(len(means), 1 - amount), np.full(
+        data.n_features, amount * (shares @ variances).mean()
+    )
+
+
+def _estimated(estimator: Any, data: Dataset, groups: Array, shares: Array) -> Array:
+    """The mean of a user's estimates for some groups of the rows."""
+    data.require_memory("covariance_estimator")
+    if not hasattr(estimator, "fit") or (data.weights % 1).any():
+        raise ValueError("covariance_estimator needs a fit method, and weights that are whole.")
+    rows, total = np.repeat(np.arange(len(groups)), data.weights.astype(int)), 0.0
+    for group, share in enumerate(shares):
+        estimator.fit(dense(data.rows(rows[groups[rows] == group])))
+        if not hasattr(estimator, "covariance_"):
+            raise ValueError(f"{type(estimator).__name__} does not have a covariance_ attribute.")
+        total += share * estimator.covariance_
+    return np.asarray(total)
+
+
+def _as_one_class(block: Block) -> Block:
+    return replace(block, labels=block.xp.zeros_like(block.labels))
+
+
+def _total_covariance(spec: DiscriminantSpec, data: Dataset) -> Array:
+    if spec.covariance_estimator is not None:
+        return _estimated(spec.covariance_estimator, data, 0 * data.labels, np.ones(1))
+    data = replace(
+        data, blocks=data.blocks.derive(_as_one_class), totals=data.totals.sum(keepdims=True)
+    )
+    means, variances = _class_moments(data)
+    kept, target = _shrinkage(spec, data, means, variances, np.ones(1))
+    return data.blocks.sum(_scatter, means, kept / data.totals, None) + np.diag(target)
 
 
 def _solve(spec: DiscriminantSpec, data: Dataset) -> Draft:
-    shrinkage, rank_tol = spec.shrinkage, spec.tol
     data, k, d = data.centred(), len(data.classes), data.n_features
     if min(data.n_used, d) > MAX_SIDE or (d > data.n_used and d * data.n_used > MAX_SIDE**2):
         raise ValueError(
             f"LDA is dense, and {data.n_used:,} rows by {d:,} columns is past its limit: "
             f"{MAX_SIDE:,} columns, or {MAX_SIDE**2:,} entries if columns outnumber rows."
         )
-    priors, totals = _priors(spec.priors, data), data.totals[:, None]
-    means = data.blocks.sum(_class_sums, k) / totals
-    correction, squares = data.blocks.sum(_deviations, means) / totals
-    means += correction
-    variances = np.maximum(squares - correction**2, 0)
-    variances[np.sqrt(variances) <= 1e-15 * abs(means)] = 0
-    shares, kept, target = data.totals / data.total_weight, np.ones(k), np.zeros(d)
-    pooled = shares @ variances
-    if shrinkage == "auto":
-        intensities, targets = _ledoit_wolf(data, means, variances)
-        kept, target = 1 - intensities, (shares * intensities) @ targets
-    elif shrinkage:
-        kept, target = kept - float(shrinkage), np.full(d, float(shrinkage) * pooled.mean())
-
+    priors, (means, variances) = _priors(spec.priors, data), _class_moments(data)
+    shares, given = priors if spec.is_uncentred else data.totals / data.total_weight, None
+    (kept, target), pooled = _shrinkage(spec, data, means, variances, shares), shares @ variances
+    if spec.covariance_estimator is not None:
+        given, kept = _estimated(spec.covariance_estimator, data, data.labels, shares), 0 * kept
+        pooled = given.diagonal()
+    factors, rank_tol = kept * shares / data.totals, spec.tol
     is_shrunk = bool(target.all())
     scale = np.sqrt(target if is_shrunk else pooled)
     inverse = (scale > 0) / np.where(scale > 0, scale, 1.0)
-    values, V = _spectrum(data, means, kept / data.total_weight, inverse)
+    if given is None:
+        values, V = _spectrum(data, means, factors, inverse)
+    else:
+        squares, V = np.linalg.eigh(given * inverse * inverse[:, None])
+        values = np.sqrt(squares * (squares > 1e-14 * d))
     if is_shrunk:
         whiten, span = _Whitener(np.sqrt(values**2 + 1), V, 1.0), None
     else:
@@ -248,31 +301,40 @@ def _solve(spec: DiscriminantSpec, data: Dataset) -> Draft:
         differs = np.ptp(means, axis=0) > 1e-13 * abs(means).max(axis=0)
         _warn_of_separating_columns(data, np.flatnonzero((scale == 0) & differs))
 
-    centre = priors @ means
+    centre, shift = priors @ means, np.zeros(d) if data.shift is None else data.shift
+    origin = -shift if spec.is_uncentred and k > 2 else centre
     white = whiten((means - centre) * inverse)
-    coef = whiten(white) * inverse
-    intercept = np.log(priors) - (coef * (means + centre)).sum(axis=1) / 2
+    coef = whiten(whiten((means - origin) * inverse)) * inverse
+    intercept = np.log(priors) - (coef * (means + origin)).sum(axis=1) / 2
     if k == 2:
         coef, intercept = coef[1:] - coef[:1], intercept[1:] - intercept[:1]
-    _, spreads, directions = np.linalg.svd(np.sqrt(priors)[:, None] * white, full_matrices=False)
-    rank = min(max(int((spreads > 1e-10 * spreads[0]).sum()), 1), k - 1)
-    scalings = (whiten(directions[:rank]) * inverse).T
+    if spec.solver == "eigen":  # The total covariance against the pooled one, in every direction.
+        total = whiten(whiten(_total_covariance(spec, data) * inverse * inverse[:, None]).T)
+        gains, directions = (part[..., ::-1].T for part in np.linalg.eigh(total))
+        gains = gains[: d if is_shrunk else len(whiten.values)] - 1
+        count = len(gains)
+    else:
+        _, spreads, directions = np.linalg.svd(
+            np.sqrt(priors)[:, None] * white, full_matrices=False
+        )
+        gains, count = spreads**2, min(max(int((spreads > 1e-10 * spreads[0]).sum()), 1), k - 1)
+    scalings = (whiten(directions[:count]) * inverse).T
     scalings *= np.where((means[0] - centre) @ scalings < 0, -1, 1)  # The first class scores high.
-    shift = 0.0 if data.shift is None else data.shift
-    ratios = (spreads**2 / max((spreads**2).sum(), 1e-300))[: spec.n_components or min(k - 1, d)]
+    ratios = (gains / (gains.sum() or 1))[: spec.n_components or min(k - 1, d)]
     rank = d if is_shrunk else len(whiten.values)
     results: tuple[Result, ...] = (
         Axes(means + shift, priors, centre + shift, scalings, ratios, rank),
     )
-    if spec.store_covariance or spec.solver in ("lsqr", "eigen"):
-        scatter = data.blocks.sum(_scatter, means, kept / data.total_weight, None)
-        results += (Covariance(scatter + np.diag(target)),)
+    if given is not None:
+        results += (Covariance(given),)
+    elif spec.store_covariance or spec.is_uncentred:
+        results += (Covariance(data.blocks.sum(_scatter, means, factors, None) + np.diag(target)),)
     intercept = intercept - (coef * shift).sum(axis=1)
-    given = None if spec.priors is None else priors
+    shown = None if spec.priors is None else priors
     is_sure = whiten.values.max(initial=0) <= SURE_CONDITION * whiten.values.min(initial=np.inf)
     return Draft(
         Model(data.classes, d, "softmax", coef, intercept, results=results),
-        DiscriminantClaim(given, kept, rank_tol, target, scale, span),
+        DiscriminantClaim(shown, kept, rank_tol, target, scale, span, not spec.is_uncentred, given),
         primal=0.0,
         dual=0.0,
         doubtful=not (is_sure and np.isfinite(intercept).all()),

@@ -62,7 +62,7 @@ def read(text: str) -> Model:
     )
 
 
-def write(model: Model) -> tuple[str, list[str]]:
+def write(model: Model, base: int) -> tuple[str, list[str]]:
     """The file's text, and notes on what it cannot say."""
     k, notes = len(model.classes), encoding_notes(model)
     if model.coef is None or (model.rule == "pairs" and k > 2):
@@ -73,14 +73,10 @@ def write(model: Model) -> tuple[str, list[str]]:
             "LIBLINEAR will give the same labels but other probabilities: it normalises "
             "one-against-rest sigmoids, where this model takes a softmax."
         )
-    if model.schema and model.schema.index_base == 0:
+    if base == 0:
         notes.append("LIBLINEAR counts features from 1, so add 1 to each index in your data.")
     table = model.theta
-    listing = (
-        np.argsort(model.file_order)
-        if model.file_order is not None
-        else np.arange(k)[:: -1 if k == 2 else 1]
-    )
+    listing = model.tie_order[:: -1 if k == 2 else 1]
     if k == 2:
         table = (np.diff(table, axis=0) if len(table) == 2 else table) * (
             1 if listing[0] == 1 else -1

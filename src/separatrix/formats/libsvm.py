@@ -134,7 +134,7 @@ def _as_pairs(model: Model) -> Model:
 def _keeps_vectors(model: Model) -> bool:
     if model.coef is None:
         return True
-    if model.rule != "pairs" or model.scaling is not None:
+    if model.rule != "pairs" or model.scaling is not None or not len(model.support.rows):
         return False
     rebuilt = dense(model.support.vectors.T @ model.expansion()).T
     return bool(np.allclose(rebuilt, model.coef, rtol=1e-7, atol=1e-14 * abs(model.coef).max()))
@@ -148,7 +148,7 @@ def _vector_lines(vectors: Matrix, base: int) -> list[str]:
     return [" ".join(entries[start:stop]) for start, stop in pairwise(rows.indptr)]
 
 
-def write(model: Model) -> tuple[str, list[str]]:
+def write(model: Model, base: int) -> tuple[str, list[str]]:
     """The file's text, and notes on what it cannot say."""
     kernel, notes = model.kernel, encoding_notes(model)
     names = {ours: theirs for theirs, ours in KERNEL_NAMES.items()}
@@ -163,9 +163,11 @@ def write(model: Model) -> tuple[str, list[str]]:
         notes.append("The export gives the same labels, but no probabilities.")
     if model.break_ties:
         notes.append("LIBSVM gives a tied vote to the first class, so break_ties is lost.")
+    # A pair's score of zero goes to the class that LIBSVM lists later.
+    is_voted = model.rule == "pairs" and len(model.classes) > 2
+    order = model.order if is_voted else np.argsort(model.tie_order[::-1])
     model = model if _keeps_vectors(model) else _as_pairs(model)
     k, support = len(model.classes), model.support
-    order = np.arange(k) if model.file_order is None else model.file_order
     listing, (numbers, signs) = np.argsort(order), _planes(order)
     dual_coef, places = _relabelled(
         support.dual_coef * (-1 if k == 2 else 1), support.counts, listing
@@ -185,7 +187,6 @@ def write(model: Model) -> tuple[str, list[str]]:
         slope, offset = model.platt
         lines += [f"probA {spelled(slope[in_file])}", f"probB {spelled((offset * signs)[in_file])}"]
     lines += [f"nr_sv {spelled(support.counts[listing])}", "SV"]
-    base = 0 if model.schema and model.schema.index_base == 0 else 1
     vectors = _vector_lines(support.vectors[places], base)
     lines += [
         f"{spelled(column)} {vector}" for column, vector in zip(dual_coef.T, vectors, strict=True)

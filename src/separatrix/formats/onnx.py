@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from separatrix.certificate import Array
 from separatrix.data.arrays import dense
 from separatrix.errors import MissingExtraError
 from separatrix.models.model import Model
 from separatrix.models.predictor import pairs
+from separatrix.models.results import Absent
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -19,7 +21,8 @@ MAX_BYTES = 2_000_000_000  # Protocol Buffers' own limit.
 
 
 class _Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -31,22 +34,35 @@ class _Graph:
                 if np.asarray(value).nbytes > MAX_BYTES:
                     raise ValueError("The model is past ONNX's limit of 2 GB.")
                 self.constants.append(
-                    numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}")
+                    numpy_helper.from_array(
+                        np.asarray(value), f"{self._prefix}c{len(self.constants)}"
+                    )
                 )
             names.append(value if isinstance(value, str) else self.constants[-1].name)
-        output = output or f"v{len(self.nodes)}"
+        output = output or f"{self._prefix}v{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
 
-def _kernel_values(op: _Graph, model: Model, X: str) -> str:
+def _matched(op: _Graph, d: int, X: str) -> tuple[str, str]:
+    """Rows of any width at the model's own, and the squared length of what lies beyond it."""
+    padded = op("Pad", X, [0, 0, 0, d + 1])
+    beyond = op("Slice", padded, [d], [2**62], [1])
+    return op("Slice", padded, [0], [d], [1]), op("ReduceSum", op("Mul", beyond, beyond), [1])
+
+
+def _kernel_values(op: _Graph, model: Model, X: str, beyond: Any) -> str:
     kernel, vectors = model.kernel, dense(model.support.vectors)
     if model.scaling is not None:
         X = op("Div", op("Sub", X, model.scaling.centre), model.scaling.scale)
     if kernel.name == "rbf":
         centre = vectors.mean(axis=0)
         X, vectors = op("Sub", X, centre), vectors - centre
-        lengths = op("Add", op("ReduceSum", op("Mul", X, X), [1]), (vectors**2).sum(axis=1))
+        lengths = op(
+            "Add",
+            op("ReduceSum", op("Mul", X, X), [1]),
+            op("Add", beyond, (vectors**2).sum(axis=1)),
+        )
         return op(
             "Exp",
             op("Mul", op("Sub", op("MatMul", X, 2 * vectors.T), lengths), float(kernel.gamma)),
@@ -68,19 +84,20 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     sides = np.zeros((len(model.intercept), k))
     for plane, (i, j) in enumerate(pairs(k)):
         sides[plane, i], sides[plane, j] = 1, -1
-    won = op("Cast", op("Greater", scores, 0.0), to=TensorProto.DOUBLE)
+    first, second = model.order[np.array(pairs(k)).T]
+    least = np.where(first > second, -1e-300, 0.0)  # Zero goes to the class that is listed later.
+    won = op("Cast", op("Greater", scores, least), to=TensorProto.DOUBLE)
     wins, favour = (
         op("Add", op("MatMul", won, sides), (sides < 0).sum(axis=0, dtype=float)),
         op("MatMul", scores, sides),
     )
     ranked = op("Add", wins, op("Div", favour, op("Mul", op("Add", op("Abs", favour), 1.0), 3.0)))
-    if model.file_order is not None:
-        wins = op("Sub", wins, model.file_order / k)
     shown = scores if model.shows_pairs else ranked
     return ranked if model.break_ties else wins, shown
 
 
-def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
+def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
+    """Returns the names of the values `label`, `scores` and, if there are any, `probabilities`."""
     if model.kernel.name not in ("linear", "rbf", "poly", "sigmoid"):
         raise ValueError(f"A model with a {model.kernel.name} kernel cannot be exported.")
     if others := [
@@ -89,29 +106,84 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
         raise ValueError(
             f"ONNX export takes numeric features only, but {others[0]!r} holds text or dates."
         )
-    op = _Graph()
-    X = op("Cast", "X", to=TensorProto.DOUBLE)
+    X = op("Cast", rows, to=TensorProto.DOUBLE)
+    beyond: Any = np.zeros(1)
+    if model.file_order is not None:  # Its file does not say how wide the training rows were.
+        X, beyond = _matched(op, model.n_features, X)
     if model.coef is not None:
         scores = op("MatMul", X, model.coef.T)
     else:
-        scores = op("MatMul", _kernel_values(op, model, X), dense(model.expansion()))
+        scores = op("MatMul", _kernel_values(op, model, X, beyond), dense(model.expansion()))
     table, shown = _class_table(op, model, op("Add", scores, model.intercept))
+    order = model.tie_order
+    best = op("ArgMax", op("Gather", table, order, axis=1), axis=1, keepdims=0)
+    values = {"label": op("Gather", _labels(model)[order], best), "scores": shown}
+    if absent := model.result(Absent):  # The probabilities have a column for every class.
+        spread = np.eye(len(absent.present))[absent.present]
+        table = op("Add", op("MatMul", table, spread), Absent.NEVER * ~absent.present)
+    return values | (
+        {"probabilities": op("Softmax", table, axis=1)} if model.rule == "softmax" else {}
+    )
+
+
+def _labels(model: Model) -> Array:
     classes = np.array(model.classes.tolist())
-    classes = classes if classes.dtype.kind in "bif" else classes.astype(str).astype(object)
-    op("Gather", classes, op("ArgMax", table, axis=1, keepdims=0), output="label")
-    label_type = op.constants[-1].data_type
-    op("Identity", shown, output="scores")
-    outputs = [helper.make_tensor_value_info("label", label_type, ["rows"])]
-    outputs.append(helper.make_tensor_value_info("scores", TensorProto.DOUBLE, ["rows", None]))
-    if model.rule == "softmax":
-        op("Softmax", table, axis=1, output="probabilities")
-        outputs.append(
-            helper.make_tensor_value_info(
-                "probabilities", TensorProto.DOUBLE, ["rows", len(classes)]
-            )
+    return classes if classes.dtype.kind in "bif" else classes.astype(str).astype(object)
+
+
+def declare_outputs(model: Model, scope: Any, inputs: Any) -> list[Any]:
+    """For skl2onnx: the labels, then the probabilities, or the scores if there are none."""
+    from skl2onnx.common import data_types
+
+    label = data_types.guess_data_type(_labels(model))[0][1]
+    is_double = isinstance(inputs[0].type, data_types.DoubleTensorType)
+    second = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
+    kinds = {
+        "label": type(label)([None]),
+        "probabilities" if model.rule == "softmax" else "scores": second([None, None]),
+    }
+    return [scope.declare_local_variable(*output) for output in kinds.items()]
+
+
+def add_nodes(model: Model, scope: Any, operator: Any, container: Any) -> None:
+    op = _Graph(scope.get_unique_variable_name("separatrix") + "_")
+    rows = op(
+        "Concat",
+        *(op("Cast", name, to=TensorProto.DOUBLE) for name in operator.input_full_names),
+        axis=1,
+    )
+    values, (label, second) = _graph(model, op, rows), operator.outputs
+    op("Identity", values["label"], output=label.full_name)
+    kind = second.type.to_onnx_type().tensor_type.elem_type
+    op("Cast", values.get("probabilities", values["scores"]), to=kind, output=second.full_name)
+    for constant in op.constants:
+        container.initializers.append(constant)
+    for node in op.nodes:
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        name = scope.get_unique_operator_name(node.op_type)
+        container.add_node(
+            node.op_type, list(node.input), list(node.output), name=name, **attributes
         )
-    input_type = TensorProto.DOUBLE if double else TensorProto.FLOAT
-    inputs = [helper.make_tensor_value_info("X", input_type, ["rows", model.n_features])]
+
+
+def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
+    op, outputs = _Graph(), []
+    for name, value in _graph(model, op, "X").items():
+        op("Identity", value, output=name)
+        kind = (
+            helper.np_dtype_to_tensor_dtype(_labels(model).dtype)
+            if name == "label"
+            else TensorProto.DOUBLE
+        )
+        outputs.append(
+            helper.make_tensor_value_info(name, kind, ["rows", None][: 1 + (name != "label")])
+        )
+    width = model.n_features if model.file_order is None else "columns"
+    inputs = [
+        helper.make_tensor_value_info(
+            "X", TensorProto.DOUBLE if double else TensorProto.FLOAT, ["rows", width]
+        )
+    ]
     graph = helper.make_graph(op.nodes, "separatrix", inputs, outputs, op.constants)
     exported = helper.make_model(
         graph,

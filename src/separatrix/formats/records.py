@@ -21,9 +21,11 @@ RESULTS: dict[str, tuple[Any, str]] = {
     "Inference": (results.Inference, "covariance deviance null_deviance is_reliable"),
     "Separating": (results.Separating, "lam_ loss_ separates_ lam_bound_"),
     "Margin": (results.Margin, "margin_ intercept_interval_"),
-    "TrainingInput": (results.TrainingInput, "class_weight_ shape_fit_ is_sparse"),
+    "JointMargin": (results.JointMargin, "margin_"),
+    "TrainingInput": (results.TrainingInput, "class_weight_ shape_fit_ is_sparse is_matrix"),
     "Axes": (results.Axes, "means_ priors_ xbar_ scalings_ explained_variance_ratio_ rank_"),
     "Covariance": (results.Covariance, "covariance_"),
+    "Absent": (results.Absent, "all_classes present"),
     "Search": (results.Search, "C_ Cs_ scores_ path_gap_"),
     "SearchedPaths": (results.SearchedPaths, "l1_ratio_ l1_ratios_ coefs_paths_"),
 }
@@ -43,8 +45,12 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "LogisticClaim": (certificate.LogisticClaim, "ridge lasso intercept dual_point aliases"),
     "NormClaim": (certificate.NormClaim, "lam norm growth intercept dual_points knots lines floor"),
     "Floor": (certificate.Floor, "fit classes rows"),
-    "MarginClaim": (certificate.MarginClaim, "C squared intercept"),
-    "DiscriminantClaim": (certificate.DiscriminantClaim, "priors kept rank_tol target scale span"),
+    "MarginClaim": (certificate.MarginClaim, "C squared intercept is_l1"),
+    "JointMarginClaim": (certificate.JointMarginClaim, "C intercept"),
+    "DiscriminantClaim": (
+        certificate.DiscriminantClaim,
+        "priors kept rank_tol target scale span is_centred covariance",
+    ),
     "SeparationProof": (certificate.SeparationProof, "fit_intercept direction witnesses"),
     "Witness": (certificate.Witness, "vectors weights basis"),
 }
@@ -90,7 +96,7 @@ def build(name: str, values: Mapping[str, Any]) -> Any:
 
 def _from_version_1(model: Mapping[str, Any]) -> dict[str, Any]:
     """Version 1 kept every result in one mapping."""
-    facts, params = {"is_reliable": True, **model["facts"]}, model["params"]
+    facts, params = {"is_reliable": True, "is_matrix": False, **model["facts"]}, model["params"]
     found = [
         kind(*(facts[key] for key in keys.split()))
         for kind, keys in RESULTS.values()

@@ -103,6 +103,17 @@ class Predictor:
         intercept = self.intercept + self.coef @ self.scaling.centre
         return replace(self, coef=self.coef * self.scaling.scale, intercept=intercept, scaling=None)
 
+    @property
+    def order(self) -> Array:
+        return np.arange(len(self.classes)) if self.file_order is None else self.file_order
+
+    @property
+    def tie_order(self) -> Array:
+        """The classes, each before those that it beats in a tie."""
+        listed = np.argsort(self.order)  # Another program prefers the class that it lists first,
+        is_single = len(self.intercept) == 1 and self.file_order is not None
+        return listed[::-1] if is_single else listed  # but a lone score of zero means its second.
+
     def sides(self) -> Sequence[Sides]:
         return sides_of(len(self.classes), self.rule)
 
@@ -182,8 +193,7 @@ class Predictor:
 
     def votes(self, scores: Array) -> tuple[Array, Array]:
         """Each class's wins among the pairs, and the sum of the scores in its favour."""
-        order = np.arange(len(self.classes)) if self.file_order is None else self.file_order
-        return core.votes(np.ascontiguousarray(scores), np.asarray(order, np.int64))
+        return core.votes(np.ascontiguousarray(scores), np.asarray(self.order, np.int64))
 
     def class_scores(self, scores: Array) -> Array:
         """One column a class, highest for the predicted class."""
@@ -198,15 +208,11 @@ class Predictor:
         """The number of the predicted class."""
         if scores.shape[1] == 1 and self.file_order is None:
             return (scores[:, 0] > 0).view(np.int8)
-        counts_votes = self.rule == "pairs" and not self.break_ties
+        counts_votes = self.rule == "pairs" and not self.break_ties and scores.shape[1] > 1
         table = self.votes(scores)[0] if counts_votes else self.class_scores(scores)
-        order = self.file_order
-        if order is None:
+        if self.file_order is None:
             return table.argmax(axis=1)
-        listed = np.argsort(order)  # Ties go to the class that the other program lists first.
-        if scores.shape[1] == 1 and not counts_votes:
-            listed = listed[::-1]
-        return listed[table[:, listed].argmax(axis=1)]
+        return self.tie_order[table[:, self.tie_order].argmax(axis=1)]
 
     def labels(self, scores: Array) -> Array:
         return self.classes[self.decide(scores)]
@@ -222,8 +228,8 @@ class Predictor:
         return self.rule in ("softmax", "rest-logistic") or self.platt is not None
 
     def log_probabilities(self, scores: Array) -> Array:
-        if self.platt is not None and self.file_order is not None:
-            return np.log(coupled(scores, pairs(len(self.classes)), self.platt, self.file_order))
+        if self.platt is not None:
+            return np.log(coupled(scores, pairs(len(self.classes)), self.platt, self.order))
         if self.rule == "rest-logistic" and scores.shape[1] > 1:
             return log_softmax(-np.logaddexp(0, -scores))
         return log_softmax(self.class_scores(scores))
@@ -234,7 +240,7 @@ class Predictor:
         return np.exp(self.log_probabilities(scores))
 
     def weight_norm(self) -> float:
-        """‖w‖ of a two-class SVM, in the kernel's feature space if it has one."""
+        """‖W‖, which under a kernel is that of a two-class SVM in its feature space."""
         if self.coef is not None:
             return float(np.linalg.norm(self.in_fit_units().theta[:, :-1]))
         values = self.in_fit_units().scores(self.support.vectors) - self.intercept

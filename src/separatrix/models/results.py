@@ -1,7 +1,9 @@
 """What a fit found beyond its predictor. A field that ends in "_" is an estimator's attribute."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.scaling import Scaling
@@ -49,10 +51,16 @@ class Margin(Result):
 
 
 @dataclass(frozen=True)
+class JointMargin(Result):
+    margin_: float
+
+
+@dataclass(frozen=True)
 class TrainingInput(Result):
     class_weight_: Array
     shape_fit_: tuple[int, int]
     is_sparse: bool
+    is_matrix: bool = False  # Of SciPy's older kind, if it was sparse.
 
 
 @dataclass(frozen=True)
@@ -90,3 +98,23 @@ class SearchedPaths(Result):
     l1_ratio_: float
     l1_ratios_: Array
     coefs_paths_: Array
+
+
+@dataclass(frozen=True)
+class Absent(Result):
+    """Some classes had no weight. The predictor leaves them out, and they score `NEVER`."""
+
+    NEVER: ClassVar[float] = -1e30  # Its probability is zero, and float32 still holds it.
+    all_classes: Array
+    present: Array
+
+    def spread(self, table: Array, fill: float) -> Array:
+        """From one column a present class, or one column for two, to one for each class."""
+        table = np.column_stack([-table, table]) / 2 if table.size == len(table) else table
+        full = np.full((len(table), len(self.present)), fill)
+        full[:, self.present] = table
+        return full
+
+    def gather(self, full: Array, columns: int) -> Array:
+        table = full[:, self.present]
+        return table if table.shape[1] == columns else table[:, 1:] - table[:, :1]

@@ -68,10 +68,17 @@ class Newton:
         self, theta: Array, ridge: Array, is_free: bool, target: float, polishes: bool, monitor: Any
     ) -> Found: ...
     def residuals(self) -> Array: ...
+    def smooth(self, offsets: Array, bound: float) -> None: ...
 
 class Proximal:
     def __init__(
-        self, design: Design, labels: Array, weights: Array, k: int, most: int
+        self,
+        design: Design,
+        labels: Array,
+        weights: Array,
+        k: int,
+        most: int,
+        is_hinge: bool = False,
     ) -> None: ...
     def solve(
         self, theta: Array, ridge: Array, lasso: Array, is_free: bool, target: float, monitor: Any
@@ -100,3 +107,15 @@ class PairSolver:
         planes: Array,
         monitor: Any,
     ) -> None: ...
+
+def joint_sweep(
+    X: Rows,
+    order: Array,
+    labels: Array,
+    bounds: Array,
+    squares: Array,
+    pull: float,
+    R: Array,
+    W: Array,
+    slacks: Array,
+) -> float: ...

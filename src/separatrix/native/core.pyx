@@ -48,5 +48,6 @@ include "loss.pxi"
 include "newton.pxi"
 include "proximal.pxi"
 include "pairs.pxi"
+include "joint.pxi"
 
 include "svmlight.pxi"

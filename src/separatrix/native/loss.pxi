@@ -118,8 +118,41 @@ cdef class Design(Scratch):
             add_gram(out, width, 1, room, width, min(GRAM_ROWS, size - first), self.d + 1)
 
 
+cdef inline count project(double* u, count k, count own, double bound) noexcept nogil:
+    """Move u to the nearest point that sums to zero, with u[own] ≥ −bound and the rest ≥ 0.
+
+    Returns how many entries lie above their limits.
+    """
+    cdef double level = u[own], total, top = u[own], given = u[own]
+    cdef count c, free, before = k + 1
+    cdef bint is_held = False
+    for c in range(k):
+        top = max(top, u[c])
+    if not top > given:
+        clear(u, k)
+        return 0
+    while True:  # The level only rises, so entries only leave (Michelot, 1986).
+        u[own], total, free = -INFINITY, -bound if is_held else given, not is_held
+        for c in range(k):
+            total, free = total + (u[c] if u[c] > level else 0), free + (u[c] > level)
+        if free >= before or free == 0:
+            break
+        level, before = max(total / free, level), free
+        if given - level <= -bound and not is_held:
+            is_held, before = True, k + 1
+    total = 0
+    for c in range(k):
+        u[c] = max(u[c] - level, 0.0)
+        total += u[c]
+    u[own] = -bound if is_held else -total
+    return free
+
+
 cdef class Loss(Scratch):
-    """The softmax loss of k scores, or the squared hinge of one, along lines through θ."""
+    """The softmax loss of k scores, or the squared hinge of one, along lines through θ.
+
+    The hinge of several scores is Crammer and Singer's, smoothed: see `smooth`.
+    """
 
     cdef Design design
     cdef count n, k, width, size
@@ -131,12 +164,15 @@ cdef class Loss(Scratch):
     cdef double *Z, *moves, *R, *sums  # Scores, their change along the step, and the loss's slope in them.
     cdef double* h  # Each row's weighted curvature for one score, and its probabilities for several.
     cdef double *work, *small
+    cdef const double* stiffness  # With several scores, a row's Hessian is this times diag(h) − hhᵀ.
+    cdef const double[:, ::1] offsets
+    cdef double bound
 
     def __init__(self, Design design not None, labels, weights, count k, bint is_hinge=False):
         cdef count n = design.n, size = k * design.width
         self.labels, self.weights = np.array(labels, np.int64), np.ascontiguousarray(weights)
         require(len(labels) == len(weights) == n and within(self.labels, max(k, 2)))
-        require(k == 1 or (k > 1 and not is_hinge))
+        require(k > 0)
         self.design, self.is_hinge = design, is_hinge
         self.n, self.k, self.width, self.size = n, k, design.width, size
         self.theta = self.doubles(4 * size)
@@ -144,6 +180,48 @@ cdef class Loss(Scratch):
         self.Z, self.moves, self.R = self.unset(k * n), self.doubles(k * n), self.unset(k * n)
         self.h, self.work = self.unset(k * n), self.unset((k + 1) * design.tile)
         self.sums, self.small = self.doubles(2 * k), self.unset((k + 1) * whole_lines(k))
+        self.stiffness = &self.weights[0]
+        if is_hinge and k > 1:
+            self.stiffness, self.offsets = self.doubles(n), np.zeros((k, n))
+
+    def smooth(self, const double[:, ::1] offsets, double bound):
+        """A row's loss becomes the largest r·u − r·r/2 over the r of `project`: u = scores + offsets."""
+        require(offsets.shape[0] == self.k and offsets.shape[1] == self.n)
+        self.offsets, self.bound = offsets, bound
+
+    cdef void _evaluate_joint(self, double t) noexcept nogil:
+        cdef count n = self.n, k = self.k, i, c, free, own
+        cdef double *u = self.small, *r = self.small + k
+        cdef double w, move, total
+        self.value = self.slope = self.bend = 0
+        for i in range(n):
+            for c in range(k):
+                r[c] = u[c] = self.Z[c * n + i] + t * self.moves[c * n + i] + self.offsets[c, i]
+            own, w, total = self.labels[i], self.weights[i], 0
+            free = project(r, k, own, self.bound)
+            for c in range(k):
+                self.R[c * n + i] = r[c]
+            for c in range(k if free else 0):
+                move = self.moves[c * n + i]
+                self.value += w * r[c] * (u[c] - u[own] - r[c] / 2)
+                self.slope += w * r[c] * move
+                if r[c] > (-self.bound if c == own else 0):
+                    total, self.bend = total + move, self.bend + w * move * move
+            self.bend -= w * total * total / max(free, 1)
+
+    cdef void _curve_joint(self) noexcept nogil:
+        cdef double* counts = <double*>self.stiffness
+        cdef count n = self.n, i, c
+        clear(counts, n)
+        for c in range(self.k):
+            for i in range(n):
+                self.h[c * n + i] = self.R[c * n + i] > (-self.bound if c == self.labels[i] else 0)
+                counts[i] += self.h[c * n + i]
+        for c in range(self.k):
+            for i in range(n):
+                self.h[c * n + i] /= max(counts[i], 1.0)
+        for i in range(n):
+            counts[i] *= self.weights[i]
 
     cdef int _start(self, const double[:, :] theta, const double[::1] ridge, bint is_free) except -1:
         """Takes θ with one column a score, for the rows as they were given."""
@@ -189,6 +267,9 @@ cdef class Loss(Scratch):
         if not self.is_hinge:
             self.value, self.slope = softmax_loss(self.Z, self.moves, t, labels, w, self.k, n, R, self.sums)
             return
+        if self.k > 1:
+            self._evaluate_joint(t)
+            return
         for i in range(n):
             sign = 1.0 if labels[i] else -1.0
             R[i] = -2 * sign * max(1 - sign * (self.Z[i] + t * self.moves[i]), 0.0)
@@ -223,7 +304,9 @@ cdef class Loss(Scratch):
         cdef const double* R = self.R
         cdef double* h = self.h
         cdef count i, n = self.n
-        if self.is_hinge:
+        if self.is_hinge and self.k > 1:
+            self._curve_joint()
+        elif self.is_hinge:
             for i in range(n):
                 h[i] = 2 * w[i] if R[i] != 0 else 0
         elif self.k == 1:

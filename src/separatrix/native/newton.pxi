@@ -16,7 +16,7 @@ cdef inline void respond(Loss loss, real* U, count first, count size) noexcept n
     """From moves in some rows' scores to the moves in their weighted residuals."""
     cdef count k = loss.k, n = loss.n, tile = loss.design.tile, c, i
     cdef const double* h = loss.h + first
-    cdef const double* w = &loss.weights[first]
+    cdef const double* w = loss.stiffness + first
     cdef double* mean = loss.work + k * tile
     cdef double value, least = 1e-25 if real is float else 0  # Subnormal products are slow.
     clear(mean, size)
@@ -69,8 +69,8 @@ cdef class Newton(Loss):
         return 0
 
     cdef inline double _curvature(self, count c, count i) noexcept nogil:
-        cdef double r = fabs(self.R[c * self.n + i])
-        return self.h[i] if self.k == 1 else self.weights[i] * r * (1 - r)
+        cdef double r = fabs((self.h if self.is_hinge else self.R)[c * self.n + i])
+        return self.h[i] if self.k == 1 else self.stiffness[i] * r * (1 - r)
 
     cdef double _threshold(self) noexcept nogil:
         """A row is kept with the chance curvature·leverage over this."""
@@ -144,7 +144,7 @@ cdef class Newton(Loss):
                 drawn = 0
                 for place in range(size):
                     i = self.members[place]
-                    weight = self.weights[i] * self.h[a * n + i] * self.h[b * n + i]
+                    weight = self.stiffness[i] * self.h[a * n + i] * self.h[b * n + i]
                     drawn = self._draw(drawn, i, weight, threshold, &owed)
                 if drawn:
                     clear(self.gram, self.width * self.width)
@@ -330,7 +330,7 @@ cdef class Newton(Loss):
         self._start(theta, ridge, is_free)
         self.uses_single = self.design.single != NULL
         with nogil:
-            if self.is_hinge and not dot(self.theta, self.theta, self.size):
+            if self.is_hinge and self.k == 1 and not dot(self.theta, self.theta, self.size):
                 boost = self._stiffen(1, self.design.mean_square * self.value / (4 * self.n * self.ridge[0]))
             while True:
                 value, gap = self._measure()

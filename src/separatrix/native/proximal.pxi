@@ -1,4 +1,4 @@
-# The softmax loss with an elastic net, by proximal Newton steps on a working set, in one call.
+# A loss with an elastic net, by proximal Newton steps on a working set, in one call.
 
 DEF MOST_PROXIMAL_STEPS = 60
 DEF SAMPLE_ROWS = 20  # For each coordinate.
@@ -12,9 +12,9 @@ cdef class Proximal(Loss):
     cdef count most, used
     cdef BoxedNewton boxed
 
-    def __init__(self, Design design not None, labels, weights, count k, count most):
-        super().__init__(design, labels, weights, k)
-        require(most > 0 and (k == 1 or design.X != NULL))
+    def __init__(self, Design design not None, labels, weights, count k, count most, bint is_hinge=False):
+        super().__init__(design, labels, weights, k, is_hinge)
+        require(most > 0 and (k == 1 or (design.X != NULL and not is_hinge)))
         self.most = most = min(most, self.size)
         self.lasso, self.violations = self.doubles(self.size), self.unset(self.size)
         self.H, self.room = self.unset(most * whole_lines(most)), self.unset(GRAM_ROWS * whole_lines(most))

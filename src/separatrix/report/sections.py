@@ -16,11 +16,13 @@ from separatrix.models.results import Margin, Search, Separating
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.coefficients import INTERCEPT, Summary
 from separatrix.report.document import Grid, Section, short
+from separatrix.report.kkt import pair_margins
 
 MAX_FEATURES_SHOWN = 40
 MAX_PLANES_SHOWN = 10
 MAX_CLASSES_SHOWN = 12
 MAX_KKT_ROWS = 200
+MAX_MULTIPLIERS = 40
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,13 @@ def _headline(facts: FitFacts) -> Section:
         lines.append(f"Margin {margin.margin_:.10g} (the full width), with {vectors}.")
         low, high = margin.intercept_interval_
         lines += [f"Any intercept from {low:.6g} to {high:.6g} is optimal."] * bool(low < high)
+    elif model.rule == "pairs" and model.coef is not None and len(model.coef) <= MAX_PLANES_SHOWN:
+        widths = zip(_plane_names(model.classes, True), pair_margins(model), strict=True)
+        lines += [f"Margin {width:.6g} for {name}." for name, width in widths]
     if (found := model.result(Separating)) and found.separates_:
         lines.append(
-            f"Loss {found.loss_:.6g}. This model separates the classes, as does every "
+            f"Loss {found.loss_:.6g}; any loss below log 2 = 0.693 proves separation. "
+            f"This model separates the classes, as does every "
             f"minimiser with λ below {found.lam_bound_:.3g}."
         )
     if (search := model.result(Search)) and search.path_gap_ > facts.certificate.tol:
@@ -191,6 +197,22 @@ def kkt(table: np.recarray, whole: Data) -> Section:
     )
     grid = Grid([whole.unit, "multiplier", "functional margin", "slackness", "role"], rows)
     return Section("KKT table", [text, grid])
+
+
+def multipliers(model: Model, whole: Data | None) -> list[Section]:
+    """Those of an SVM that is small enough to follow by hand."""
+    if model.rule != "pairs" or whole is None or len(model.intercept) > MAX_PLANES_SHOWN:
+        return []
+    support, names = model.support, _plane_names(model.classes, True)
+    rows = [
+        [name, str(whole.lines[row]), f"{abs(value):.6g}"]
+        for name, (places, values) in zip(names, model.multipliers(), strict=True)
+        for row, value in sorted(
+            zip(support.rows[places[: MAX_MULTIPLIERS + 1]].tolist(), values, strict=False)
+        )
+    ]
+    grid = Grid(["plane", whole.unit, "multiplier α"], rows)
+    return [Section("Support vectors", [grid])] if 0 < len(rows) <= MAX_MULTIPLIERS else []
 
 
 def certificate(facts: FitFacts) -> Section:

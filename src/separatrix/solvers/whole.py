@@ -44,6 +44,10 @@ class Smooth:
         self._rows, self.full = rows, core.Newton(rows.design, labels, weights, k, is_hinge)
         self._reduced = rows.span and core.Newton(rows.span[1], labels, weights, k, is_hinge)
 
+    def smooth(self, offsets: Array, bound: float) -> None:
+        for solver in filter(None, (self.full, self._reduced)):
+            solver.smooth(offsets, bound)
+
     def solve(
         self, theta: Array, ridge: Array, polishes: bool, monitor: Monitor
     ) -> tuple[Array, Array, float]:

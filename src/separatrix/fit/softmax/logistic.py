@@ -1,11 +1,11 @@
 """Softmax regression in scikit-learn's form: L(θ) + ((1 − r)·‖W‖²/2 + r·‖W‖₁) / C."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -142,6 +142,14 @@ class LogisticSpec(Spec):
     C: float = 1.0
     l1_ratio: float = 0.0
     fit_intercept: bool = True
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        """scikit-learn's `penalty` overrides `C` and `l1_ratio`."""
+        penalty, spec = params.get("penalty", "deprecated"), super().of(params)
+        if penalty in (None, "none"):
+            return replace(spec, C=np.inf, l1_ratio=0.0)
+        return replace(spec, l1_ratio={"l1": 1.0, "l2": 0.0}.get(penalty, spec.l1_ratio or 0.0))
 
     @property
     def _intercept(self) -> Intercept:

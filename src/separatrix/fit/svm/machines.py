@@ -11,6 +11,7 @@ from separatrix.certificate import (
     Array,
     Claim,
     Intercept,
+    JointMarginClaim,
     Kernel,
     MarginClaim,
     Matrix,
@@ -19,9 +20,10 @@ from separatrix.data.arrays import dense, host_rows
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import threads_to_come
 from separatrix.errors import MAX_COEFFICIENTS, NotSeparableError
-from separatrix.fit.separability import decide
+from separatrix.fit.separability import Separability, decide
 from separatrix.fit.spec import Draft, Spec
-from separatrix.fit.svm import routes, whole
+from separatrix.fit.svm import joint, platt, routes, whole
+from separatrix.fit.svm.lasso import LassoPlanes
 from separatrix.fit.svm.linear_plane import LinearPlane, PlaneFit
 from separatrix.fit.svm.planes import Planes, members
 from separatrix.models.model import Model
@@ -45,6 +47,13 @@ def resolve_gamma(data: Dataset, gamma: float | str) -> float:
     return float(gamma)
 
 
+def _require_separable(result: Separability, who: str) -> None:
+    if not result.separable:
+        raise NotSeparableError(
+            f"{who} not linearly separable, so no hard margin exists. Use a finite C.", result
+        )
+
+
 def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Callable[[], None]:
     @cache
     def require_separable() -> None:
@@ -56,10 +65,7 @@ def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Cal
         result = decide(data if len(names) == 2 else data.two_sides(*sides), fit_intercept)
         if sides[1] is not None:
             result.left_out = [name for c, name in enumerate(names) if c not in sides]
-        if not result.separable:
-            raise NotSeparableError(
-                f"{who} not linearly separable, so no hard margin exists. Use a finite C.", result
-            )
+        _require_separable(result, who)
 
     return require_separable
 
@@ -84,6 +90,7 @@ class SvcSpec(Spec):
     solver: str = "auto"
     cache_size: float = 200
     shrinking: bool = True
+    probability: bool = False
 
     def _kernel(self, gamma: Callable[[], float]) -> Kernel:
         if callable(self.kernel):
@@ -105,6 +112,8 @@ class SvcSpec(Spec):
                 f"{k:,} classes need {planes:,} one-against-one planes, past the limits of "
                 f"{MAX_PLANES:,} planes and {MAX_COEFFICIENTS:,} coefficients. Use LinearSVC."
             )
+        if self.probability:
+            data.require_memory("probability=True")
         if self.solver == "smo" or self.kernel != "linear":
             data.require_memory("SMO, which every kernel but the linear one uses,")
         if self.kernel == "precomputed" and data.X.shape[0] != data.n_features:
@@ -144,18 +153,34 @@ class SvcSpec(Spec):
                     return fit
         return LinearPlane(data, sides, C, False, True).fit(monitor, guard)
 
-    def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
-        self._check_size(data)
-        kernel = self._kernel(lambda: resolve_gamma(data, self.gamma))
+    def _planes(
+        self, data: Dataset, kernel: Kernel, monitor: Monitor, polishes: bool = True
+    ) -> Draft:
         planes = Planes(data, "pairs", MarginClaim(self.C, False, "free"), kernel)
         if self.solver != "newton" and routes.pairs_are_whole(data, self.C, kernel):
-            whole.solve_pairs(planes, self.cache_size * 2**20, monitor)
+            whole.solve_pairs(planes, self.cache_size * 2**20, monitor, polishes)
         if not planes.is_solved.all():
             together = routes.side_by_side(data, self.C, kernel, int((~planes.is_solved).sum()))
             rows = data.centred() if self.kernel == "linear" else data
             plane = partial(self._plane, rows, kernel, threads_to_come() if together else 1)
             planes.solve_rest(plane, monitor, together)
-        draft = planes.draft(monitor)
+        return planes.draft(monitor)
+
+    def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
+        self._check_size(data)
+        kernel = self._kernel(lambda: resolve_gamma(data, self.gamma))
+        draft = self._planes(data, kernel, monitor)
+        if self.probability:
+            rows, rough = (
+                np.flatnonzero(data.weights),
+                partial(monitor.inner, platt.HELD_OUT_TOL, monitor.max_iter),
+            )
+            scores = platt.held_out_scores(
+                data, rows, lambda part: self._planes(part, kernel, rough(), False).model
+            )
+            draft = replace(
+                draft, model=replace(draft.model, platt=platt.sigmoids(data, rows, scores))
+            )
         if _looks_semidefinite(kernel, data):
             return draft
         return replace(draft, dual=-np.inf, doubtful=False, claims_optimum=False)
@@ -173,32 +198,55 @@ class LinearSvcSpec(Spec):
     C: float = 1.0
     loss: str = "squared_hinge"
     fit_intercept: bool = True
+    penalty: str = "l2"
+    multi_class: str = "ovr"
 
     @property
     def ignores_empty_columns(self) -> bool:
         return np.inf > self.C  # A proof that there is no hard margin must have every column.
 
     @property
-    def _claim(self) -> MarginClaim:
+    def _claim(self) -> MarginClaim | JointMarginClaim:
         intercept: Intercept = "free" if self.fit_intercept else "none"
-        return MarginClaim(self.C, self.loss == "squared_hinge", intercept)
+        if self.multi_class == "crammer_singer":
+            return JointMarginClaim(self.C, intercept)
+        return MarginClaim(self.C, self.loss == "squared_hinge", intercept, self.penalty == "l1")
 
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
-        centred = data.centred() if self.fit_intercept else data
-
-        def solve(sides: Sides, monitor: Monitor) -> PlaneFit:
-            plane = LinearPlane(centred, sides, self.C, self._claim.squared, self.fit_intercept)
-            return plane.fit(monitor, _separability_guard(data, sides, self.fit_intercept))
-
-        planes = Planes(data, "rest", self._claim, Kernel())
-        if self._claim.squared and routes.rest_is_whole(data, self.C):
-            together = len(planes.sides) > 1 and data.n_entries >= routes.LEAST_ENTRIES_FOR_THREADS
-            compiled = whole.squared_hinge(centred, self.C, self.fit_intercept)
-            planes.solve_rest(compiled, monitor, together, is_compiled=True)
-        planes.solve_rest(
-            solve, monitor, routes.side_by_side(data, self.C, Kernel(), len(planes.sides))
-        )
-        return planes.draft(monitor)
+        claim = self._claim
+        if isinstance(claim, MarginClaim):
+            return _one_against_rest(data, claim, monitor)
+        if len(data.classes) == 2:
+            doubled = MarginClaim(2 * claim.C, False, claim.intercept)
+            return joint.from_plane(_one_against_rest(data, doubled, monitor, may_pair=True), claim)
+        if np.isinf(self.C):
+            _require_separable(decide(data, self.fit_intercept), "The classes are")
+        return joint.solve(data, claim, monitor)
 
     def states(self, model: Model, claim: Claim) -> bool:
         return model.rule == "rest" and model.coef is not None and claim == self._claim
+
+
+def _one_against_rest(
+    data: Dataset, claim: MarginClaim, monitor: Monitor, may_pair: bool = False
+) -> Draft:
+    C, is_free, planes = claim.C, claim.intercept == "free", Planes(data, "rest", claim, Kernel())
+    centred = data.centred() if is_free else data
+
+    def solve(sides: Sides, monitor: Monitor) -> PlaneFit:
+        plane = LinearPlane(centred, sides, C, claim.squared, is_free)
+        return plane.fit(monitor, _separability_guard(data, sides, is_free))
+
+    if may_pair and is_free and routes.pairs_are_whole(data, C, Kernel()):
+        # max_iter counts passes over the rows here, and SMO counts its steps.
+        steps = monitor.part()
+        steps.max_iter *= data.n_used
+        whole.solve_pairs(planes, SvcSpec.cache_size * 2**20, steps, True)
+        planes.steps = np.ceil(planes.steps / data.n_used)
+    if claim.is_l1 or (claim.squared and routes.rest_is_whole(data, C)):
+        together = len(planes.sides) > 1 and data.n_entries >= routes.LEAST_ENTRIES_FOR_THREADS
+        compiled = (LassoPlanes if claim.is_l1 else whole.squared_hinge)(centred, C, is_free)
+        planes.solve_rest(compiled, monitor, together, is_compiled=True)
+    if not claim.is_l1:
+        planes.solve_rest(solve, monitor, routes.side_by_side(data, C, Kernel(), len(planes.sides)))
+    return planes.draft(monitor)

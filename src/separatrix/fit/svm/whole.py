@@ -50,7 +50,7 @@ def _weights(dual_coef: Array, X: Matrix, counts: Array, sides: Array) -> Array:
     return parts[first, second - (second > first)] + parts[second, first - (first > second)]
 
 
-def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor) -> None:
+def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor, may_polish: bool) -> None:
     """One-against-one planes with a soft margin, by SMO."""
     data, kernel, C = planes.data, planes.kernel, planes.claim.C
     rows = by_class(data.labels, data.weights)
@@ -69,7 +69,7 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor) -> None:
     polishes = sizes <= routes.MOST_ROWS_TO_POLISH_KERNEL
     if planes.coef is not None:
         polishes |= sizes * data.width <= routes.MOST_ENTRIES_TO_POLISH
-    targets = np.where(polishes, min(POLISHED, monitor.tol), AIM * monitor.tol)
+    targets = np.where(polishes & may_polish, min(POLISHED, monitor.tol), AIM * monitor.tol)
     dual_coef = planes.dual_coef = np.zeros((len(counts) - 1, len(rows)))
     threads = (
         min(threads_to_come(), len(sides)) if len(rows) >= routes.LEAST_ROWS_FOR_THREADS else 1

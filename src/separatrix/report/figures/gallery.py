@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,7 +20,10 @@ from separatrix.fit.trace import held_out_scores, trace
 from separatrix.models.model import Model
 from separatrix.models.results import Search
 from separatrix.report.figures import curves, hulls, planes
+from separatrix.report.kkt import of_pair
 from separatrix.solvers.monitor import Monitor
+
+MAX_PAIRS = 15
 
 
 def figure_of(*panels: Callable[[Axes], Axes], height: float = 5.4) -> Figure:
@@ -29,7 +34,18 @@ def figure_of(*panels: Callable[[Axes], Axes], height: float = 5.4) -> Figure:
 
 
 def of_model(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
-    return (planes.margin if planes.has_plane(model) else planes.regions)(ax, model, X, labels)
+    has_margin = planes.has_plane(model) or planes.has_bands(model)
+    return (planes.margin if has_margin else planes.regions)(ax, model, X, labels)
+
+
+def _pair_margins(model: Model, X: Matrix, labels: Array) -> Figure:
+    if len(model.intercept) > MAX_PAIRS:
+        raise ValueError(
+            f"There are over {MAX_PAIRS} pairs of classes. "
+            "Draw one in Python, with plot.margin(model, X, y, pair=(first, second))."
+        )
+    each = [of_pair(model, pair, labels) for pair in combinations(model.classes.tolist(), 2)]
+    return figure_of(*(partial(planes.margin, model=m, X=X, labels=y) for m, y in each), height=4)
 
 
 def of_proof(ax: Axes, result: Separability, X: Matrix, labels: Array) -> Axes:
@@ -69,6 +85,8 @@ def draw(
     model = subject
     if kind == "gap":
         return figure_of(lambda ax: curves.gap(ax, model), height=4)
+    if kind == "margin" and model.rule == "pairs" and len(model.classes) > 2:
+        return _pair_margins(model, X, labels)
     if kind in ("auto", "margin", "regions"):
         drawing = {"auto": of_model, "margin": planes.margin, "regions": planes.regions}[kind]
         return figure_of(lambda ax: drawing(ax, model, X, labels))

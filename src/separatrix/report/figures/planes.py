@@ -13,20 +13,29 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import host_rows
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
+from separatrix.models.results import JointMargin
 from separatrix.report.document import short
 from separatrix.report.figures import style, views
 from separatrix.report.figures.style import INK
 from separatrix.report.figures.views import View
+from separatrix.report.kkt import leads
 
 GRID_SIDE = 360
 GRID_WORK = 4e9  # Multiplications.
-SLICE = " on a flat slice; rows are projected onto it"
+SLICE = "\non a flat slice; rows are projected onto it"
 
 
 def has_plane(model: Model) -> bool:
     """Whether this is a two-class linear SVM that uses some feature."""
     is_svm = model.rule in ("pairs", "rest") and len(model.classes) == 2
     return is_svm and model.coef is not None and bool(model.coef.any())
+
+
+def has_bands(model: Model) -> bool:
+    """Whether this is an SVM with one margin that is not a single flat strip."""
+    if len(model.classes) > 2:
+        return model.result(JointMargin) is not None
+    return model.coef is None and model.kernel.name != "precomputed"
 
 
 def _support_rows(model: Model, margins: Array) -> Array:
@@ -66,8 +75,13 @@ def _measure(ax: Axes, points: Array, foot: Array, normal: Array, width: float) 
 
 
 def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    if has_bands(model):
+        return _bands(ax, model, X, labels)
     if not has_plane(model):
-        raise ValueError("The margin figure needs a two-class linear SVM whose w is not zero.")
+        raise ValueError(
+            "The margin figure needs an SVM whose w is not zero. With more than two classes, "
+            "name a pair of an SVC's, or use Crammer and Singer's SVM."
+        )
     assert model.coef is not None
     w, b, names = model.coef[0], float(model.intercept[0]), model.feature_names()
     margins = np.where(labels < 0, np.inf, (2 * labels - 1) * model.scores(X)[:, 0])
@@ -156,10 +170,13 @@ def _borders(ax: Axes, xs: Array, ys: Array, table: Array, **look: Any) -> None:
         ax.contour(xs, ys, lead, levels=[0], **look)
 
 
-def regions(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+def _regions(
+    ax: Axes, model: Model, X: Matrix, labels: Array, rows: Array, title: str
+) -> tuple[Array, tuple[Array, Array, Array], list[Any]]:
+    """Returns where the rows appear, the grid and the entries for a legend."""
     if model.kernel.name == "precomputed":
         raise ValueError("A precomputed kernel has no feature space to draw.")
-    rows, k = style.some_rows(labels), len(model.classes)
+    k = len(model.classes)
     shown = host_rows(X[rows])
     view, caution = _view(model, shown)
     points = view(shown)
@@ -180,8 +197,37 @@ def regions(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
     if k > 5:
         cells = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
         style.name_clusters(ax, cells, table.argmax(axis=2).ravel(), model.classes)
-    style.caption(ax, f"Decision regions{caution}{style.share_shown(rows, labels)}", *view.names)
-    style.legend(ax, entries)
+    style.caption(ax, f"{title}{caution}{style.share_shown(rows, labels)}", *view.names)
+    _keep_angles(ax, model)
+    return points, (xs, ys, table), entries
+
+
+def _keep_angles(ax: Axes, model: Model) -> None:
+    """Equal axes, unless that would leave only a sliver."""
+    wide, tall = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    if model.n_features > 1 and 0.2 < wide / tall < 5:
+        ax.set_aspect("equal")
+
+
+def regions(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    style.legend(ax, _regions(ax, model, X, labels, style.some_rows(labels), "Decision regions")[2])
+    return ax
+
+
+def _bands(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    """The margin is where the winning class leads by less than 1."""
+    support = _support_rows(model, np.where(labels < 0, np.inf, leads(model, X, labels.clip(0))))
+    rows = style.some_rows(labels)
+    rows = np.union1d(rows, support) if len(support) <= 500 else rows
+    title = f"Margin 2/‖{'W' if len(model.classes) > 2 else 'w'}‖ = {2 / model.weight_norm():.4g}"
+    title += " in the kernel's space" * (model.coef is None)
+    points, (xs, ys, table), entries = _regions(ax, model, X, labels, rows, title)
+    lead = np.diff(np.sort(table, axis=2)[..., -2:])[..., 0]
+    if lead.min() < 1 < lead.max():
+        ax.contour(xs, ys, lead, levels=[1], colors=INK, linestyles="--", linewidths=1, zorder=4)
+    ringed = points[np.isin(rows, support)]
+    entries.append(style.ring(ax, ringed, len(points), f"support vectors ({len(support):,})"))
+    style.legend(ax, [*entries, (style.line(color=INK, lw=1, ls="--"), "margins")])
     return ax
 
 
@@ -199,6 +245,7 @@ def boundaries(ax: Axes, models: Mapping[str, Model], X: Matrix, labels: Array) 
         entries.append((style.line(color=shade, ls=dashes, lw=1.4), short(name)))
     if len(first.classes) > 5:
         style.name_clusters(ax, points, labels[rows], first.classes)
+    _keep_angles(ax, first)
     caution = SLICE * (first.n_features > 2)
     style.caption(ax, f"Boundaries{caution}{style.share_shown(rows, labels)}", *view.names)
     style.legend(ax, entries)

@@ -1,4 +1,4 @@
-"""The softmax loss's Hessian on a working set, in two forms that coordinate descent can use.
+"""A loss's Hessian on a working set, in two forms that coordinate descent can use.
 
 Coordinate q is the coefficient of `columns[q]` in the score `classes[q]`.
 """
@@ -54,19 +54,13 @@ class ColumnHessian:
     patience = 1
 
     def __init__(
-        self, X: Matrix, place: tuple[Array, Array], R: Array, labels: Array, weights: Array
+        self, X: Matrix, place: tuple[Array, Array], weighted: Array, P: Array | None = None
     ) -> None:
-        """R holds the residuals, one row a score."""
-        self.X, (self.columns, self.classes) = X, place
-        if len(R) == 1:
-            self.P = np.zeros((0, 0))
-            self.weighted = curvature = weights * abs(R) * (1 - abs(R))
-        else:
-            self.P = R.copy()
-            self.P[labels, np.arange(len(labels))] += 1
-            self.weighted = weights * self.P
-            curvature = self.weighted * (1 - self.P)
-        self._coordinates = core.Coordinates(core.Rows(X, True), *place, len(R))
+        """With one score, `weighted` is each row's curvature. With several it is weight·P."""
+        self.X, (self.columns, self.classes), self.weighted = X, place, weighted
+        self.P = np.zeros((0, 0)) if P is None else P
+        curvature = weighted if P is None else weighted * (1 - P)
+        self._coordinates = core.Coordinates(core.Rows(X, True), *place, len(weighted))
         self.lengths = np.diff(X.indptr)[self.columns]
         self._firsts, self.diagonal, self.squares = self._coordinates.moments(curvature)
 

@@ -29,7 +29,7 @@ FORMED_FROM_ENTRIES, FORMED_SIZE = 100_000, 2_000
 Place = tuple[Array, Array]  # The working set, as indices into θ.
 
 
-def _with_ones(X: Matrix) -> Matrix:
+def with_ones(X: Matrix) -> Matrix:
     from scipy import sparse
 
     return sparse.hstack(
@@ -68,7 +68,7 @@ class _Run:
     def X(self) -> Matrix:
         data = self.loss.data
         assert isinstance(data.blocks, LocalBlocks)
-        return _with_ones(data.blocks.matrix()) if data.is_sparse else data.blocks.matrix()
+        return with_ones(data.blocks.matrix()) if data.is_sparse else data.blocks.matrix()
 
     def solution(self, point: Point, tol: float) -> Solution:
         point = self.loss.balance(point) if self.free_intercept else point
@@ -85,9 +85,13 @@ class _Run:
         X, columns = self.X, place[0]
         if not data.is_sparse:
             used, columns = np.unique(columns, return_inverse=True)
-            X = _with_ones(X[:, used[used < X.shape[1]]])
+            X = with_ones(X[:, used[used < X.shape[1]]])
         R = np.ascontiguousarray(data.blocks.gather(point.residuals).T)
-        return ColumnHessian(X, (columns, place[1]), R, self.labels, self.weights)
+        if len(R) == 1:
+            return ColumnHessian(X, (columns, place[1]), self.weights * abs(R) * (1 - abs(R)))
+        P = R.copy()
+        P[self.labels, np.arange(len(self.labels))] += 1
+        return ColumnHessian(X, (columns, place[1]), self.weights * P, P)
 
     def model(self, point: Point, gradient: Array) -> tuple[LassoModel, Place, float]:
         theta, penalty = point.theta, self.penalty

@@ -1,4 +1,4 @@
-"""A quadratic model of the softmax loss plus an elastic net, on a working set of coordinates.
+"""A quadratic model of a loss plus an elastic net, on a working set of coordinates.
 
 Coordinate descent minimises it, helped by Anderson extrapolation and, where it crawls, by a
 direct solve on the coefficients that move most: those that make up its flat directions.
