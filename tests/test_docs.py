@@ -62,6 +62,7 @@ def test_the_demo(cli, tmp_path):
 
 
 def test_the_figure_script(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "f.png")])
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
     runpy.run_path(str(ROOT / "docs" / "make_figure.py"))
-    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
+    for figure in (ROOT / "docs").glob("*.png"):
+        assert (tmp_path / figure.name).read_bytes().startswith(b"\x89PNG")

@@ -238,9 +238,8 @@ def _one_against_rest(
         return plane.fit(monitor, _separability_guard(data, sides, is_free))
 
     if may_pair and is_free and routes.pairs_are_whole(data, C, Kernel()):
-        # max_iter counts passes over the rows here, and SMO counts its steps.
         steps = monitor.part()
-        steps.max_iter *= data.n_used
+        steps.max_iter = np.inf  # SMO's steps are small, and it has its own limit.
         whole.solve_pairs(planes, SvcSpec.cache_size * 2**20, steps, True)
         planes.steps = np.ceil(planes.steps / data.n_used)
     if claim.is_l1 or (claim.squared and routes.rest_is_whole(data, C)):
