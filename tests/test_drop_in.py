@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, csr_matrix
 from skl2onnx import to_onnx
 from sklearn import covariance, datasets, discriminant_analysis, metrics
 from sklearn.ensemble import BaggingClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -178,3 +178,11 @@ def test_score_follows_an_explicit_scoring():
     assert model.score(X[30:], Y[30:]) == metrics.f1_score(
         Y[30:], model.predict(X[30:]), average="macro"
     )
+
+
+def test_groups_reach_the_splitter():
+    groups, splitter = np.arange(150) % 7, GroupKFold(3)
+    listed = sx.LogisticRegressionCV(3, list(splitter.split(X, Y, groups))).fit(X, Y)
+    assert (
+        sx.LogisticRegressionCV(3, splitter).fit(X, Y, groups=groups).scores_ == listed.scores_
+    ).all()

@@ -185,3 +185,12 @@ def test_each_pair_is_the_two_class_fit(kernel):
         assert f"{width:.4g}" in ax.get_title("left") + ax.get_title()
     with pytest.raises(ValueError, match="pair must name"):
         plot.margin(model, X, y, Figure().add_subplot(), pair=(0, 7))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+@pytest.mark.parametrize("k", [2, 4])
+def test_brief_folds_give_the_same_sigmoids(k, kernel, monkeypatch):
+    data, model = noisy(k, n=150), sx.SVC(kernel=kernel, probability=True)
+    brief = model.fit(*data).probA_
+    monkeypatch.setattr("separatrix.fit.svm.routes.MOST_ROWS_IN_BRIEF_FOLDS", 0)
+    assert model.fit(*data).probA_ == pytest.approx(brief, rel=0.02)

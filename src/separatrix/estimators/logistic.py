@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
@@ -121,6 +121,7 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
     """
 
     _spec = LogisticSpec
+    __metadata_request__fit: ClassVar = {"groups": True}
     Cs: int | Sequence[float] = 10
     cv: Any = None
     _: KW_ONLY
@@ -194,6 +195,14 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
             return super()._results(model)
         return model.with_results(replace(search, C_=float(np.ravel(self.C_)[0]))).results
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` goes to the splitter, for one such as `GroupKFold`."""
+        self._groups = groups
+        try:
+            return super().fit(X, y, sample_weight)
+        finally:
+            del self._groups
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By `scoring`, unless that is None or the default log-loss; then it is the accuracy."""
         if self.scoring in (None, "neg_log_loss"):
@@ -217,7 +226,9 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
                 )
             return sweep(data.folds(int(self.cv or FOLDS)), specs, monitor)
         y = data.classes[data.labels]
-        splits = list(check_cv(self.cv, y, classifier=True).split(np.zeros(len(y)), y))
+        splits = list(
+            check_cv(self.cv, y, classifier=True).split(np.zeros(len(y)), y, self._groups)
+        )
         splits = [tuple(np.arange(len(y))[rows] for rows in split) for split in splits]
 
         def score(model: Model, fold: int) -> float:

@@ -20,7 +20,7 @@ POLISHED = 1e-11
 
 def _with_margin(model: Model) -> Model:
     length = np.linalg.norm(model.theta[:, :-1])
-    return model.with_results(JointMargin(2 / length if length else np.inf))
+    return model.with_results(JointMargin(2 / float(length) if length else np.inf))
 
 
 def from_plane(draft: Draft, claim: JointMarginClaim) -> Draft:
@@ -62,4 +62,4 @@ def solve(data: Dataset, claim: JointMarginClaim, monitor: Monitor) -> Draft:
     exposed = 8 * found.primal if np.isinf(claim.C) else claim.C * weights[used].sum()
     pad = noise * exposed + drift * (drift + np.linalg.norm(coef))
     doubtful = not found.primal - found.dual + pad <= monitor.tol * found.primal
-    return Draft(model, claim, found.primal, found.dual, doubtful, monitor.limit)
+    return Draft(model, claim, float(found.primal), float(found.dual), doubtful, monitor.limit)

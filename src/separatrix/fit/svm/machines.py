@@ -25,7 +25,7 @@ from separatrix.fit.spec import Draft, Spec
 from separatrix.fit.svm import joint, platt, routes, whole
 from separatrix.fit.svm.lasso import LassoPlanes
 from separatrix.fit.svm.linear_plane import LinearPlane, PlaneFit
-from separatrix.fit.svm.planes import Planes, members
+from separatrix.fit.svm.planes import Planes, by_class, members
 from separatrix.models.model import Model
 from separatrix.models.predictor import Sides
 from separatrix.solvers.monitor import Monitor
@@ -166,21 +166,30 @@ class SvcSpec(Spec):
             planes.solve_rest(plane, monitor, together)
         return planes.draft(monitor)
 
+    def _sigmoids(self, data: Dataset, kernel: Kernel, monitor: Monitor) -> Array:
+        rows = by_class(data.labels, data.weights)
+        is_brief = routes.folds_are_brief(data, self.C, kernel)
+        brief = whole.fold_scorer(data, rows, kernel, self.C, monitor) if is_brief else None
+
+        def score(train: Array, test: Array) -> Array:
+            if brief and (scores := brief(train, test)) is not None:
+                return scores
+            weights = data.weights.copy()
+            weights[rows[~train]] = 0
+            model = self._planes(data.reweighted(weights), kernel, monitor.part(), False).model
+            return model.scores(data.rows(rows[test]))
+
+        return platt.sigmoids(data, rows, platt.held_out_scores(data.labels[rows], score))
+
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
         self._check_size(data)
         kernel = self._kernel(lambda: resolve_gamma(data, self.gamma))
         draft = self._planes(data, kernel, monitor)
         if self.probability:
-            rows, rough = (
-                np.flatnonzero(data.weights),
-                partial(monitor.inner, platt.HELD_OUT_TOL, monitor.max_iter),
+            sigmoids = self._sigmoids(
+                data, kernel, monitor.inner(platt.HELD_OUT_TOL, monitor.max_iter)
             )
-            scores = platt.held_out_scores(
-                data, rows, lambda part: self._planes(part, kernel, rough(), False).model
-            )
-            draft = replace(
-                draft, model=replace(draft.model, platt=platt.sigmoids(data, rows, scores))
-            )
+            draft = replace(draft, model=replace(draft.model, platt=sigmoids))
         if _looks_semidefinite(kernel, data):
             return draft
         return replace(draft, dual=-np.inf, doubtful=False, claims_optimum=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset, deal
-from separatrix.models.predictor import Predictor, pairs
+from separatrix.models.predictor import pairs
 
 FOLDS = 5
 MOST_STEPS = 100
@@ -24,16 +24,19 @@ def plane_numbers(k: int) -> Array:
     return table[~np.eye(k, dtype=bool)].reshape(k, k - 1)
 
 
-def held_out_scores(data: Dataset, rows: Array, solve: Callable[[Dataset], Predictor]) -> Array:
-    """For each of the rows, its score on its class's planes in a fit without its fold."""
-    k, labels = len(data.classes), data.labels[rows]
-    folds, scores, planes = deal(labels, FOLDS), np.zeros((len(rows), k - 1)), plane_numbers(k)
-    is_alone = np.bincount(labels)[labels] == 1  # Such a row stays in, so that its class does.
+def held_out_scores(labels: Array, score: Callable[[Array, Array], Array]) -> Array:
+    """For each row, its score on its class's planes in a fit without its fold.
+
+    `score` takes masks of the rows to fit and of those to score, and gives one column a plane.
+    """
+    counts, folds = np.bincount(labels), deal(labels, FOLDS)
+    scores, planes = np.zeros((len(labels), len(counts) - 1)), plane_numbers(len(counts))
+    is_alone = counts[labels] == 1  # Such a row stays in, so that its class does.
     for fold in np.unique(folds):
-        test, weights = np.flatnonzero(folds == fold), data.weights.copy()
-        weights[rows[test[~is_alone[test]]]] = 0
-        found = solve(data.reweighted(weights)).scores(data.rows(rows[test]))
-        scores[test] = np.take_along_axis(found, planes[labels[test]], axis=1)
+        test = folds == fold
+        scores[test] = np.take_along_axis(
+            score(~test | is_alone, test), planes[labels[test]], axis=1
+        )
     return scores
 
 

@@ -19,6 +19,7 @@ MOST_ENTRIES_TO_REFINE, MOST_RANK_TO_REFINE = 40_000, 70
 
 # Rows in one pair. Past these, working sets with shrinking, or the Lagrangian, are faster.
 MOST_ROWS_WHOLE, MOST_LINEAR_ROWS_WHOLE = 6_000, 2_500
+MOST_ROWS_IN_BRIEF_FOLDS = 400
 MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
 # Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
 MOST_DENSE_ENTRIES_WHOLE, MOST_SPARSE_ENTRIES_WHOLE = 1e7, 1e6
@@ -69,3 +70,9 @@ def linear(data: Dataset, n_rows: int, is_hard: bool) -> Linear:
 def can_refine(data: Dataset, n_rows: int) -> bool:
     is_tiny = n_rows * data.width <= MOST_ENTRIES_TO_REFINE
     return is_tiny and min(n_rows, data.width) <= MOST_RANK_TO_REFINE and data.in_memory
+
+
+def folds_are_brief(data: Dataset, C: float, kernel: Kernel) -> bool:
+    """Whether making a model for each fold would take longer than fitting it."""
+    is_small = data.n_used <= MOST_ROWS_IN_BRIEF_FOLDS and data.width <= data.n_used
+    return is_small and not kernel.is_users and pairs_are_whole(data, C, kernel)

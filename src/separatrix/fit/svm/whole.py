@@ -14,7 +14,7 @@ from separatrix.fit.svm import routes
 from separatrix.fit.svm.linear_plane import PlaneFit, dual_rounding
 from separatrix.fit.svm.planes import Planes, by_class
 from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.predictor import Sides
+from separatrix.models.predictor import Sides, pairs
 from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton.method import AIM
@@ -62,7 +62,7 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor, may_polish
     if points is None:
         return
     monitor.route("SMO on each pair in one compiled call")
-    pairs = core.Pairs(
+    problem = core.Pairs(
         *points[:2], kernel, counts, C * data.weights[rows], points[2], cache_bytes / 2
     )
     sizes, found = counts[sides].sum(axis=1), np.empty((len(sides), 9))
@@ -78,7 +78,7 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor, may_polish
     patience = routes.patience(kernel, int(sizes.max()), data.width)
 
     def work(_: int) -> None:
-        solver = core.PairSolver(pairs, cache_bytes / (1 + (len(sides) > 1)) / threads)
+        solver = core.PairSolver(problem, cache_bytes / (1 + (len(sides) > 1)) / threads)
         for part in parts:
             solver.solve(
                 sides[part], targets[part], patience, dual_coef, found[part], monitor.part()
@@ -100,6 +100,38 @@ def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor, may_polish
     planes.is_doubtful = ~(gap + pad <= monitor.tol * size)
     is_done = (gap <= targets * size + 10 * pad) & is_precise & ~planes.is_doubtful
     planes.is_solved = is_done | (planes.steps >= monitor.max_iter) | monitor.out_of_time
+
+
+def fold_scorer(
+    data: Dataset, rows: Array, kernel: Kernel, C: float, monitor: Monitor
+) -> Callable[[Array, Array], Array | None]:
+    """Fits some of a few rows, listed by class, and scores others, without making a model."""
+    X, labels, bounds = data.rows(rows), data.labels[rows], C * data.weights[rows]
+    X = X - X.mean(axis=0) if kernel.name == "linear" and not is_sparse(X) else X
+    points, sides = _points(X, rows, kernel, np.inf), np.array(pairs(len(data.classes)))
+    targets, patience = (
+        np.full(len(sides), monitor.tol),
+        routes.patience(kernel, len(rows), data.width),
+    )
+
+    def score(train: Array, test: Array) -> Array | None:
+        if points is None or points[1] is None:
+            return None
+        counts, found = np.bincount(labels[train]), np.empty((len(sides), 9))
+        dual_coef, cache_bytes = np.zeros((len(counts) - 1, counts.sum())), 8.0 * len(rows) ** 2
+        tables = points[0][train], points[1][train]
+        problem = core.Pairs(*tables, kernel, counts, bounds[train], points[2], cache_bytes)
+        core.PairSolver(problem, cache_bytes).solve(
+            sides, targets, patience, dual_coef, found, monitor.part()
+        )
+        b, *_, dual, gap = found.T[:6]
+        if not (gap <= 2 * monitor.tol * (dual + gap)).all():
+            return None
+        return (
+            core.pair_scores(core.Rows(X[test]), core.Rows(X[train]), kernel, dual_coef, counts) + b
+        )
+
+    return score
 
 
 def squared_hinge(
