@@ -62,3 +62,9 @@ def write_csv(path, X, y, **extra):
     frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])])
     frame.assign(**extra, label=y).to_csv(path, index=False)
     return path
+
+
+def chunks_of(X, y, weights=None):
+    """In two pieces, so that sums and row numbers must carry over."""
+    weights, h = np.ones(len(y)) if weights is None else weights, len(y) // 2
+    return lambda: [(X[:h], y[:h], weights[:h]), (X[h:], y[h:], weights[h:])]

@@ -4,23 +4,22 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
-from support import blobs
+from support import blobs, chunks_of
 
 import separatrix as sx
 from separatrix.certificate import (
     Floor,
     Kernel,
     MarginClaim,
-    SeparationProof,
-    Witness,
     relative_gap,
 )
-from separatrix.check import margin, norms, separation, softmax
+from separatrix.check import margin, norms, softmax
 from separatrix.check.arithmetic import Balls, Floats, Refuted
 from separatrix.check.claims import CHECKERS, check
 from separatrix.check.parameters import Parameters, Plane
@@ -55,12 +54,6 @@ SOFTMAX, MARGINS = list(MODELS)[:8], list(MODELS)[8:13]
 def _precision():
     with high_precision(), np.errstate(all="ignore"):
         yield
-
-
-def chunks_of(X, y, weights=None):
-    """In two pieces, so that sums and row numbers must carry over."""
-    weights, h = np.ones(len(y)) if weights is None else weights, len(y) // 2
-    return lambda: [(X[:h], y[:h], weights[:h]), (X[h:], y[h:], weights[h:])]
 
 
 @cache
@@ -389,73 +382,59 @@ def test_scaled_parameters_are_summed_exactly():
     assert parameters.theta(Floats())[0] == pytest.approx(exact[0].astype(float), rel=1e-15)
 
 
-@pytest.mark.parametrize("store", [np.asarray, csr_array])
-@pytest.mark.parametrize(("k", "fit_intercept"), [(2, True), (2, False), (4, True)])
-def test_the_vectors_of_a_proof(store, k, fit_intercept):
-    X, y = blobs(9, 2, k)
-    expected = [
-        np.kron((np.eye(k)[c] - np.eye(k)[j])[1:], [*x, fit_intercept])
-        for x, c in zip(X, y, strict=True)
-        for j in range(k)
-        if j != c
-    ]
-    found = separation.vectors(store(X), y, k, fit_intercept)
-    np.testing.assert_array_equal(csr_array(found).toarray(), expected)
-
-
-def witness(vectors, weights, basis):
-    return Witness(np.array(vectors, int), weights, np.array(basis, int))
-
-
-# Rows 0 and 1 are one point in both classes, and rows 2 and 3 lie to either side of it.
-TOUCHING = np.c_[[1.0, 1, 0, 2]], np.array([0, 1, 0, 1])
-CROSSING = np.c_[[0.0, 1, 3]], np.array([0, 1, 0])
-HAIRLINE = np.array([[0.1, 0.2], [0.1 + 0.2, 0]]), np.array([0, 1])
-PAIR = witness([0, 1], (1, 1), [0])
-
-
-@pytest.mark.parametrize("store", [np.asarray, csr_array])
-@pytest.mark.parametrize(
-    ("data", "direction", "witnesses", "message"),
-    [
-        (TOUCHING, (1, -1), [PAIR], None),
-        (TOUCHING, None, [witness([1, 0], (5, 1), [0])], None),
-        (CROSSING, (0, 0), [witness([0, 1, 2], (201, 300, 100), [0, 1])], None),
-        (CROSSING, (0, 0), [witness([2, 1, 0], (1, 50, 1), [0, 1])], None),
-        (HAIRLINE, (1, 1, 0), [], "wrong side"),
-        (HAIRLINE, (2**60, 2**60, -int(Fraction(0.1 + 0.2) * 2**60) + 1), [], None),
-        (HAIRLINE, (2**60, 2**60, -int(Fraction(0.1 + 0.2) * 2**60)), [], "wrong side"),
-        (TOUCHING, (1, -1), [], "wrong side"),
-        (TOUCHING, (-1, 1), [PAIR], "wrong side"),
-        (TOUCHING, (0, 0), [PAIR], "do not account"),
-        (TOUCHING, (1,), [PAIR], "wrong length"),
-        (TOUCHING, None, [], "neither"),
-        (TOUCHING, None, [witness([0, 9], (1, 1), [0])], "not here"),
-        (TOUCHING, None, [witness([0, -3], (1, 1), [0])], "not here"),
-        (TOUCHING, None, [witness([0, 1], (0, 0), [0])], "positive weight"),
-        (TOUCHING, None, [witness([0, 1], (1,), [0])], "positive weight"),
-        (TOUCHING, None, [witness([], (), [])], "positive weight"),
-        (TOUCHING, None, [witness([0, 1], (1, 1), [2])], "positive weight"),
-        (TOUCHING, None, [witness([0, 1], (1, 2), [])], "do not balance"),
-        (TOUCHING, None, [witness([2, 3], (1, 1), [2, 3])], "do not balance"),
-        (TOUCHING, None, [witness([0, 2, 3], (1, 1, 1), [0, 2])], "do not balance"),
-        (TOUCHING, None, [PAIR, witness([2, 3], (1, 1), [2])], "do not balance"),
-        ((np.c_[[1.0, 1]], np.arange(2)), (1, -1), [PAIR], "separates no row"),
-        ((np.c_[[0.0, 0, 1]], np.array([0, 1, 1])), (0, 0), [PAIR], "do not account"),
-        (
-            (np.c_[[1.0, 1, 0, 2]], np.array([0, 1, 1, 1])),
-            (0, 0),
-            [PAIR, witness([2, 3], (1, 1), [2])],
-            None,
-        ),
-    ],
-)
-def test_proofs_of_separation(store, data, direction, witnesses, message):
-    X, y = data
-    proof = SeparationProof(True, direction, tuple(witnesses))
-    task = proof, Parameters(2, X.shape[1]), chunks_of(store(X), y), 0.0, False
-    if message is None:
-        assert check(*task) == (1, 1)
-    else:
+def test_lda_leaves_out_only_what_is_flat_in_every_chunk():
+    X, y = blobs(40, 2, 2)
+    X = np.c_[X, X[:, 0], np.full(40, 7.0)] * 1e-6
+    model = sx.LinearDiscriminantAnalysis().fit(X, y)
+    claim, parameters = model.certificate_.claim, parameters_of(model._model())
+    assert relative_gap(*bounds(Floats(), claim, parameters, chunks_of(X, y))) < 1e-9
+    for column, change, message in ((2, 3e-9, "redundant varies"), (3, 1e-13, "constant varies")):
+        moved = X.copy()
+        moved[0, column] += change
         with pytest.raises(Refuted, match=message):
-            check(*task)
+            bounds(Floats(), claim, parameters, chunks_of(moved, y))
+    with pytest.raises(Refuted, match="constant has a coefficient"):
+        bounds(Floats(), claim, replace(parameters, coef=parameters.coef + 1), chunks_of(X, y))
+    outside = replace(parameters, coef=parameters.coef + np.array([1e3, 0, -1e3, 0]))
+    assert 1e-5 < relative_gap(*bounds(Floats(), claim, outside, chunks_of(X, y))) < 1e-2
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_the_lda_residual_has_no_units(unit):
+    X, y = blobs(40, 2, 3)
+    model = sx.LinearDiscriminantAnalysis().fit(X := X * [unit, 3 * unit], y)
+    model.coef_ = model.coef_ * [1, 1 + 1e-4]
+    task = model.certificate_.claim, parameters_of(model._model()), chunks_of(X, y)
+    assert 1e-6 < relative_gap(*bounds(Floats(), *task)) < 1e-3
+
+
+@pytest.mark.parametrize("K", [np.diag([1e3, 1e3, -1]), np.eye(3) + 2 * np.eye(3, k=2)])
+def test_one_negative_direction_or_a_large_asymmetry_refutes_a_kernel(K):
+    plane = Plane(1, 0, np.arange(3), np.ones(3), np.eye(3))
+    with pytest.raises(Refuted, match="semidefinite"):
+        margin._test_users_kernel(None, Kernel("callable", function=lambda A, B: K), plane)
+
+
+def test_every_row_with_weight_must_obey_an_alias():
+    X, weights = np.c_[np.arange(6.0), np.arange(6.0)], np.array([0, 0.5, 1, 1, 1, 1])
+    X[0, 1] = 9
+    assert softmax._aliased(chunks_of(X, np.arange(6) % 2, weights), ALIAS) == [1]
+    X[1, 1] += 1e-6
+    with pytest.raises(Refuted, match="no combination"):
+        softmax._aliased(chunks_of(X, np.arange(6) % 2, weights), ALIAS)
+
+
+def test_a_users_norm_is_asked_for_its_value_and_its_dual():
+    norm = SimpleNamespace(value=lambda A: abs(A).sum(), dual=lambda A: abs(A).max())
+    A = np.array([[1.0, -2]])
+    assert [norms._size(Floats(), norm, A, dual) for dual in (False, True)] == [3, 2]
+
+
+def test_a_line_under_a_free_intercept_is_balanced_first():
+    X, y = blobs(25, 2, 2, spread=1.6)
+    y[:18] = 0
+    model = sx.SoftmaxRegression(1e3, "max", 1, False).fit(X, y)
+    claim = model.certificate_.claim
+    rough = replace(claim, dual_points=0 * claim.dual_points)
+    dual = bounds(Floats(), rough, parameters_of(model._model()), chunks_of(X, y))[1]
+    assert dual <= model.certificate_.primal < 25 * np.log(2)  # The unbalanced entropy.
