@@ -1,12 +1,16 @@
 """The lasso at size, and cross-validated paths."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, PredefinedSplit, cross_val_score
 from support import assert_close, blobs
 
 import separatrix as sx
+from separatrix.fit import selection
 
 Cs = [0.001, 0.01, 0.1, 1, 100]
 
@@ -62,3 +66,24 @@ def test_a_class_that_one_fold_lacks():
     model = sx.LogisticRegressionCV(Cs, KFold(3), l1_ratios=[0, 1]).fit(X, y)
     assert model.coefs_paths_.shape == (3, 2, len(Cs), 3, 5)
     assert np.isfinite(model.scores_).all()
+
+
+def test_a_search_that_runs_out_of_time_chooses_a_solved_point_and_refits(monkeypatch):
+    solved = selection.fit_path
+
+    def slow_after_two(specs, data, monitor):
+        yield from solved(specs[:2], data, monitor)
+        monitor.started -= monitor.max_time
+        yield from solved(specs[2:], data, monitor)
+
+    monkeypatch.setattr(selection, "fit_path", slow_after_two)
+    with pytest.warns(ConvergenceWarning, match="time limit"):
+        model = sx.LogisticRegressionCV([1e-4, 1e-3, 1, 10], max_time=1e3).fit(*blobs(k=3))
+    assert (model.C_, model.certificate_.status) == (1e-3, "optimal")
+
+
+def test_points_that_time_cut_short_are_never_chosen():
+    scores, is_solved = np.array([[1.0, 2, 9], [1, 2, 9]]), np.array([[1, 1, 1], [1, 1, 0]], bool)
+    sweep, strengths = selection.Sweep(scores, None, is_solved, None, None), np.array([1, 2, 3])
+    assert sweep.best(strengths) == 1
+    assert replace(sweep, is_solved=is_solved & False).best(-strengths) == 0

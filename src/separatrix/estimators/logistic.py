@@ -254,7 +254,8 @@ class LogisticRegressionCV(SparseCoefficients, Probabilistic):
         grid_C, grid_ratio = np.tile(Cs, len(ratios)), np.repeat(ratios, len(Cs))
         folds = np.arange(len(sweep.scores))
         chosen = np.full(len(folds), sweep.best(1 / grid_C, self.one_standard_error))
-        chosen = chosen if self.refit else sweep.scores.argmax(axis=1)
+        if not self.refit:
+            chosen = np.where(sweep.is_solved, sweep.scores, -np.inf).argmax(axis=1)
         C, ratio = (
             float(grid[chosen[0]] if self.refit else grid[chosen].mean())
             for grid in (grid_C, grid_ratio)

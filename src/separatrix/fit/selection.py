@@ -23,9 +23,9 @@ from separatrix.models.results import Search
 from separatrix.solvers.monitor import Monitor
 
 FOLDS = 5
-MOST_ENTRIES_SIDE_BY_SIDE = (
-    1e7  # Each fold under way holds a copy. Larger ones share out their rows.
-)
+# Each fold under way holds a copy. Larger ones share out their rows.
+MOST_ENTRIES_SIDE_BY_SIDE = 1e7
+SEARCH_SHARE = 0.7  # Of `max_time`. The rest is kept for the refit.
 _gap = attrgetter("relative_gap")
 
 
@@ -35,12 +35,16 @@ class Sweep:
 
     scores: Array
     iterations: Array
+    is_solved: Array  # Whether time allowed it.
     parameters: Array  # θ for the whole data's classes, if they were kept.
     worst: Certificate
 
     def best(self, strengths: Array, one_standard_error: bool = False) -> int:
-        """The best point; or the most penalised one within a standard error of it."""
-        means = self.scores.mean(axis=0)
+        """The best solved point; or the most penalised one within a standard error of it."""
+        is_known = self.is_solved.all(axis=0)
+        if not is_known.any():
+            return int(strengths.argmax())
+        means = np.where(is_known, self.scores.mean(axis=0), np.nan)
         index = int(np.nanargmax(means))
         if not one_standard_error or len(self.scores) < 2:
             return index
@@ -93,10 +97,15 @@ def cross_validate(
     results: dict[tuple[int, int], tuple[Any, ...]] = {}
     worst: dict[int, Certificate] = {}
     order = order or range(len(specs))
+    # A user's scorer may not be safe on threads.
+    together = score is None and data.in_memory and data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE
 
     def steps(fold: int) -> Iterator[None]:
         train, test = folds[fold]()
-        models = fit_path([specs[i] for i in order], train, monitor.part(f"fold {fold + 1}"))
+        own = monitor.part(f"fold {fold + 1}")
+        if own.max_time is not None:
+            own.max_time *= SEARCH_SHARE * (1 if together else (fold + 1) / len(folds))
+        models = fit_path([specs[i] for i in order], train, own)
         for index, model in zip(order, models, strict=True):
             assert model.certificate is not None
             if score is not None:
@@ -107,20 +116,20 @@ def cross_validate(
             else:
                 value = held_out(model, data.classes, test).accuracy
             theta = for_all_classes(model, data.classes) if keep_parameters else np.zeros(0)
-            results[fold, index] = (value, np.max(model.attributes()["n_iter_"]), theta)
+            is_solved = model.certificate.status != "time limit"
+            results[fold, index] = value, np.max(model.attributes()["n_iter_"]), is_solved, theta
             worst[fold] = max(worst.get(fold, model.certificate), model.certificate, key=_gap)
             yield
 
     tasks = [steps(fold) for fold in range(len(folds))]
     with own_threads():
-        if score is None and data.in_memory and data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE:
-            take_turns(tasks)
-        else:  # A user's scorer may not be safe on threads.
-            deque(chain(*tasks), 0)
+        take_turns(tasks) if together else deque(chain(*tasks), 0)
     shape = tuple(last + 1 for last in max(results))
     tables = map(np.array, zip(*(results[key] for key in sorted(results)), strict=True))
-    scores, iterations, parameters = (table.reshape(shape + table.shape[1:]) for table in tables)
-    return Sweep(scores, iterations, parameters, max(worst.values(), key=_gap))
+    scores, iterations, is_solved, parameters = (
+        table.reshape(shape + table.shape[1:]) for table in tables
+    )
+    return Sweep(scores, iterations, is_solved, parameters, max(worst.values(), key=_gap))
 
 
 def stratified_folds(data: Dataset) -> list[Fold]:
