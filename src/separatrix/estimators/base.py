@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -259,7 +259,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _settings(self) -> dict[str, Any]:
         """The parameters. One that a pickle of an earlier release lacks has its default."""
-        return {name: getattr(self, name) for name in getattr(self, "__dataclass_fields__", ())}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _as_rows(self, X: Any) -> Any:
         return X
