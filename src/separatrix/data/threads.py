@@ -10,10 +10,10 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,9 +34,18 @@ def _blas(_scipy_is_loaded: bool) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        jobs.get()()
+
+
 @cache
-def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "separatrix")
+def _pool(threads: int, _process: int) -> SimpleQueue[Callable[[], None]]:
+    """Not an executor: Ctrl-C can leave one of its locks held, which hangs the next fit."""
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+    for _ in range(threads):
+        threading.Thread(target=_serve, args=(jobs,), name="separatrix", daemon=True).start()
+    return jobs
 
 
 def _resize(libraries: Sequence[tuple[Any, int]]) -> None:
@@ -130,12 +139,18 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         finally:
             _local.failures = None
 
+    def help_under(lock: threading.Lock) -> None:
+        with lock:  # A helper that starts late finds nothing left to do.
+            work()
+
     try:
-        helpers = [_pool(_threads, os.getpid()).submit(work) for _ in range(threads - 1)]
+        locks = [threading.Lock() for _ in range(threads - 1)]
+        for lock in locks:
+            _pool(_threads, os.getpid()).put(partial(help_under, lock))
         work()
-        for helper in helpers:
-            if not (failures or helper.cancel()):
-                helper.result()
+        for lock in () if failures else locks:
+            with lock:
+                pass
     except BaseException as error:
         failures.append(error)
     if failures:
