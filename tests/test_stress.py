@@ -57,3 +57,12 @@ def test_a_repaired_l1_dual_stays_below_the_optimum():
     assert lower_bound(model, data) >= optimum * (1 - 1e-6)
     for coef in (-model.coef_, 0 * model.coef_ + 1, model.coef_ * [1, 0, 1, 0]):
         assert lower_bound(model, data, coef=coef) <= optimum
+
+
+@pytest.mark.parametrize("seed", [301, 401, 921, 1111])
+def test_the_kernels_last_resort_does_not_depend_on_the_last_bit(seed):
+    """Another C rounds every multiplier anew, as another processor would."""
+    model, data = fitted("SMO", seed)
+    for _ in range(4):
+        model.set_params(C=model.C * (1 + 1e-9), tol=3e-7).fit(*data)
+        assert model.certificate_.status == "optimal"

@@ -88,13 +88,14 @@ def refine(
     free_intercept: bool,
     alpha: Array,
     monitor: Monitor,
+    margins: Array | float = 1.0,
 ) -> tuple[Array, Array]:
-    """One plane's θ and α, from any start α within the box."""
+    """One plane's θ and α, from any start α within the box. The hinges bend at `margins`."""
     constant = _huge(X, 1 / upper.min() + softness.max()) * free_intercept
     rows = y[:, None] * np.column_stack([X, np.full(len(X), constant)])
     if ((alpha > 0) & (alpha < upper)).sum() > MOST_FREE_AT_START and not softness.any():
         alpha = np.where(alpha > upper / 2, upper, 0.0)
-    alpha, theta = Quadratic(rows, 1.0, upper, softness).minimize(alpha, monitor)
+    alpha, theta = Quadratic(rows, margins, upper, softness).minimize(alpha, monitor)
     theta[-1] *= constant
     return theta, alpha
 

@@ -1,5 +1,7 @@
 """A small kernel SVM in 384-bit arithmetic, as a linear one on the rows of a factor of K."""
 
+from functools import partial
+
 import numpy as np
 
 from separatrix.certificate import Array, Kernel
@@ -8,6 +10,7 @@ from separatrix.solvers.margin import active_set
 from separatrix.solvers.monitor import Monitor
 
 NEGLIGIBLE = 1e-60  # Of a diagonal entry of K. What is left below it is rounding.
+SHARES = np.geomspace(0.01, 1, 12)  # The errors of many multipliers mostly cancel.
 
 
 def _factor(kernel: Kernel, X: Array) -> Array:
@@ -33,11 +36,33 @@ def _factor(kernel: Kernel, X: Array) -> Array:
     return np.column_stack(columns)
 
 
+def _best_intercept(F: Array, y: Array, upper: Array, alpha: Array) -> tuple[float, float]:
+    """The least primal objective that these float64 multipliers give, and its intercept."""
+    w = F.T @ (y * alpha)
+    kinks = (y - F @ w).astype(float)
+    hinges = np.maximum(y * (kinks - kinks[:, None]), 0) @ upper
+    return float(w @ w) / 2 + hinges.min(), kinks[hinges.argmin()]
+
+
 def refine(
     kernel: Kernel, X: Array, y: Array, upper: Array, alpha: Array, monitor: Monitor
 ) -> tuple[Array, Array]:
-    """θ on the factor's rows, and α."""
+    """θ on the factor's rows, and α.
+
+    Rounding α to float64 moves the scores. A free row that falls inside the margin then costs
+    its whole bound, where one outside costs only its α. So the free rows aim outside, by several
+    shares of the most that rounding can move them, and the best rounded answer is kept.
+    """
     with high_precision():
-        return active_set.refine(
-            _factor(kernel, X), y, upper, np.zeros(len(y)), True, alpha, monitor
-        )
+        F = _factor(kernel, X)
+        solve = partial(active_set.refine, F, y, upper, np.zeros(len(y)), True)
+        theta, alpha = solve(alpha, monitor)
+        if np.isinf(upper).any():
+            return theta, alpha
+        is_free, rows = (alpha > 0) & (alpha < upper), F.astype(float)
+        moves = abs(rows @ rows.T) @ (np.spacing(alpha) / 2 * is_free) * is_free
+        trials = [alpha, *(solve(alpha, monitor, 1 + share * moves)[1] for share in SHARES)]
+        alpha = min(trials, key=lambda trial: _best_intercept(F, y, upper, trial))
+        if is_free.any():
+            theta[-1] = _best_intercept(F, y, upper, alpha)[1]
+        return theta, alpha
