@@ -24,7 +24,7 @@ SLICE = cases docs inference releases tables
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \
-	  cvxpy hypothesis openpyxl pyarrow pytest-xdist statsmodels
+	  cvxpy hypothesis openpyxl pytest-xdist statsmodels
 	touch $@
 
 oldest: .venv-test/ready .venv-oldest/ready

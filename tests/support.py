@@ -1,6 +1,9 @@
 """Data and comparisons that several test files use."""
 
+import io
 import json
+import sqlite3
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,14 @@ def public_xy(name, label=None, **options):
 def published(data, setup):
     records = json.loads(public("published.json").read_text())
     return next(r["figure"] for r in records if data in r["data"] and setup in r["setup"])
+
+
+@cache
+def in_r(name):
+    lines = (FIXTURES / "inference" / "expected.csv").read_text().splitlines()
+    return next(
+        np.array(rest, float) for key, *rest in (x.split(",") for x in lines) if key == name
+    )
 
 
 def case_names(*prefixes):
@@ -68,3 +79,30 @@ def chunks_of(X, y, weights=None):
     """In two pieces, so that sums and row numbers must carry over."""
     weights, h = np.ones(len(y)) if weights is None else weights, len(y) // 2
     return lambda: [(X[:h], y[:h], weights[:h]), (X[h:], y[h:], weights[h:])]
+
+
+def _postgres_type(dtype):
+    if dtype.kind == "M":
+        return "timestamptz" if getattr(dtype, "tz", None) else "timestamp"
+    return {"b": "boolean", "i": "bigint", "f": "float8"}.get(dtype.kind, "text")
+
+
+def queried(dialect, query, frame, request):
+    """What a real engine answers, with the frame as its table `data`."""
+    if dialect == "sqlite":
+        with sqlite3.connect(":memory:") as connection:
+            frame.to_sql("data", connection)
+            return pd.read_sql(query, connection)
+    if dialect == "duckdb":
+        import duckdb
+
+        return duckdb.connect().register("data", frame).sql(query).df()
+    columns = ", ".join(
+        '"' + name.replace('"', '""') + f'" {_postgres_type(frame[name].dtype)}' for name in frame
+    )
+    loading = (
+        f"SET TIME ZONE 'America/Caracas';\nCREATE TEMP TABLE data ({columns});\n"
+        f"COPY data FROM STDIN CSV;\n{frame.to_csv(index=False, header=False)}\\.\n"
+    )
+    answer = request.getfixturevalue("postgres")(loading + query)
+    return pd.read_csv(io.StringIO(answer), skip_blank_lines=False)

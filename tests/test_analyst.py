@@ -1,14 +1,8 @@
 """Held-out scores, thresholds, importance, reasons, and models put to work."""
 
 import io
-import os
-import shutil
-import sqlite3
-import subprocess
-import tempfile
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -16,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
-from support import blobs, write_csv
+from support import blobs, queried, write_csv
 
 import separatrix as sx
 from separatrix.readers import streams
@@ -201,56 +195,6 @@ def test_a_streamed_file_scores_as_a_whole_one(ending, cli, monkeypatch):
     lines[2700] = "1;2"
     Path("new.csv").write_text(ending.join(lines), newline="")
     assert "line 2701 has 2 fields" in cli(*arguments, status=1).err
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """A server of our own, on a socket in a fresh folder."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")) or [shutil.which("pg_ctl")]
-    if found[-1] is None:
-        pytest.skip("PostgreSQL is not installed")
-    programs, user = Path(found[-1]).parent, "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o777)
-
-        def run(program, *arguments, text=None):
-            command = [programs / program, *arguments]
-            done = subprocess.run(
-                command, input=text, user=user, cwd=folder, capture_output=True, text=True
-            )
-            assert done.returncode == 0, done.stderr
-            return done.stdout
-
-        run("initdb", "-D", "db", "-E", "UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "-D", "db", "-l", "log", "-o", f"-k {folder} -h ''", "-w", "start")
-        yield lambda text: run(
-            "psql", "-h", folder, "-q", "--csv", "-v", "ON_ERROR_STOP=1", "postgres", text=text
-        )
-        run("pg_ctl", "-D", "db", "-m", "immediate", "stop")
-
-
-def queried(dialect, query, frame, request):
-    if dialect == "sqlite":
-        with sqlite3.connect(":memory:") as connection:
-            frame.to_sql("data", connection)
-            return pd.read_sql(query, connection)
-    if dialect == "duckdb":
-        return duckdb.connect().register("data", frame).sql(query).df()
-    kinds = {
-        "age": "integer",
-        "income": "float8",
-        "noise": "numeric",
-        "flag": "boolean",
-        "day": "date",
-    }
-    columns = ", ".join(
-        '"' + name.replace('"', '""') + f'" {kinds.get(name, "text")}' for name in frame
-    )
-    loading = (
-        f"CREATE TEMP TABLE data ({columns});\nCOPY data FROM STDIN "
-        f"CSV;\n{frame.to_csv(index=False, header=False)}\\.\n"
-    )
-    return pd.read_csv(io.StringIO(request.getfixturevalue("postgres")(loading + query)))
 
 
 MODELS = [

@@ -202,10 +202,10 @@ def test_three_decimals_are_questioned_only_where_nothing_settles_them():
 
 
 def test_much_stray_text_is_not_imputed():
-    cells = [*map(str, range(30)), *["<5"] * 6]
-    with pytest.raises(ValueError, match=r"6 cells, such as '<5' on line 32.*--na"):
+    cells = [*map(str, range(30)), *["n5"] * 6]
+    with pytest.raises(ValueError, match=r"6 cells, such as 'n5' on line 32.*--na"):
         column(cells)
-    assert column(cells, na="<5").X[-1, 0] == 14.5
+    assert column(cells, na="n5").X[-1, 0] == 14.5
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def rewritten(path, change, sign):
         (b'"rbf"', b'"poly"', False, "checksum"),
         (b'"n_features": 4', b'"n_features": 99999999999', True, "sizes"),
         (b"(3,), }" + b" " * 10, b"(99999999999,), }", True, "damaged"),
-        (b'"version": 2', b'"version": 99', True, "newer separatrix"),
+        (b'"version": %d' % native.VERSION, b'"version": 99', True, "newer separatrix"),
         (b'"SVC"', b'"load"', True, "unknown estimator"),
         (b'"record": "Kernel"', b'"record": "Popen"', True, "damaged"),
     ],

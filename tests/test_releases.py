@@ -2,10 +2,13 @@
 
 import json
 import pickle
+import pickletools
 
 import numpy as np
+import pandas as pd
 import pytest
 from fixtures.pin import FITS, X, Y, observed
+from fixtures.pin_results import LOGITS, PATHS, READINGS, SURVEY, TRIAL, of_logit, of_path
 from support import FIXTURES
 
 import separatrix as sx
@@ -58,3 +61,52 @@ def test_a_pickled_proof_and_a_pickled_model_of_the_command_line(folder):
     table = sx.read_data(FIXTURES / "plants.csv")
     np.testing.assert_array_equal(model.predict_proba(table.X), saved.predict_proba(table.X))
     assert sx.verify(model, table.X, table.y, exact=True).ok
+
+
+with_results = pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("format-*/results")), ids=lambda path: path.parent.name
+)
+
+
+def our_modules(pickled):
+    texts = (text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str))
+    return {text for text in texts if text.startswith("separatrix.")}
+
+
+@with_results
+@pytest.mark.parametrize("name", [*PATHS, *LOGITS])
+def test_a_pickled_path_or_formula_fit_opens_whole(folder, name):
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    result = unpickled(folder / f"{name}.pickle")
+    again = pickle.dumps(result)
+    assert all(module.startswith("separatrix.estimators.") for module in our_modules(again))
+    for copy in (result, pickle.loads(again)):
+        seen = of_path(copy) if name in PATHS else of_logit(copy)
+        for key, value in expected.items():
+            np.testing.assert_allclose(seen[key], value, rtol=1e-6, atol=1e-9, err_msg=key)
+    if name in PATHS:
+        rows = TRIAL[["age", "dose", "time", "n"]]
+        assert sx.verify(result.model(4), rows, PATHS[name][0], exact=True).ok
+    else:
+        assert "Coefficients" in str(result)
+
+
+@with_results
+@pytest.mark.parametrize("name", READINGS)
+def test_a_saved_model_reads_its_file_as_it_did(folder, name, cli):
+    sx.save(sx.load(folder / f"{name}.sx"), "again")
+    for model in (folder / f"{name}.sx", "again"):
+        cli("predict", model, SURVEY, "--proba", "-o", "scored.csv")
+        expected = pd.read_csv(folder / f"{name}.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("scored.csv"), expected, rtol=1e-10)
+        cli("verify", model, SURVEY, "--exact")
+
+
+def test_an_enclosure_can_be_pickled():
+    model = sx.LogisticRegression().fit(X, Y)
+    enclosure = sx.enclose(model, X, Y)
+    model.fit(X[:, :2], Y)  # The enclosure is of the model as it was.
+    copy = pickle.loads(pickled := pickle.dumps(enclosure))
+    assert our_modules(pickled) == {"separatrix.enclosure", "separatrix.estimators.logistic"}
+    np.testing.assert_array_equal(copy.coef_radius, enclosure.coef_radius)
+    assert copy.certain(X).all()

@@ -178,4 +178,7 @@ def test_raw_public_files(cli):
     assert result["test"]["accuracy"] > 0.84
     raw = cli("fit", public("tables/penguins_raw.csv"), "--label", "species", "--json").json
     assert (raw["rows"], len(raw["classes"])) == (344, 3)
-    assert "--drop row.names" in cli("fit", public("tables/saheart.csv")).out
+    assert (
+        "'row.names' looks like an identifier, and was left out"
+        in cli("fit", public("tables/saheart.csv")).out
+    )

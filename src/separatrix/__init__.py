@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from separatrix import forking  # noqa: F401  It must be listening before the first fork.
+
 if TYPE_CHECKING:
     from separatrix.certificate import Norm
     from separatrix.enclosure import enclose

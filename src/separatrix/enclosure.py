@@ -4,7 +4,7 @@ A solver proposes a point much nearer to the optimum. The checker alone bounds t
 around that point, so a poor proposal can only widen the answer.
 """
 
-from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,30 +21,45 @@ from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.evidence import parameters_of
 from separatrix.fit.families import spec_of
+from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
 from separatrix.models.results import Absent
 from separatrix.solvers.monitor import Monitor
 from separatrix.storage import model_of
 
 WITNESS_TOL, WITNESS_STEPS = 1e-13, 300
+Proof = tuple[Model, Model, dict[str, Array]]  # A model, its witness, and the region around that.
 
 
 @dataclass(frozen=True)
-class Enclosure:
+class Enclosure(Pickled):
     """An exact optimum lies within `coef_radius` and `intercept_radius` of the model's attributes.
 
     A radius is inf where nothing is proved. `zero` marks the coefficients that are zero at every
     optimum. Under a kernel there are no coefficients, and both are None.
     """
 
+    _records = ("_proof",)
     coef_radius: Array | None
     intercept_radius: Array
     zero: Array | None
-    _certain: Callable[[Any], Array] = field(repr=False)
+    _estimator: Any = field(repr=False)  # As it was when it was enclosed.
+    _proof: Proof | None = field(repr=False)
 
     def certain(self, X: Any) -> Array:
         """For each row, whether the exact optimum is proved to give the model's label."""
-        return self._certain(X)
+        X = self._estimator._validated(self._estimator._as_rows(X), reset=False)
+        if self._proof is None:
+            return np.zeros(X.shape[0], bool)
+        model, witness, region = self._proof
+        votes = ("scored" if model.break_ties else "first") if model.rule == "pairs" else None
+        deciding = replace(witness, threshold=model.threshold, positive=model.positive).deciding()
+        parameters, found = parameters_of(deciding), []
+        for _, rows in checks.row_chunks(X, len(model.intercept)):
+            labels = model.decide(model.scores(rows))
+            scaled = model.scaling.apply(rows) if model.scaling else rows
+            found.append(is_certain(Region(**region), parameters, scaled, labels, votes))
+        return np.concatenate(found)
 
 
 def _witness(model: Model, chunks: Chunks) -> Model | None:
@@ -89,8 +104,8 @@ def _radii(model: Model, witness: Model, region: Region) -> Array:
 @own_threads()
 def _enclosed(
     model: Model, pieces: verdicts.Pieces, offset: Any
-) -> tuple[Array, Array, Callable[[Matrix], Array]]:
-    """The radii of [W b], the zeros, and the test of rows."""
+) -> tuple[Array, Array, Proof | None]:
+    """The radii of [W b], the zeros, and what a test of rows needs."""
     certificate, width = model.certificate, 0 if model.coef is None else model.n_features
     if certificate is None:
         raise ValueError(
@@ -110,28 +125,8 @@ def _enclosed(
         raise ValueError(f"Nothing can be enclosed: {refusal}.") from None
     if not (witness and region):
         shape = len(model.intercept), width
-        return (
-            np.full((shape[0], width + 1), np.inf),
-            np.zeros(shape, bool),
-            lambda X: np.zeros(X.shape[0], bool),
-        )
-    votes = ("scored" if model.break_ties else "first") if model.rule == "pairs" else None
-    parameters = parameters_of(
-        replace(witness, threshold=model.threshold, positive=model.positive).deciding()
-    )
-
-    def certain(X: Matrix) -> Array:
-        found = []
-        for _, rows in checks.row_chunks(X, len(model.intercept)):
-            labels, scaling = model.decide(model.scores(rows)), model.scaling
-            found.append(
-                is_certain(
-                    region, parameters, scaling.apply(rows) if scaling else rows, labels, votes
-                )
-            )
-        return np.concatenate(found)
-
-    return _radii(model, witness, region), region.zero, certain
+        return np.full((shape[0], width + 1), np.inf), np.zeros(shape, bool), None
+    return _radii(model, witness, region), region.zero, (model, witness, vars(region))
 
 
 def with_distance(
@@ -154,16 +149,12 @@ def enclose(
     """
     held, rows = model_of(model), model._validated(model._as_rows(X), reset=False)
     fitted, pieces, offset = verdicts.offset_apart(held, lambda: [(rows, y, sample_weight)], offset)
-    radius, zero, certain = _enclosed(fitted, pieces, offset)
+    radius, zero, proof = _enclosed(fitted, pieces, offset)
     if fitted is not held:  # A formula's offset has the coefficient 1 exactly.
         radius, zero = np.insert(radius, -1, 0, axis=1), np.pad(zero, [(0, 0), (0, 1)])
     if (absent := held.result(Absent)) and held.rule != "pairs":
         radius, zero = abs(absent.spread(radius.T, 0.0).T), absent.spread(zero.T, 1.0).T != 0
-
-    def test(new: Any) -> Array:
-        new = model._validated(model._as_rows(new), reset=False)
-        return certain(new) if fitted is held else np.zeros(new.shape[0], bool)
-
+    rest = copy(model), proof if fitted is held else None
     if held.coef is None:
-        return Enclosure(None, radius[:, -1], None, test)
-    return Enclosure(radius[:, :-1], radius[:, -1], zero, test)
+        return Enclosure(None, radius[:, -1], None, *rest)
+    return Enclosure(radius[:, :-1], radius[:, -1], zero, *rest)

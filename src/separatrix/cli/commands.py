@@ -136,7 +136,9 @@ def compare(
     """Set logistic regression, the SVM and LDA side by side."""
     terminal.check_outputs([report], [data])
     recipe = Recipe(LogisticSpec(), standardize=standardize, n_folds=flags.folds(cv) or FOLDS)
-    training.compare(data, options, recipe, training.Outputs(None, report, as_json))
+    training.compare(
+        data, replace(options, has_folds=True), recipe, training.Outputs(None, report, as_json)
+    )
 
 
 @app.command()

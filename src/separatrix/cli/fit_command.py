@@ -139,8 +139,11 @@ def fit(
         inference, standardize = (intervals or "profile") if is_asked else "summary", False
         spec = FirthSpec() if firth else LimitSpec() if is_asked else spec
     missing = options.missing or ("drop" if is_asked and is_unpenalized else None)
-    options = replace(options, reference_levels=is_unpenalized, missing=missing)
     has_folds = bool(searches or report) if folds is None else bool(folds)
+    uses_folds = has_folds or searches or isinstance(cut, str)
+    options = replace(
+        options, reference_levels=is_unpenalized, missing=missing, has_folds=uses_folds
+    )
     n_folds = FOLDS if is_loo or not folds else folds
     held_out: Any = "loo" if is_loo else "folds" if has_folds else None
     training.fit(

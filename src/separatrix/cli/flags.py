@@ -87,10 +87,17 @@ Dates = Annotated[Literal["dmy", "mdy"] | None, _option("Day or month first, whe
 Sheet = Annotated[str | None, _option("Of a workbook [default: the first].", metavar="NAME")]
 
 Na = Annotated[list[str] | None, _option("Read such cells as missing; repeatable.", metavar="TEXT")]
+NotNa = Annotated[
+    list[str] | None, _option("Keep such cells, like NA or 99; repeatable.", metavar="TEXT")
+]
+Feature = Annotated[
+    list[str] | None, _option("Use this, though it looks like an ID; repeatable.", metavar="COLUMN")
+]
 
 # The fields of `Options` that a command takes as flags.
 SPELLING = {
     "na": Na,
+    "not_na": NotNa,
     "header": Header,
     "encoding": Encoding,
     "decimal": Decimal,
@@ -103,6 +110,7 @@ TRAINING = {
     "weight": Weight,
     "drop": Drop,
     "categorical": Categorical,
+    "feature": Feature,
     "missing": MissingCells,
     **SPELLING,
 }

@@ -17,13 +17,14 @@ from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
 from separatrix.models.schema import Schema
 from separatrix.readers import parquet
+from separatrix.readers.columnar import is_parquet
 from separatrix.readers.files import (
     check_labels,
     layout_of,
     read_like,
     read_training,
 )
-from separatrix.readers.frames import is_parquet
+from separatrix.readers.missing import MISSING
 from separatrix.readers.schema import Data, Options
 
 Parts = Callable[[], Iterator[Data]]
@@ -55,16 +56,22 @@ def _load(piece: parquet.Piece, scaling: Scaling | None) -> Piece:
     return X, part.y, as_weights(part.sample_weight, len(part.y))
 
 
-def _in_pieces(path: str, options: Options, recipe: Recipe, scheduler: str | None) -> Training:
+def _in_pieces(
+    path: str, options: Options, recipe: Recipe, scheduler: str | None
+) -> Training | None:
+    """None if the folds must keep groups together, which needs the whole table."""
     place: Callable[[list[Callable[[], Piece]]], Blocks] = streamed
     if scheduler is None:
-        schema, notes, n_rows = parquet.learn(path, options)
+        survey = parquet.learn(path, options)
     else:
         from separatrix.data.cluster import connect, from_loaders
 
         client = connect(scheduler)
-        schema, notes, n_rows = client.submit(parquet.learn, parquet.whole(path), options).result()
+        survey = client.submit(parquet.learn, parquet.whole(path), options).result()
         place = partial(from_loaders, client)
+    if survey.has_groups:
+        return None
+    schema, notes, n_rows = survey.schema, survey.notes, survey.n_rows
     pieces = list(parquet.pieces(path, schema, options))
 
     def build(scaling: Scaling | None) -> Dataset:
@@ -91,8 +98,11 @@ def training_rows(
         raise ValueError(
             "--scheduler cannot go with a kernel, a formula, inference, groups or --cv loo."
         )
-    if scheduler is not None or (can_stream and parquet.is_large(path)):
-        return _in_pieces(path, options, recipe, scheduler)
+    is_streamed = scheduler is not None or (can_stream and parquet.is_large(path))
+    if is_streamed and (rows := _in_pieces(path, options, recipe, scheduler)):
+        return rows
+    if scheduler is not None:
+        raise ValueError("--scheduler cannot hold out rows whose identifier repeats. Pass --cv 0.")
     table = read_training(path, options, check_labels)
     assert table.y is not None
     if table.schema.formula and "fit_intercept" in vars(recipe.spec):
@@ -120,6 +130,12 @@ def parts_for(subject: Model | Separability, path: str, options: Options, labell
     """A file read as the subject's training file was. Each call streams it again."""
     names = subject.column_names if isinstance(subject, Model) else subject.feature_names
     schema = subject.schema
+    # A model from Python, or from format 2, has no plan that says that its class NA is text.
+    planned = schema.outcomes[0].levels if schema and schema.outcomes else ()
+    classes = [c for c in map(str, subject.classes.tolist()) if c not in planned]
+    options = replace(
+        options, not_na=[*options.not_na, *(c for c in classes if c.casefold() in MISSING)]
+    )
     if parquet.is_large(path):
         layout = layout_of(schema, subject.n_features, names)
         return lambda: (piece.read(labelled) for piece in parquet.pieces(path, layout, options))
@@ -135,6 +151,7 @@ def for_test_file(options: Options) -> Options:
         weight=None,
         drop=(),
         categorical=(),
+        feature=(),
         formula=None,
         group=None,
         cluster=None,

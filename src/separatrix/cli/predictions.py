@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import lzma
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ import polars as pl
 
 from separatrix.certificate import Array
 from separatrix.errors import MissingExtraError
+from separatrix.report.document import printable
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 FORMULA = r"^(\s*[-=+@]|[\t\r])"
@@ -37,6 +37,14 @@ class Scored:
     classes: Array
     batches: Iterator[Batch]
     raw: bool
+    is_shown: bool = False  # On a terminal, which control codes would steer.
+
+    def safe(self, column: pl.Series) -> pl.Series:
+        column = column if self.raw else _inert(column)
+        if self.is_shown and column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            cells = [cell and printable(cell) for cell in column.to_list()]
+            return pl.Series(column.name, cells, pl.String)
+        return column
 
     def frames(self, as_text: bool = False) -> Iterator[pl.DataFrame]:
         values = self.classes.tolist()
@@ -44,7 +52,7 @@ class Scored:
             "prediction", [str(c) for c in values] if as_text else values, strict=False
         )
         if as_text:
-            labels = labels if self.raw else _inert(labels)
+            labels = self.safe(labels)
         for batch in self.batches:
             columns, names = (
                 batch.columns,
@@ -55,8 +63,8 @@ class Scored:
                 raise ValueError(
                     f"--keep names {twice!r}, which is also a column of the predictions."
                 )
-            if as_text and not self.raw:
-                columns = [_inert(column) for column in columns]
+            if as_text:
+                columns = [self.safe(column) for column in columns]
             yield pl.DataFrame([labels.gather(batch.numbers), *columns])
 
 
@@ -81,11 +89,29 @@ def _delimited(scored: Scored, file: IO[bytes], delimiter: str = ",") -> None:
         if not number:
             names, heading = pl.Series(frame.columns), io.StringIO()
             csv.writer(heading, delimiter=delimiter, lineterminator="\n").writerow(
-                names if scored.raw else _inert(names)
+                scored.safe(names)
             )
             file.write(heading.getvalue().encode())
         frame.write_csv(text := io.BytesIO(), include_header=False, separator=delimiter)
         file.write(text.getbuffer())
+
+
+class _Sink(io.RawIOBase):
+    """A file for polars, which would report a failed write without its cause."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.failure: OSError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            return self.file.write(data)
+        except OSError as error:
+            self.failure = error
+            raise
 
 
 def _columnar(scored: Scored, file: IO[bytes], method: str) -> None:
@@ -93,11 +119,15 @@ def _columnar(scored: Scored, file: IO[bytes], method: str) -> None:
     with TemporaryDirectory() as folder:
         parts = []
         for number, frame in enumerate(scored.frames()):
-            frame.write_ipc(path := Path(folder, f"{number}.arrow"))
+            frame.write_ipc(packed := io.BytesIO())
+            (path := Path(folder, f"{number}.arrow")).write_bytes(packed.getbuffer())
             parts.append(pl.scan_ipc(path))
-        getattr(pl.concat(parts, how="vertical_relaxed"), method)(whole := Path(folder, "whole"))
-        with whole.open("rb") as written:
-            shutil.copyfileobj(written, file)
+        sink = _Sink(file)
+        try:
+            getattr(pl.concat(parts, how="vertical_relaxed"), method)(sink)
+        finally:
+            if sink.failure:
+                raise sink.failure from None
 
 
 def _json(scored: Scored, file: IO[bytes]) -> None:
@@ -140,11 +170,12 @@ def _workbook(scored: Scored, file: IO[bytes]) -> None:
             f"{SHEET_COLUMNS:,} columns. Write CSV or Parquet."
         )
     frame = pl.DataFrame([_for_a_sheet(column) for column in frame])
-    with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+    with xlsxwriter.Workbook(packed := io.BytesIO(), {"in_memory": True}) as book:
         sheet = book.add_worksheet("predictions")
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         for number, row in enumerate([frame.columns, *frame.iter_rows()]):
             sheet.write_row(number, 0, row)
+    file.write(packed.getbuffer())  # XlsxWriter would hide a failed write in an error of its own.
 
 
 WRITERS: dict[tuple[str, ...], Writer] = {

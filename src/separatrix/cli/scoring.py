@@ -19,7 +19,7 @@ from separatrix.models.schema import Schema
 from separatrix.readers import streams
 from separatrix.readers.encoding import features, filled
 from separatrix.readers.files import layout_of, svmlight_like
-from separatrix.readers.rows import Cells, Reader
+from separatrix.readers.rows import Located, Reader
 from separatrix.readers.schema import Options, counted
 from separatrix.readers.table import Table, explained
 from separatrix.report import columns
@@ -41,7 +41,7 @@ def _linear_scores(model: Model, schema: Schema, parts: Sequence[Array], n: int)
         else:
             scores += W * values
     if not np.isfinite(scores).all():
-        reject_bad_values(features(schema, parts, n)[1])
+        reject_bad_values(features(schema, parts, n).X)
     return scores.T
 
 
@@ -119,7 +119,7 @@ class Scorer:
         self,
         reader: Reader,
         schema: Schema,
-        found: Cells,
+        found: Located,
         far: dict[int, tuple[Array, str]],
         rows: slice,
     ) -> list[pl.Series]:
@@ -127,9 +127,11 @@ class Scorer:
         for place, (column, name, part) in enumerate(
             zip(schema.columns, found.names, found.parts, strict=True)
         ):
-            text, remark = (
-                reader.table.column(name)[rows].cast(pl.String).str.strip_chars().fill_null(""),
-                np.zeros(len(part), int),
+            cells, remark = reader.column(name).spell(rows), np.zeros(len(part), int)
+            text = (
+                pl.Series(values=cells.spellings, dtype=pl.String)
+                .str.strip_chars()
+                .gather(cells.places)
             )
             is_far, limits = far.get(place, ((part == -1) & (column.kind == "category"), ""))
             remark[is_far], remark[np.isnan(part)] = 1, 2
@@ -143,8 +145,10 @@ class Scorer:
         return shown
 
     def _of_table(self, reader: Reader, schema: Schema) -> Iterator[Batch]:
-        model, table, found = self.model, reader.table, reader.columns(schema, labelled=False)[0]
-        names = list(dict.fromkeys(table.named(name, "--keep") for name in self.keep))
+        model, table, found = self.model, reader.table, reader.locate(schema, labelled=False)
+        assert table.stored is not None
+        names = dict.fromkeys(table.named(name, "--keep") for name in self.keep)
+        kept = [table.stored(name).alias(name) for name in names]
         far, is_direct = (
             _far(model, schema, found.parts),
             model.coef is not None and not schema.formula,
@@ -164,9 +168,11 @@ class Scorer:
         )
         for rows in slices(len(table.lines), CELLS_AT_ONCE // size):
             parts, n = [part[rows] for part in found.parts], rows.stop - rows.start
-            X = None if is_direct and not self.n_reasons else features(schema, parts, n)[1]
+            X = None
+            if self.n_reasons or not is_direct:
+                X = reader.features(schema, parts, np.arange(rows.start, rows.stop)).X
             scores = _linear_scores(model, schema, parts, n) if is_direct else model.scores(X)
-            batch = self._batch(scores, [table.column(name)[rows].alias(name) for name in names])
+            batch = self._batch(scores, [column[rows] for column in kept])
             yield self._with_reasons(
                 batch, X, self._shown(reader, schema, found, far, rows) if self.n_reasons else None
             )

@@ -20,6 +20,13 @@ def warn(message: str, kind: str = "Note") -> None:
     print(f"{kind}: {short(message, 4000)}", file=sys.stderr)
 
 
+def is_terminal(path: Path) -> bool:
+    if not path.is_char_device():
+        return False
+    with path.open("wb") as device:
+        return device.isatty()
+
+
 def show(sections: Sequence[Section]) -> None:
     print(as_text(sections))
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from separatrix.certificate import Array
 from separatrix.cli import terminal
 from separatrix.cli.inputs import Parts, Training, for_test_file, parts_for, training_rows
 from separatrix.data.blocks import add
@@ -27,12 +26,13 @@ from separatrix.formats import native
 from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
-from separatrix.readers.labels import as_known_labels
+from separatrix.readers.labels import declared_ends
+from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, sections
 from separatrix.report.coefficients import Summary, reference_class, summarize
 from separatrix.report.document import Section
-from separatrix.report.inference import IMPUTED, Findings
+from separatrix.report.inference import IMPUTED, Findings, request_for
 from separatrix.solvers.monitor import Monitor
 
 MAX_STEPS = 300  # Of Newton's method.
@@ -102,17 +102,23 @@ class Job:
     scheduler: str | None
 
 
-def _with_classes(recipe: Recipe, job: Job, classes: Array) -> Recipe:
-    reference_class(classes, job.reference)
+def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
+    """With the positive class and the reference settled. Odds are those of the positive class."""
+    recipe, classes = rows.recipe, rows.data.classes
     if len(classes) > 2 and (job.positive is not None or recipe.threshold is not None):
         raise ValueError(
             f"--positive and --threshold need two classes, and there are {len(classes):,}."
         )
-    return (
-        recipe
-        if job.positive is None
-        else replace(recipe, positive=reference_class(classes, job.positive, "positive class"))
-    )
+    reference, positive = declared_ends(classes, rows.schema.outcomes)
+    if job.positive is not None:
+        positive = reference_class(classes, job.positive, "positive class")
+        reference = 1 - positive
+    if job.reference is not None:
+        reference = reference_class(classes, job.reference)
+        if job.positive is not None and reference == positive:
+            raise ValueError("--positive and --reference name the same class.")
+    job = replace(job, reference=str(classes.tolist()[reference]))
+    return replace(recipe, positive=positive if len(classes) == 2 else 1), job
 
 
 def _assessment(
@@ -134,7 +140,12 @@ def _inference(model: Model, rows: Training, job: Job) -> Summary | Findings | N
     if job.inference is None or rows.whole is None:
         return None
     reference = reference_class(model.classes, job.reference)
-    return Findings.of(model, rows.data, rows.whole, reference, job.inference, job.is_robust)
+    return Findings.of(
+        model,
+        rows.data,
+        rows.whole,
+        request_for(rows.whole, reference, job.inference, job.is_robust),
+    )
 
 
 @own_threads()
@@ -145,7 +156,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     can_stream = vars(recipe.spec).get("kernel", "linear") == "linear" and not needs_table
     rows = training_rows(path, options, recipe, can_stream, job.scheduler)
     data, whole, notes = rows.data, rows.whole, list(rows.notes)
-    recipe = _with_classes(rows.recipe, job, data.classes)
+    recipe, job = _with_classes(rows, job)
     blank = Model(data.classes, data.n_features, "softmax", None, np.zeros(0), schema=rows.schema)
     # Read before the fit, so that a fault in this file wastes no time.
     test_parts = job.test and parts_for(blank, job.test, for_test_file(options), labelled=True)

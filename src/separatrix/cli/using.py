@@ -13,11 +13,12 @@ from separatrix.cli.inputs import parts_for
 from separatrix.cli.scoring import Scorer
 from separatrix.cli.training import Outputs, scored
 from separatrix.fit.separability import Separability
-from separatrix.formats import liblinear, libsvm, sql
+from separatrix.formats import liblinear, libsvm
 from separatrix.formats.atomic import replacing
 from separatrix.formats.files import read_model
+from separatrix.formats.sql import query
 from separatrix.models.model import Model
-from separatrix.readers.labels import as_known_labels
+from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, sections
 
@@ -37,10 +38,11 @@ def predict(scorer: Scorer, path: str, options: Options, raw: bool, output: Path
     write, batches = predictions.writer_for(output), scorer.batches(path, options)
     with ExitStack() as stack:
         file = sys.stdout.buffer
+        is_shown = sys.stdout.isatty() if output is None else terminal.is_terminal(output)
         if output is not None:
             stack.enter_context(terminal.writing())
             file = stack.enter_context(replacing(output))
-        write(predictions.Scored(scorer.model.classes, batches, raw), file)
+        write(predictions.Scored(scorer.model.classes, batches, raw, is_shown), file)
 
 
 def evaluate(model_path: Path, path: str, options: Options, outputs: Outputs) -> None:
@@ -114,7 +116,7 @@ def export(
     if model.schema and model.schema.formula:
         raise ValueError("A formula's terms cannot be exported. Score with `separatrix predict`.")
     if to == "sql":
-        text, notes = sql.write(model, dialect)
+        text, notes = query.write(model, dialect)
         content = text.encode()
     elif to == "onnx":
         from separatrix.formats import onnx

@@ -38,7 +38,14 @@ def is_torch(X: Any) -> bool:
 
 
 def unwrapped(X: Any) -> Any:
-    """A tensor without its gradient and in a type that NumPy has; on the CPU, as NumPy's array."""
+    """A tensor without its gradient and in a type that NumPy has; on the CPU, as NumPy's array.
+
+    A masked cell is missing, so it becomes NaN or None and is refused as those are.
+    """
+    if type(X) is not np.ndarray and hasattr(X, "_mask") and isinstance(X, np.ma.MaskedArray):
+        if not np.ma.is_masked(X):
+            return X.data
+        return np.where(X.mask, np.array(np.nan if X.dtype.kind in "biuf" else None), X.data)
     if is_torch(X):
         X = X.detach()
         X = X.float() if X.is_floating_point() and X.element_size() < 4 else X
@@ -80,16 +87,25 @@ def dense(X: Matrix) -> Array:
 
 
 def check_indices(X: Matrix) -> None:
-    """SciPy's own loops trust the indices of a CSR or CSC matrix, and its constructors do too."""
-    core.Rows(X, X.format == "csc")
+    """SciPy's own loops trust a matrix's indices, which may have changed since it was made."""
+    if X.format in ("csr", "csc"):
+        core.Rows(X, X.format == "csc")
+    elif X.format == "coo":
+        for places, size in zip(X.coords, X.shape, strict=True):
+            if places.shape != X.data.shape or not ((places >= 0) & (places < size)).all():
+                raise ValueError("The sparse matrix has an index outside its shape.")
+    elif X.format == "bsr":
+        X.check_format()
 
 
 def canonical_csr(X: Matrix) -> Matrix:
     """X as float64 CSR with sorted, distinct indices. The caller's arrays stay as they are."""
     from scipy.sparse import csr_array
 
-    if is_sparse(X) and X.format in ("csr", "csc"):
+    if is_sparse(X):
         check_indices(X)
+        if X.format == "lil":  # Its conversion copies the indices without using them.
+            check_indices(X := X.tocsr())
     rows = csr_array(X if X.dtype == np.float64 else X.astype(np.float64))
     if not rows.has_canonical_format:
         rows = rows.copy()

@@ -30,8 +30,23 @@ _threads = 1
 _taken: dict[Any, int] = {}  # BLAS libraries, with the thread counts to give back.
 
 
+def _after_fork() -> None:
+    """The child has none of the threads that held these locks, or were inside `own_threads`."""
+    global _lock, _asking
+    _lock, _asking = threading.Lock(), threading.Lock()
+    for user in [user for user in _users if user.thread != threading.get_ident()]:
+        _users.discard(user)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class _User:
     """One that is inside `own_threads`."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
 
 
 @cache

@@ -87,7 +87,7 @@ class Classifier(ClassifierMixin, ModelState):
 
     def _validated(self, X: Any, reset: bool) -> Matrix:
         X = unwrapped(X)
-        if is_sparse(X) and X.format in ("csr", "csc"):
+        if is_sparse(X) and X.ndim == 2:
             check_indices(X)
         is_plain = is_ready(X) or (is_sparse(X) and X.ndim == 2 and X.dtype == np.float64)
         is_plain = is_plain and all(X.shape) and "feature_names_in_" not in vars(self)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from separatrix.data.threads import own_threads
 from separatrix.estimators.base import Classifier
@@ -15,18 +14,26 @@ from separatrix.estimators.parameters import check_choice, check_number
 from separatrix.fit.inference.firth import FirthSpec
 from separatrix.fit.inference.limit import LimitSpec
 from separatrix.fit.recipe import Recipe
-from separatrix.readers import frames
-from separatrix.readers.encoding import features
-from separatrix.readers.files import check_labels, open_source
-from separatrix.readers.learning import formula_schema, typed_column
+from separatrix.formats.records import Pickled
+from separatrix.readers.files import as_texts, check_labels, open_source
+from separatrix.readers.labels import declared_ends
+from separatrix.readers.learning import learn_schema
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted
+from separatrix.readers.table import Table
 from separatrix.report.coefficients import reference_class
 from separatrix.report.document import Grid, Section, as_html, as_text
-from separatrix.report.inference import Findings
+from separatrix.report.inference import Findings, request_for
 from separatrix.solvers.monitor import Monitor
 
 MOST_STEPS = 300
+WORKED_OUT = ("_findings", "table", "tests", "covariance")
+
+
+def _table(data: Any, options: Options) -> Table:
+    if isinstance(table := open_source(data, options), str):
+        raise ValueError("A formula needs a table with named columns.")
+    return table
 
 
 def _frame(values: Any, **options: Any) -> Any:
@@ -35,17 +42,35 @@ def _frame(values: Any, **options: Any) -> Any:
     return pd.DataFrame(values, **options)
 
 
-class LogitResult:
+class LogitResult(Pickled):
     """It prints as a table. Intervals and tests are worked out on first use.
 
     `rows` were fitted and `dropped` were incomplete. `model` is a fitted estimator, which takes
     frames of the raw columns, and can be saved and verified.
     """
 
-    def __init__(self, findings: Findings, model: Classifier, n_given: int | None) -> None:
+    _records = ("_fit",)
+
+    def __init__(self, findings: Findings, model: Classifier, n_given: int) -> None:
+        self._fit = findings.model, findings.table, findings.analysis.request
         self._findings, self.model, self.rows = findings, model, findings.n_rows
         self.deviance, self.aic, self.aliased = findings.deviance, findings.aic, findings.aliased
-        self.dropped = (n_given or 0) - len(np.unique(findings.table.positions))
+        self.dropped = n_given - len(np.unique(findings.table.positions))
+
+    @cached_property
+    def _findings(self) -> Findings:
+        model, table, request = self._fit
+        return Findings.of(model, Recipe(LimitSpec()).prepared(table), table, request)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without pandas' objects, which another version of it may not read."""
+        state = super().__getstate__()
+        return {key: value for key, value in state.items() if key not in WORKED_OUT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if held := state.pop("_findings", None):  # As format 2 pickled it.
+            state["_fit"] = held.model, held.table, held.analysis.request
+        super().__setstate__(state)
 
     @cached_property
     def table(self) -> Any:
@@ -69,21 +94,22 @@ class LogitResult:
 
     def predict(self, data: Any) -> Any:
         """The probability of the class that is not the reference; with more classes, of each of
-        `model.classes_`. A row with a missing cell gets NaN.
+        `model.classes_`. A row with a missing cell, or for which a term has no value, gets NaN.
         """
-        model, options = self._findings.model, Options()
-        table = frames.from_frame(data) if frames.is_frame(data) else open_source(data, options)
-        if isinstance(table, str) or model.schema is None:
-            raise ValueError("A formula needs a table with named columns.")
-        parts, n = (
-            Reader(table, options).columns(model.schema, labelled=False)[0].parts,
-            len(table.lines),
+        model, table, request = self._fit
+        reader = Reader(_table(data, Options()), Options())
+        parts, n = reader.locate(table.schema, labelled=False).parts, len(reader.table.lines)
+        found, P = (
+            reader.features(table.schema, parts, np.arange(n)),
+            np.full((n, len(model.classes)), np.nan),
         )
-        X, P = features(model.schema, parts, n)[1], np.full((n, len(model.classes)), np.nan)
-        is_known = np.isfinite(np.column_stack([X, *parts])).all(axis=1)
+        is_known = ~np.any([np.zeros(n), *np.isnan(parts), *found.undefined.values()], axis=0)
         if is_known.any():
-            P[is_known] = model.probabilities(model.scores(X[is_known]))
-        return P[:, 1 - self._findings.analysis.request.reference] if P.shape[1] == 2 else P
+            P[is_known] = model.probabilities(model.scores(found.X[is_known]))
+        for note in reader.notes:
+            if not note.startswith("Imputed"):
+                warnings.warn(note.partition("; it takes")[0], stacklevel=2)
+        return P[:, 1 - request.reference] if P.shape[1] == 2 else P
 
     def _sections(self) -> list[Section]:
         findings, formula = self._findings, self._findings.table.schema.formula
@@ -119,12 +145,15 @@ def logit(
     clusters: str | None = None,
     level: float = 0.95,
     reference: Any = None,
+    na: Any = (),
+    not_na: Any = (),
 ) -> LogitResult:
     """Fit "outcome ~ terms", or "successes + failures ~ terms", to a frame or a file.
 
     `method` is "ml" or "firth", and `intervals` "profile" or "wald". `weights` and `clusters` name
     columns. Robust and clustered errors imply Wald intervals. Rows with missing cells are dropped.
     `reference` is the class that the others are set against: by default the first.
+    `na` lists further cells that mean missing, and `not_na` those that do not, such as "NA".
 
     Under quasi-complete separation, "ml" gives ±inf for the terms that diverge, NaN for those
     that the data leaves undetermined, and the limits of the others.
@@ -137,13 +166,11 @@ def logit(
             raise TypeError(
                 f"{name} must be text{'' if name == 'formula' else ' that names a column'}."
             )
-    options = Options(weight=weights, formula=formula, cluster=clusters)
-    is_frame = frames.is_frame(data)
-    source = frames.from_frame(data) if is_frame else open_source(data, options)
-    if isinstance(source, str):
-        raise ValueError("A formula needs a table with named columns.")
-    reader = Reader(source, options)
-    table = reader.read(formula_schema(reader, typed_column if is_frame else None), labelled=True)
+    options = Options(
+        weight=weights, formula=formula, cluster=clusters, na=as_texts(na), not_na=as_texts(not_na)
+    )
+    reader = Reader(source := _table(data, options), options)
+    table = reader.read(learn_schema(reader), labelled=True)
     assert table.y is not None and table.schema.formula is not None
     check_labels(np.unique(table.y), len(table.y), None)
     for note in table.notes:
@@ -152,13 +179,13 @@ def logit(
     has_intercept, is_firth = table.schema.formula.has_intercept, method == "firth"
     recipe = Recipe((FirthSpec if is_firth else LimitSpec)(fit_intercept=has_intercept))
     rows = recipe.prepared(table)
-    if reference is None and table.schema.label in source.names:
-        levels = source.column(str(table.schema.label))
-        reference = levels.gather(table.positions).min() if levels.dtype == pl.Enum else None
-    base = reference_class(rows.classes, reference)
+    first = declared_ends(rows.classes, table.schema.outcomes)[0]
+    base = first if reference is None else reference_class(rows.classes, reference)
     model = recipe.fit(rows, table.schema, Monitor(max_iter=MOST_STEPS))
     estimator = (FirthLogisticRegression if is_firth else LogisticRegression)(**model.params)
     estimator._adopt(model)
     estimator._warn_if_short(model.certificate)
-    findings = Findings.of(model, rows, table, base, intervals, bool(robust), level)
+    findings = Findings.of(
+        model, rows, table, request_for(table, base, intervals, bool(robust), level)
+    )
     return LogitResult(findings, estimator, len(source.lines))

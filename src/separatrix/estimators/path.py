@@ -12,14 +12,17 @@ from separatrix.estimators.parameters import check_number
 from separatrix.estimators.state import with_absent
 from separatrix.fit.path import Path, solve_path
 from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.formats.records import Pickled
 
 
-class LogisticPath:
+class LogisticPath(Pickled):
     """One certified fit for each of `Cs`.
 
     `relative_gaps` bounds each one's distance from its optimum, and `n_nonzero` counts its
     coefficients in all classes, the intercepts aside.
     """
+
+    _records = ("_path",)
 
     def __init__(self, path: Path, template: LogisticRegression, all_classes: Array) -> None:
         self._path, self._template, self._all_classes = path, template, all_classes

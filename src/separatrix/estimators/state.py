@@ -9,16 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from separatrix.certificate import Array
-from separatrix.data.arrays import (
-    dense,
-)
+from separatrix.data.arrays import dense
 from separatrix.fit.spec import Spec
-from separatrix.formats import records
+from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
 from separatrix.models.predictor import Rule
 from separatrix.models.results import Absent, Result
-
-RECORDS = ("_fitted", "certificate_")
 
 
 def with_absent(model: Model, all_classes: Array) -> Model:
@@ -27,9 +23,10 @@ def with_absent(model: Model, all_classes: Array) -> Model:
     return model.with_results(Absent(all_classes, np.isin(all_classes, model.classes)))
 
 
-class ModelState(BaseEstimator):
+class ModelState(Pickled, BaseEstimator):
     """The public attributes are the truth: where they have been changed, the model follows."""
 
+    _records = ("_fitted", "certificate_")
     _fitted: Model
     _spec: ClassVar[type[Spec]]
     _rule: ClassVar[Rule] = "softmax"  # For coefficients that no fit of ours gave.
@@ -96,19 +93,6 @@ class ModelState(BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         """The parameters. One that a pickle of an earlier release lacks has its default."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickles hold the file format's records and not our classes, so that code can move."""
-        state = dict(vars(self))
-        return state | {name: records.encode(state[name]) for name in RECORDS if name in state}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self.__dict__.update(
-            {name: records.decode(state[name]) for name in RECORDS if name in state}
-        )
-        if isinstance(state.get("_fitted"), Model):  # From the first release.
-            self._fitted = records.build("Model", vars(self._fitted))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self) or vars(self).keys() >= {"coef_", "intercept_", "classes_"}

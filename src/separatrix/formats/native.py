@@ -25,7 +25,7 @@ from separatrix.formats.atomic import replacing
 from separatrix.models.model import Model
 from separatrix.readers.source import Location
 
-VERSION = 2
+VERSION = 3
 DOCUMENT, CHECKSUM = "separatrix.json", "SHA256"
 
 

@@ -1,20 +1,21 @@
 """Export to ONNX, in standard operators that compute in float64."""
 
-import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.arrays import dense
-from separatrix.errors import MissingExtraError
+from separatrix.errors import MAX_MAGNITUDE, MissingExtraError
 from separatrix.models.model import Model
 from separatrix.models.predictor import pairs
 from separatrix.models.results import Absent
 from separatrix.models.schema import Column, Schema
-from separatrix.readers.cells import MISSING
-from separatrix.readers.labels import matcher
+from separatrix.readers.columns import date_codes
+from separatrix.readers.levels import level_reader, likely_spellings
+from separatrix.readers.missing import Codes
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -23,6 +24,7 @@ except ImportError:
 
 OPSET, IR_VERSION = 17, 8
 MAX_BYTES = 2_000_000_000  # Protocol Buffers' own limit.
+OUTPUTS = ("label", "scores", "probabilities")
 
 
 class _Graph:
@@ -168,57 +170,52 @@ def add_nodes(model: Model, scope: Any, operator: Any, container: Any) -> None:
         )
 
 
-def _column_features(op: _Graph, column: Column, na: Sequence[str], name: str) -> str:
-    if column.kind != "category":
-        values = op("Cast", name, to=TensorProto.DOUBLE)
-        is_missing = op("IsNaN", values)
-        for code in filter(re.compile(r"-?\d+(\.\d*)?").fullmatch, na):
-            is_missing = op("Or", is_missing, op("Equal", values, float(code)))
-        return op("Where", is_missing, float(column.fill), values)
-    # ONNX cannot fold case without a locale, so the usual spellings are listed.
-    fill, place = (
-        column.levels.index(str(column.fill)) if column.levels else -1,
-        matcher(column.levels),
-    )
-    cases = (str, str.lower, str.upper, str.capitalize, str.title)
-    numbers = {case(level): place(case(level)) for case in cases for level in column.levels}
-    numbers |= {
-        case(word): fill
-        for case in cases
-        for word in (*MISSING, *na, "NaN")
-        if case(word) not in column.levels
-    }
-    lookup: Any = {"keys_strings": list(numbers), "values_int64s": list(numbers.values())}
+def _filled(op: _Graph, columns: Sequence[Column], name: str, is_double: bool) -> str:
+    """Columns of numbers or days, with each one's stand-in for NaN, infinity and its codes."""
+    values = op("Cast", name, to=TensorProto.DOUBLE)
+    is_given = op("LessOrEqual", op("Abs", values), MAX_MAGNITUDE)
+    codes = [
+        date_codes(Codes(c.codes), c.style) if c.kind == "date" else Codes(c.codes).numbers
+        for c in columns
+    ]
+    for row in zip_longest(*codes, fillvalue=np.nan):
+        # A code such as -999.9 is another number once it has been through float32.
+        for kind in (np.float32, float)[: 1 + is_double]:
+            stored = np.array(row, kind).astype(float)
+            is_given = op("And", is_given, op("Not", op("Equal", values, stored)))
+    return op("Where", is_given, values, [float(column.fill) for column in columns])
+
+
+def _indicators(op: _Graph, column: Column, name: str) -> str:
+    """ONNX cannot fold case without a locale, so the likely spellings are listed."""
+    fill = column.levels.index(str(column.fill)) if column.levels else -1
+    ways = (str, str.lower, str.upper, str.capitalize, str.title, " {}".format, "{} ".format)
+    cells = [way(cell) for cell in [*likely_spellings(column), "NaN"] for way in ways]
+    cells = list(dict.fromkeys(cells))
+    numbers = np.nan_to_num([*map(level_reader(column), cells)], nan=fill).astype(int)
+    lookup: Any = {"keys_strings": cells, "values_int64s": numbers.tolist()}
     level = op("LabelEncoder", name, domain="ai.onnx.ml", default_int64=-1, **lookup)
-    return op(
-        "Cast",
-        op("Equal", level, np.arange(column.has_reference, len(column.levels))),
-        to=TensorProto.DOUBLE,
-    )
+    is_level = op("Equal", level, np.arange(column.has_reference, len(column.levels)))
+    return op("Cast", is_level, to=TensorProto.DOUBLE)
 
 
 def _inputs(op: _Graph, model: Model, double: bool) -> tuple[list[Any], str]:
     """One matrix X; or if some columns are not numbers, an input for each column."""
-    number, schema = TensorProto.DOUBLE if double else TensorProto.FLOAT, model.schema or Schema()
-    if all(column.kind == "number" for column in schema.columns):
+    number = TensorProto.DOUBLE if double else TensorProto.FLOAT
+    plans = (model.schema or Schema()).plans
+    if all(column.kind == "number" for column in plans):
         width = model.n_features if model.file_order is None else "columns"
-        rows = op("Cast", "X", to=TensorProto.DOUBLE)
-        if schema.columns:
-            rows = op("Where", op("IsNaN", rows), [float(c.fill) for c in schema.columns], rows)
+        rows = _filled(op, plans, "X", double) if plans else "X"
         return [helper.make_tensor_value_info("X", number, ["rows", width])], rows
-    names = [
-        f"{c.name}_" if c.name in ("label", "scores", "probabilities") else c.name
-        for c in schema.columns
-    ]
-    kinds = [TensorProto.STRING if c.kind == "category" else number for c in schema.columns]
-    inputs = [
-        helper.make_tensor_value_info(*pair, ["rows", 1]) for pair in zip(names, kinds, strict=True)
-    ]
-    parts = [
-        _column_features(op, c, schema.na, name)
-        for c, name in zip(schema.columns, names, strict=True)
-        if c.features
-    ]
+    inputs, parts = [], []
+    for column in plans:
+        name, is_text = column.name + "_" * (column.name in OUTPUTS), column.kind == "category"
+        kind = TensorProto.STRING if is_text else number
+        inputs.append(helper.make_tensor_value_info(name, kind, ["rows", 1]))
+        if column.features:
+            parts.append(
+                _indicators(op, column, name) if is_text else _filled(op, [column], name, double)
+            )
     return inputs, op("Concat", *parts, axis=1)
 
 

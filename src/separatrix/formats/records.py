@@ -6,15 +6,22 @@ the fields keep their order. A new field goes last, with a default.
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, ClassVar
 
 from separatrix import certificate
 from separatrix.data.scaling import Scaling
+from separatrix.fit.inference.analysis import Request
+from separatrix.fit.path import Path
 from separatrix.fit.separability import Findings
+from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.formats import migrations
 from separatrix.models import results
 from separatrix.models.model import Model
 from separatrix.models.predictor import Deferred, Support
 from separatrix.models.schema import Column, Formula, Schema
+from separatrix.problems.penalties import Penalty
+from separatrix.readers.schema import Data
+from separatrix.solvers.lasso.path import Point
 
 RESULTS: dict[str, tuple[Any, str]] = {
     "Steps": (results.Steps, "n_iter_"),
@@ -40,8 +47,24 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "Support": (Support, "rows counts dual_coef vectors"),
     "Scaling": (Scaling, "centre scale"),
-    "Schema": (Schema, "columns label weight header has_header missing index_base na formula"),
-    "Column": (Column, "name kind fill levels has_reference style"),
+    "Schema": (
+        Schema,
+        "columns label weight header has_header missing index_base na formula outcomes not_na",
+    ),
+    "Column": (
+        Column,
+        "name kind fill levels has_reference style spellings codes signs is_ordered is_discrete "
+        "reads_bounds",
+    ),
+    "Data": (Data, "X y schema sample_weight lines positions unit notes groups clusters parts"),
+    "Request": (Request, "reference is_profile level is_robust units is_clustered"),
+    "Path": (Path, "spec unit classes class_weight has_offset tol least_weight Cs points"),
+    "Point": (Point, "shape places values loss primal dual doubtful steps limit"),
+    "Penalty": (Penalty, "width ridge lasso intercept terms aliases"),
+    "LogisticSpec": (
+        LogisticSpec,
+        "C l1_ratio fit_intercept penalty_factors feature_groups bounds standardize",
+    ),
     "Findings": (Findings, "proof boundary_rows conflict_rows common_point fragile"),
     "Certificate": (certificate.Certificate, "primal dual status tol claim class_weight history"),
     "Kernel": (certificate.Kernel, "name gamma degree coef0 function"),
@@ -53,7 +76,8 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "LimitClaim": (certificate.LimitClaim, f"{LOGISTIC_FIELDS} proof"),
     "Formula": (
         Formula,
-        "text available variables counts features terms has_intercept has_offset state levels",
+        "text available variables counts features terms has_intercept has_offset state levels "
+        "right left left_variables means counts_truths",
     ),
     "ColumnTerms": (certificate.ColumnTerms, "factors groups lower upper scale"),
     "NormClaim": (
@@ -106,23 +130,27 @@ def decode(node: Any, leaf: Leaf = lambda node: node) -> Any:
 
 
 def build(name: str, values: Mapping[str, Any]) -> Any:
-    values, own = _from_version_1(values) if "facts" in values else values, _attributes(name)
+    values, own = migrations.upgraded(name, values, RESULTS), _attributes(name)
     return RECORDS[name][0](**{own[key]: value for key, value in values.items()})
 
 
-def _from_version_1(model: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 1 kept every result in one mapping."""
-    facts, params = {"is_reliable": True, "is_matrix": False, **model["facts"]}, model["params"]
-    found = [
-        kind(*(facts[key] for key in keys.split()))
-        for kind, keys in RESULTS.values()
-        if facts.keys() >= {*keys.split()}
-    ]
-    return {key: value for key, value in model.items() if key != "facts"} | {
-        "results": tuple(found),
-        "file_order": facts.get("file_order"),
-        "platt": facts.get("platt"),
-        "column_names": facts.get("feature_names_in_"),
-        "break_ties": params.get("break_ties", False),
-        "shows_pairs": params.get("decision_function_shape") == "ovo",
-    }
+def rebuilt(value: Any) -> Any:
+    """Early pickles hold our objects themselves, with the fields of their day."""
+    if name := NAMES.get(type(value)):
+        known = {*_attributes(name), "facts"}  # Not what a property has cached.
+        return build(name, {k: rebuilt(item) for k, item in vars(value).items() if k in known})
+    return type(value)(map(rebuilt, value)) if type(value) in (list, tuple) else value
+
+
+class Pickled:
+    """Pickles hold the file format's records and not our classes, so that code can move."""
+
+    _records: ClassVar[tuple[str, ...]]  # The attributes that hold them.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        return state | {name: encode(state[name]) for name in self._records if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        held = {name: decode(state[name], rebuilt) for name in self._records if name in state}
+        vars(self).update(state | held)

@@ -1,7 +1,7 @@
 """What a model remembers about its training file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -10,12 +10,28 @@ Missing = Literal["impute", "drop", "error"]
 
 @dataclass(frozen=True)
 class Column:
+    """The plan for reading one column. Files, frames, formulas and exports all follow it."""
+
     name: str
     kind: Literal["number", "date", "category"] = "number"
     fill: float | str = 0.0  # Stands in for a missing cell.
     levels: tuple[str, ...] = ()
     has_reference: bool = False  # The first level gets no feature.
     style: str | None = None  # The decimal mark, or the order of day and month.
+    # Irregular cells as training had them, each with its number or level's number; None if missing.
+    spellings: tuple[tuple[str, float | None], ...] = ()
+    codes: tuple[str, ...] = ()  # Cells that mean missing, such as -999.
+    signs: tuple[str, ...] = ()  # What stood around the digits in training, such as a currency.
+    is_ordered: bool = False  # The source declared the order of the levels.
+    is_discrete: bool = False  # A formula uses these numbers as levels, so no mean can fill in.
+    reads_bounds: bool = True  # Whether 3+ is 3. Models before format 3 took it for missing.
+
+    @property
+    def is_truth(self) -> bool:
+        return self.kind == "number" and ("true", 1.0) in self.spellings
+
+    def with_codes(self, codes: Sequence[str]) -> "Column":
+        return replace(self, codes=tuple(dict.fromkeys((*self.codes, *codes)))) if codes else self
 
     @property
     def features(self) -> list[str]:
@@ -40,22 +56,24 @@ class _Indices(Sequence[str]):
 
 @dataclass(frozen=True)
 class Formula:
-    """What turns a table's columns into features. It is all data:
-    readers/formulas.py applies it.
-    """
+    """What turns a table's columns into features. It is all data: readers/formulas applies it."""
 
     text: str
     available: tuple[str, ...]  # What "." stands for.
     variables: tuple[str, ...]  # The formula's name for each of the schema's columns.
-    counts: tuple[str, ...] = ()  # The columns of successes and of failures, in place of a label.
+    counts: tuple[str, ...] = ()  # The names of the successes and the failures, if it has counts.
     features: tuple[str, ...] = ()
-    terms: tuple[
-        tuple[str, tuple[int, ...], tuple[str, ...]], ...
-    ] = ()  # With features, variables.
+    # Each term's name, its features and its variables.
+    terms: tuple[tuple[str, tuple[int, ...], tuple[str, ...]], ...] = ()
     has_intercept: bool = True
     has_offset: bool = False  # Then it is the last feature, and its coefficient is 1.
     state: Mapping[str, Any] = field(default_factory=dict)  # Knots, means and the like.
     levels: Mapping[str, list[Any]] = field(default_factory=dict)
+    right: str = ""  # The right side, in formulaic's spelling.
+    left: tuple[str, ...] = ()  # Expressions for the outcome or the counts; none for a plain label.
+    left_variables: tuple[str, ...] = ()  # The formula's name for each of the schema's outcomes.
+    means: tuple[float, ...] = ()  # Of the features. They stand in where a term is undefined.
+    counts_truths: bool = True  # Whether True + True is 2. Before format 3 it was True.
 
 
 @dataclass(frozen=True)
@@ -69,9 +87,15 @@ class Schema:
     has_header: bool = True
     missing: Missing = "impute"
     index_base: int | None = None
-    na: tuple[str, ...] = ()  # The user's own spellings of a missing cell.
-
+    na: tuple[str, ...] = ()  # The user's own spellings of a missing cell, in every column.
     formula: Formula | None = None
+    outcomes: tuple[Column, ...] = ()  # For the label, or the columns on a formula's left.
+    not_na: tuple[str, ...] = ()  # Words that are text, though they usually mean missing.
+
+    @property
+    def plans(self) -> list[Column]:
+        """The columns, each with all the codes that apply to it."""
+        return [column.with_codes(self.na) for column in self.columns]
 
     @property
     def is_table(self) -> bool:

@@ -1,7 +1,7 @@
 """From columns of numbers and level numbers to the matrix of features."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,6 +9,15 @@ from separatrix.certificate import Array, Matrix
 from separatrix.models.schema import Column, Schema
 
 SPARSE_ABOVE = 1_000  # One-hot features.
+
+
+@dataclass(frozen=True)
+class Features:
+    schema: Schema  # With what its formula has learned, if this was its first use.
+    X: Matrix
+    # For some of a formula's factors: the rows where it has no value, and those past its knots.
+    undefined: Mapping[str, Array] = field(default_factory=dict)
+    outside: Mapping[str, Array] = field(default_factory=dict)
 
 
 def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool) -> Matrix:
@@ -43,30 +52,33 @@ def filled(column: Column, part: Array) -> Array:
     return np.where(gaps, fill, part) if (gaps := np.isnan(part)).any() else part
 
 
-def features(
-    schema: Schema, parts: Sequence[Array], n: int, dense: bool = False
-) -> tuple[Schema, Matrix]:
-    """The schema comes back with what its formula has learned, if this was its first use."""
+def with_fill(column: Column, part: Array, weights: Array) -> Column:
+    """The plan, with the mean or the commonest value of these rows standing in for a blank."""
+    known = ~np.isnan(part) & (weights > 0)
+    if not known.any():
+        return column
+    values, weights = (part, weights) if known.all() else (part[known], weights[known])
+    if column.kind == "category":
+        return replace(
+            column, fill=column.levels[np.bincount(values.astype(int), weights).argmax()]
+        )
+    if column.is_discrete:
+        distinct, places = np.unique(values, return_inverse=True)
+        return replace(column, fill=float(distinct[np.bincount(places, weights).argmax()]))
+    return replace(column, fill=float(values[0] + np.average(values - values[0], weights=weights)))
+
+
+def features(schema: Schema, parts: Sequence[Array], n: int, dense: bool = False) -> Features:
     parts = [filled(column, part) for column, part in zip(schema.columns, parts, strict=True)]
     if schema.formula is None:
-        return schema, _encoded(schema.columns, parts, n, dense)
-    from separatrix.readers import formulas
+        return Features(schema, _encoded(schema.columns, parts, n, dense))
+    from separatrix.readers.formulas import matrix
 
-    formula, X = formulas.applied(schema.formula, schema.columns, parts, n)
-    return replace(schema, formula=formula), X
+    found = matrix.applied(schema.formula, schema.columns, parts, n)
+    return Features(replace(schema, formula=found.formula), found.X, found.undefined, found.outside)
 
 
 def refilled(schema: Schema, parts: Sequence[Array], weights: Array) -> Matrix:
     """The features, with missing cells imputed from the rows that have these weights."""
-    columns = []
-    for column, part in zip(schema.columns, parts, strict=True):
-        known = ~np.isnan(part) & (weights > 0)
-        if known.any() and column.kind == "category":
-            column = replace(
-                column,
-                fill=column.levels[np.bincount(part[known].astype(int), weights[known]).argmax()],
-            )
-        elif known.any():
-            column = replace(column, fill=float(np.average(part[known], weights=weights[known])))
-        columns.append(column)
-    return features(replace(schema, columns=tuple(columns)), parts, len(weights))[1]
+    columns = (with_fill(*pair, weights) for pair in zip(schema.columns, parts, strict=True))
+    return features(replace(schema, columns=tuple(columns)), parts, len(weights)).X

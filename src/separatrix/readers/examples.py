@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from separatrix.readers.series import table_of
 from separatrix.readers.table import Table
 
 NAMES = ("iris", "wine", "digits", "breast-cancer")
@@ -17,6 +18,6 @@ def example(name: str) -> Table:
     frame = pl.DataFrame(
         bunch.data, schema=[str(column) for column in bunch.feature_names], orient="row"
     )
-    return Table.of(
+    return table_of(
         frame.with_columns(pl.Series("target", bunch.target_names[bunch.target].tolist()))
     )

@@ -1,48 +1,33 @@
-"""One door for every kind of data file. A file is known by its content, not its name."""
+"""Reading a file or a frame: to train on, or as a model's training file was read."""
 
-import re
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from separatrix.certificate import Array, Matrix
+from separatrix.forking import can_use_polars
 from separatrix.models.schema import Column, Missing, Schema
-from separatrix.readers import frames, svmlight, table, workbook
-from separatrix.readers.examples import example
-from separatrix.readers.learning import learn_schema
+from separatrix.readers import frames, svmlight
+from separatrix.readers.learning import implied_groups, learn_schema
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options, clipped, find_column
-from separatrix.readers.source import Location, decode, is_workbook, read_bytes
+from separatrix.readers.source import Location
 from separatrix.readers.table import Table, explained
 
 MAX_FRACTIONAL_LABELS = 20
-ARFF = re.compile(r"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 
 
-def open_source(path: Location, options: Options) -> Table | str:
-    """A table, or the text of an svmlight file."""
-    if str(path).startswith("example:"):
-        return example(str(path).removeprefix("example:"))
-    if Path(path).is_dir():
-        return frames.from_parquet(path)
-    return from_bytes(read_bytes(path), path, options)
-
-
-def from_bytes(raw: bytes, path: Location, options: Options) -> Table | str:
-    if typed := frames.from_bytes(raw, path):
-        return typed
-    if is_workbook(raw):
-        return workbook.read(raw, options)
-    text = decode(raw, options.encoding)
-    if ARFF.match(text):
-        raise ValueError(f"{path} is an ARFF file, which separatrix does not read. Save it as CSV.")
-    if typed := frames.from_json(text, path):
-        return typed
-    return text if svmlight.looks_like_svmlight(text) else table.from_text(text, options)
+def open_source(source: Any, options: Options) -> Table | str:
+    """A frame or a file as a table; or the text of an svmlight file."""
+    if frames.is_frame(source):
+        return frames.from_frame(source)
+    if can_use_polars():
+        from separatrix.readers.opening import open_file
+    else:
+        from separatrix.readers.apart import open_file
+    return open_file(source, options)
 
 
 def check_labels(classes: Array, n_rows: int, label: str | None) -> None:
@@ -78,7 +63,8 @@ def read_training(
             data = svmlight.read(source, options)
         else:
             reader = Reader(source, options)
-            data = reader.read(learn_schema(reader), labelled=True)
+            schema = learn_schema(reader)
+            data = reader.read(schema, labelled=True, groups=implied_groups(reader, schema))
         if check and data.y is not None:
             check(np.unique(data.y), len(data.y), data.schema.label)
     return data
@@ -132,9 +118,7 @@ def frame_rows(frame: Any, schema: Schema, n_features: int) -> Matrix:
             for n in names
         ]
         if None not in found and len(set(found)) == n_features:
-            return np.column_stack(
-                [table.column(str(name)).cast(pl.Float64).to_numpy() for name in found]
-            )
+            return np.column_stack([table.column(str(name)).numbers for name in found])
         if not schema.has_header and all(column.kind == "number" for column in schema.columns):
             return np.asarray(frame)
     data = Reader(table, Options()).read(schema, labelled=False)
@@ -143,8 +127,13 @@ def frame_rows(frame: Any, schema: Schema, n_features: int) -> Matrix:
     return data.X
 
 
+def as_texts(given: Any) -> list[str]:
+    """Of an argument that takes one name or code, or several."""
+    return [str(each) for each in (given if np.ndim(given) or isinstance(given, set) else [given])]
+
+
 def read_data(
-    path: Location,
+    path: Any,
     label: str | None = None,
     *,
     weight: str | None = None,
@@ -158,8 +147,10 @@ def read_data(
     sheet: str | None = None,
     reference_levels: bool = False,
     na: Sequence[str] = (),
+    not_na: Sequence[str] = (),
+    feature: Sequence[str] = (),
 ) -> Data:
-    """Read a table, an svmlight file or "example:NAME".
+    """Read a table, a pandas or polars frame, an svmlight file or "example:NAME".
 
     The result has `X`, `y`, `feature_names`, `sample_weight`, and `notes` on whatever was
     assumed, imputed or skipped. The arguments match the flags of `separatrix fit`.
@@ -172,21 +163,20 @@ def read_data(
     ):
         if value not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
-    drop, categorical, na = (
-        [names] if isinstance(names, str) else names for names in (drop, categorical, na)
-    )
     options = Options(
-        label,
-        weight,
-        drop,
-        categorical,
-        missing,
-        header,
-        encoding,
-        decimal,
-        dates,
-        sheet,
-        reference_levels,
-        [str(code) for code in na],
+        label=label,
+        weight=weight,
+        drop=as_texts(drop),
+        categorical=as_texts(categorical),
+        missing=missing,
+        header=header,
+        encoding=encoding,
+        decimal=decimal,
+        dates=dates,
+        sheet=sheet,
+        reference_levels=reference_levels,
+        na=as_texts(na),
+        not_na=as_texts(not_na),
+        feature=as_texts(feature),
     )
     return read_training(path, options)

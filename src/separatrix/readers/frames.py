@@ -1,199 +1,90 @@
-"""Tables whose columns have types: Parquet, Feather and JSON Lines."""
+"""Data frames in memory. One of pandas never touches polars."""
 
-import io
-import json
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from pathlib import Path
+import sys
+from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
-import polars as pl
 
-from separatrix.readers.source import Location
+from separatrix.readers import cells
+from separatrix.readers.cells import Cells, Text
 from separatrix.readers.table import Table
 
-# Without it, polars panics at a time zone that is only an offset, such as +05:30.
-os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-BATCH_CELLS = 2_000_000
-UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+NUMBERS = {"boolean": "boolean", "integer": "Int64"} | dict.fromkeys(
+    ("floating", "mixed-integer-float", "decimal"), "float64"
+)  # What pandas infers of Python's objects, and the type that holds them.
 
 
-@contextmanager
-def readable(path: Location, kind: str = "Parquet") -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise ValueError(f"{path} cannot be read as {kind}: {cause}.") from None
-
-
-def looks_like_parquet(head: bytes) -> bool:
-    return head.startswith(b"PAR1") and b"\0" in head[:4096]  # Text may start with PAR1 too.
-
-
-def is_parquet(path: Location) -> bool:
-    if not Path(path).is_file():
-        return Path(path).is_dir()
-    with open(path, "rb") as file:
-        return looks_like_parquet(file.read(4096))
-
-
-def _plain(name: str, dtype: Any) -> pl.Expr:
-    """A column without its time zone or its extension type. A duration is in days, as dates are."""
-    column = pl.col(f"^{pl.escape_regex(name)}$")
-    if hasattr(dtype, "ext_storage"):
-        column, dtype = column.ext.storage(), dtype.ext_storage()
-    if dtype == pl.Datetime:
-        return column.to_physical().cast(pl.Datetime(dtype.time_unit))
-    return column.dt.total_microseconds() / 86400e6 if dtype == pl.Duration else column
-
-
-def _with_plain_types(frame: pl.LazyFrame) -> pl.LazyFrame:
-    types = frame.collect_schema().items()
-    odd = [(n, t) for n, t in types if t in (pl.Datetime, pl.Duration) or hasattr(t, "ext_storage")]
-    return frame.with_columns(_plain(*column) for column in odd) if odd else frame
-
-
-@dataclass(frozen=True)
-class Part:
-    """One Parquet file, with the values that the names of its folders give."""
-
-    file: str
-    partition: tuple[tuple[str, str | None], ...] = ()
-
-    def scan(self) -> pl.LazyFrame:
-        frame = _with_plain_types(pl.scan_parquet(self.file, glob=False, hive_partitioning=False))
-        names = frame.collect_schema().names()
-        given = {k: pl.lit(v, pl.String) for k, v in self.partition if k not in names}
-        return frame.with_columns(**given).select(pl.selectors.by_name(*given, *names))
-
-
-def parts(path: Location) -> list[Part]:
-    """As pandas and Spark do, this passes over names that start with _ or a dot."""
-    root = Path(path).resolve()
-    if not root.is_dir():
-        return [Part(str(root))]
-    found = []
-    for file in sorted(root.rglob("*")):
-        steps = file.relative_to(root).parts
-        is_hidden = any(s.startswith(".") or (s.startswith("_") and "=" not in s) for s in steps)
-        if (
-            file.is_file()
-            and not is_hidden
-            and (file.suffix.lower() in (".parquet", ".pq") or is_parquet(file))
-        ):
-            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
-            found.append(
-                Part(str(file), tuple((k, None if v == NULL_PARTITION else v) for k, v in pairs))
-            )
-    if not found:
-        raise ValueError(f"{path} is a folder with no Parquet files in it.")
-    return found
-
-
-def joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """Parts may differ in their columns' types and order, and may lack some."""
-    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
-
-
-def _in_batches(frame: pl.LazyFrame, names: list[str], size: int) -> Callable[[str], pl.Series]:
-    """A reader of columns that holds `size` neighbours, since each scan has a fixed cost."""
-    starts = {name: place - place % size for place, name in enumerate(names)}
-
-    @lru_cache(1)
-    def batch(start: int) -> pl.DataFrame:
-        return frame.select(pl.selectors.by_name(names[start : start + size])).collect()
-
-    return lambda name: batch(starts[name]).get_column(name)
-
-
-def _table(frame: pl.LazyFrame, pandas: dict[str, Any], is_streamed: bool = False) -> Table:
-    """`pandas` is what pandas or Dask stored about the frame."""
-    types = frame.collect_schema()
-    stored = {c.get("field_name"): c.get("pandas_type") for c in pandas.get("columns", [])}
-    names = [name for name in stored if name in types] if stored.keys() >= {*types} else [*types]
-    if is_streamed:
-        rows = np.arange(1, frame.select(pl.len()).collect().item() + 1)
-        read = _in_batches(frame, names, max(BATCH_CELLS // max(len(rows), 1), 1))
-        table = Table(names, read, rows, unit="row")
-    else:
-        table = Table.of(frame.collect())
-    index = [n for n in names if n in pandas.get("index_columns", []) or UNNAMED_INDEX.fullmatch(n)]
-    levels = [
-        n for n in names if stored.get(n) == "categorical" or types[n] in (pl.Categorical, pl.Enum)
-    ]
-    return replace(table, names=names, index=index, categorical=levels)
-
-
-def _pandas_facts(source: Any) -> dict[str, Any]:
-    return dict(json.loads(pl.read_parquet_metadata(source).get("pandas", "{}")))
-
-
-def from_parquet(path: Location, is_streamed: bool = False) -> Table:
-    """A streamed table reads one column at a time."""
-    with readable(path):
-        found = parts(path)
-        with open(found[0].file, "rb") as first:
-            return _table(
-                joined([part.scan() for part in found]), _pandas_facts(first), is_streamed
-            )
-
-
-def from_bytes(raw: bytes, path: Location) -> Table | None:
-    """None unless the bytes are Parquet or Feather."""
-    if looks_like_parquet(raw):
-        with readable(path):
-            frame = _with_plain_types(pl.read_parquet(io.BytesIO(raw)).lazy())
-            return _table(frame, _pandas_facts(io.BytesIO(raw)))
-    if raw.startswith(b"FEA1\0"):
-        raise ValueError(f"{path} is in version 1 of Feather. Save it again in version 2.")
-    if not raw.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return None
-    with readable(path, "Feather"):
-        read = pl.read_ipc if raw.startswith(b"ARROW1") else pl.read_ipc_stream
-        stored = re.search(rb'\{"index_columns": [^\0]*', raw)  # polars does not show it.
-        pandas = json.loads(stored[0]) if stored else {}
-        return _table(_with_plain_types(read(io.BytesIO(raw)).lazy()), pandas)
-
-
-def from_json(text: str, path: Location) -> Table | None:
-    """None unless the text is JSON Lines, or a JSON list of records."""
-    if not (opening := re.match(r'\s*(\[\s*)?\{\s*"(\\.|[^"\\])*"\s*:', text)):
-        return None
-    with readable(path, "JSON Lines"):
-        read = pl.read_json if opening[1] else pl.read_ndjson
-        return Table.of(read(io.BytesIO(text.encode()), infer_schema_length=None))
+def _is_polars(X: Any) -> bool:
+    return "polars" in sys.modules and isinstance(X, sys.modules["polars"].DataFrame)
 
 
 def is_frame(X: Any) -> bool:
-    return isinstance(X, pl.DataFrame) or (hasattr(X, "iloc") and hasattr(X, "columns"))
+    return _is_polars(X) or (hasattr(X, "iloc") and hasattr(X, "columns"))
 
 
-def _from_pandas(series: Any) -> pl.Series:
-    """polars' own conversion needs pyarrow."""
-    if series.dtype.kind == "M":
-        return pl.Series(series.dt.tz_localize(None).to_numpy("datetime64[us]"))
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return pl.Series(series.to_numpy(), nan_to_null=True)
-    values = series.to_numpy(object, na_value=None).tolist()
-    if series.dtype.kind in "biuf":
-        return pl.Series(values)
-    text = pl.Series([value if value is None else str(value) for value in values], dtype=pl.String)
-    levels = getattr(series.dtype, "categories", None)
-    return text if levels is None else text.cast(pl.Enum([str(level) for level in levels.tolist()]))
+def _spelling(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, list | tuple | set | dict | np.ndarray):
+        raise TypeError
+    return cells.spelled_number(value) if isinstance(value, float) else str(value)
+
+
+def _from_objects(series: Any) -> Cells:
+    import pandas as pd
+
+    try:
+        if numeric := NUMBERS.get(pd.api.types.infer_dtype(series, skipna=True)):
+            return _from_pandas(series.mask(series.isna(), np.nan).astype(numeric))
+        places, distinct = series.factorize()
+        spellings = [*map(_spelling, distinct), ""]  # A null has the place -1.
+    except (TypeError, OverflowError, UnicodeDecodeError):
+        return cells.unreadable("objects that are neither numbers nor text", len(series))
+    return cells.from_text(Text.of(spellings).take(places))
+
+
+def _from_pandas(series: Any) -> Cells:
+    import pandas as pd
+
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        order = [*map(_spelling, dtype.categories)]
+        text = Text.of([*order, ""]).take(series.cat.codes.to_numpy())
+        return cells.from_text(text, "levels", declared_order(order, bool(dtype.ordered)))
+    if isinstance(dtype, pd.PeriodDtype):
+        return cells.from_numbers(series.array.asi8, series.isna().to_numpy())
+    if dtype.kind == "M":
+        return cells.from_times(pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy())
+    if dtype.kind == "m":
+        return cells.from_times(series.astype("timedelta64[us]").to_numpy())
+    if dtype.kind not in "biuf":
+        return _from_objects(series)
+    if isinstance(dtype, np.dtype):
+        return cells.from_numbers(series.to_numpy())
+    plain = np.dtype(getattr(dtype, "numpy_dtype", float))
+    values = series.to_numpy(plain, na_value=plain.type(0))
+    return cells.from_numbers(values, series.isna().to_numpy())
+
+
+def declared_order(levels: list[str], is_ordered: bool) -> list[str]:
+    """pandas sorts levels as text unless it is told their order, and that declares nothing."""
+    return levels if is_ordered or levels != sorted(levels) else []
 
 
 def from_frame(frame: Any) -> Table:
     """Of pandas or of polars. Its rows count from 0."""
-    if isinstance(frame, pl.DataFrame):
-        return Table.of(_with_plain_types(frame.lazy()).collect(), 0)
+    if _is_polars(frame):
+        from separatrix.readers.series import table_of
+
+        return table_of(frame, 0)
     places = {str(name): place for place, name in enumerate(frame.columns)}
-    read = cache(lambda name: _from_pandas(frame.iloc[:, places[name]]))
-    return Table(list(places), read, np.arange(len(frame)), unit="row")
+    repeated = {str(name) for name in frame.columns[frame.columns.duplicated()]}
+
+    @cache
+    def read(name: str) -> Cells:
+        if name in repeated:
+            return cells.unreadable("two columns under one name", len(frame))
+        return _from_pandas(frame.iloc[:, places[name]])
+
+    return Table(list(places), read, np.arange(len(frame)), unit="row", is_typed=True)

@@ -1,56 +1,125 @@
-"""Which spellings are one label, or one level of a text column."""
+"""The label column: its plan, and each row's class."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.readers.schema import counted, folded, listed
+from separatrix.models.schema import Column
+from separatrix.readers.columns import ColumnReader
+from separatrix.readers.levels import in_order, level_key, matcher, numbered, tidy
+from separatrix.readers.missing import MISSING, WORDS, Codes
+from separatrix.readers.plans import learn_codes, merged
+from separatrix.readers.svmlight import whole_if_possible
 
-SHORT_CODE = 2  # Up to this length, case may be the whole meaning, as in the genotypes Aa and AA.
-WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,40}))(?:[.,]0*)?")
-
-
-def level_key(level: str) -> str:
-    """Spellings with one key are one level: 7 and 7.0, but not 007 and 7, nor 1.1 and 1.10."""
-    if whole := WHOLE.fullmatch(level):
-        return str(int(whole[1]))
-    key = folded(level).removesuffix(".")
-    return key if len(key) > SHORT_CODE or key == "no" else level
+LONGEST_FIXED = 64  # Characters. A fixed width would cost each row as much as the longest label.
 
 
-def _value_key(level: str) -> str:
-    try:
-        return repr(float(level) + 0.0) if len(level) < 16 else level_key(level)
-    except ValueError:
-        return level_key(level)
-
-
-def matcher(levels: Iterable[str]) -> Callable[[str], int]:
-    """Gives a cell's place among the levels, or -1. A number may be respelled if that is clear."""
-    numbered = list(enumerate(levels))
-    keys: list[Callable[[str], str]] = [str, level_key, _value_key]
-    tables: list[dict[str, int]] = [{} for _ in keys]
-    for key, table in zip(keys, tables, strict=True):
-        for number, level in numbered:
-            table[key(level)] = -1 if key(level) in table else number
-    return lambda cell: next(
-        (t[k(cell)] for k, t in zip(keys, tables, strict=True) if k(cell) in t), -1
+def learn_label(reader: ColumnReader, name: str) -> Column:
+    """Its levels are only those that need remembering: words such as NA, or a declared order."""
+    source, column = reader.column(name), Column(name, "category", reads_bounds=False)
+    if source.kind == "number" or (source.kind == "text" and not source.rest[1].spellings):
+        literal = set()
+    else:
+        text = reader.text(name)
+        cells = zip(map(tidy, text.spellings), text.is_quoted, strict=True)
+        literal = {
+            c for c, quoted in cells if c.casefold() in MISSING and not reader.is_missing(c, quoted)
+        }
+    declared = [level for level in map(tidy, source.order) if level.casefold() not in MISSING]
+    levels = in_order({*literal, *declared}, source.order)
+    find = matcher(numbered(levels))
+    codes = [(code, float(find(tidy(label)))) for code, label in source.value_labels.items()]
+    column = replace(
+        column,
+        levels=levels,
+        spellings=tuple((code, number) for code, number in codes if number >= 0),
+        is_ordered=bool(source.order),
     )
+    y, present = read_labels(reader, name, column)
+    if y.dtype.kind in "if" and present.any() and source.kind != "levels":
+        return column.with_codes(learn_codes(reader, name, y[present], has_short_codes=False))
+    return column
 
 
-def as_known_labels(y: Array, classes: Array) -> tuple[Array, list[str]]:
-    """Each row's class number, or -1; and notes on labels that training did not have."""
-    names, (distinct, inverse) = [*map(str, classes.tolist())], np.unique(y, return_inverse=True)
-    texts = [str(label) for label in distinct.tolist()]
-    numbers = np.array([*map(matcher(names), texts)], dtype=int)
-    notes = []
-    pairs = list(zip(texts, numbers.tolist(), strict=True))
-    respelled = [f"{text!r} as {names[n]!r}" for text, n in pairs if n >= 0 and text != names[n]]
-    if respelled and y.dtype.kind in "UO":
-        notes.append(f"Some labels are unseen in training as written. Read {listed(respelled, 4)}.")
-    if unseen := [repr(text) for text, number in pairs if number < 0]:
-        rows = counted(int((numbers[inverse] < 0).sum()), "row")
-        notes.append(f"Labels unseen in training make {rows} count as errors: {listed(unseen, 6)}.")
-    return numbers[inverse], notes
+def _as_numbers(reader: ColumnReader, name: str, column: Column) -> tuple[Array, Array] | None:
+    """None unless numbers tell the labels apart as their text does."""
+    source, found = reader.column(name), reader.numbers(name, column)
+    present = np.isfinite(found.values)
+    values = np.where(present, found.values, 0)
+    is_long = (abs(values) >= 2**53).any()
+    if (
+        source.kind == "number"
+        and is_long
+        and all(c.lstrip("-").isdigit() for c in source.text.spellings if c)
+    ):
+        exact = np.array([int(cell or 0) for cell in source.text.spellings])
+        return exact[source.text.places], present
+    if source.kind == "number":
+        return whole_if_possible(values), present
+    if 0 < len(found.stray) < present.sum():
+        reader.note(
+            f"The labels are mostly numbers, but include {reader.cell(name, found.stray[0])}."
+        )
+    if len(found.stray) or is_long:
+        return None
+    text = reader.text(name)
+    used = [tidy(text.spellings[j]) for j in np.unique(text.places[present]).tolist()]
+    are_codes = any(re.match(r"0\d|[TtFf]", cell) for cell in used)
+    if are_codes or len({*map(level_key, used)}) > len(np.unique(values[present])):
+        return None
+    return whole_if_possible(values), present
+
+
+def read_labels(reader: ColumnReader, name: str, column: Column) -> tuple[Array, Array]:
+    """The labels, and which rows have one."""
+    source = reader.column(name)
+    if source.kind == "truth":
+        return source.numbers == 1, ~np.isnan(source.numbers)
+    has_words = any(level.casefold() in MISSING for level in (*column.levels, *reader.not_na))
+    may_be_numbers = not (column.spellings or source.value_labels or source.kind == "date")
+    if may_be_numbers and (numeric := _as_numbers(reader, name, column)):
+        blanks = source.spell(np.flatnonzero(~numeric[1])).spellings if has_words else ()
+        if not any(tidy(cell) in column.levels or reader.is_kept(tidy(cell)) for cell in blanks):
+            return numeric
+    text, codes = reader.text(name), Codes((*reader.na, *column.codes))
+    labelled = {level_key(code): column.levels[int(n or 0)] for code, n in column.spellings}
+    cells = [labelled.get(level_key(cell), cell) for cell in map(tidy, text.spellings)]
+    counts: Counter[str] = Counter()
+    for place, (cell, size) in enumerate(zip(cells, text.counts().tolist(), strict=True)):
+        is_bare = reader.table.quotes_text and not text.is_quoted[place]
+        is_class = reader.is_kept(cell) or (cell in column.levels and not is_bare)
+        if cell in codes or (cell.casefold() in MISSING and not is_class):
+            cells[place] = ""
+            if cell.casefold() in WORDS and cell not in codes and not is_bare:
+                reader.note(
+                    f"The label {cell!r} is read as missing. --not-na {cell} makes it a class."
+                )
+        else:
+            counts[cell] += size
+    if len({typed for typed, cell in zip(text.spellings, cells, strict=True) if cell}) > len(
+        counts
+    ):
+        reader.note("Some labels differ only in padding, which was ignored.")
+    label_of = merged(reader, counts, "labels")
+    labels, present = (
+        [label_of.get(cell, "") for cell in cells],
+        np.array([*map(bool, cells)], bool),
+    )
+    if {*label_of.values()} <= {"True", "False"}:
+        return np.array([label == "True" for label in labels], bool)[text.places], present[
+            text.places
+        ]
+    kind = object if max(map(len, labels)) > LONGEST_FIXED else str
+    return np.array(labels, kind)[text.places], present[text.places]
+
+
+def declared_ends(classes: Array, plans: tuple[Column, ...]) -> tuple[int, int]:
+    """The numbers of the first and the last class, in the source's own order if it has one."""
+    order = plans[0].levels if len(plans) == 1 and plans[0].is_ordered else ()
+    ranks = np.array([*map(matcher(numbered(order)), map(str, classes.tolist()))])
+    if (ranks < 0).any():
+        return 0, len(classes) - 1
+    return int(ranks.argmin()), int(ranks.argmax())

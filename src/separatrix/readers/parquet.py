@@ -8,10 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from separatrix.models.schema import Schema
-from separatrix.readers.frames import Part, from_parquet, is_parquet, joined, parts, readable
-from separatrix.readers.learning import learn_schema
+from separatrix.readers.columnar import Part, from_parquet, is_parquet, joined, parts, readable
+from separatrix.readers.learning import implied_groups, learn_schema
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options
+from separatrix.readers.series import table_of
 from separatrix.readers.source import Location
 from separatrix.readers.table import Table
 
@@ -51,18 +52,27 @@ class Piece:
         with readable(self.part.file):
             rows = self.part.scan().slice(self.offset, self.length)
             frame = joined([pl.LazyFrame(schema=self.types), rows]).collect()
-        return Table.of(frame, self.first_row)
+        return table_of(frame, self.first_row)
 
     def read(self, labelled: bool = True) -> Data:
         return Reader(self.table(), self.options).read(self.schema, labelled, dense=True)
 
 
-def learn(path: Location, options: Options) -> tuple[Schema, list[str], int]:
-    """The schema, its notes and the number of rows to fit, from a few columns at a time."""
+@dataclass(frozen=True)
+class Survey:
+    schema: Schema
+    notes: list[str]
+    n_rows: int  # To fit.
+    has_groups: bool  # Whether an identifier repeats, which the folds must then respect.
+
+
+def learn(path: Location, options: Options) -> Survey:
+    """From a few columns at a time."""
     with readable(path):
         reader = Reader(from_parquet(path, is_streamed=True), options)
         schema = learn_schema(reader)
-        return schema, reader.notes, reader.count_rows(schema)
+        has_groups = implied_groups(reader, schema) is not None
+        return Survey(schema, reader.notes, reader.count_rows(schema), has_groups)
 
 
 def pieces(path: Location, schema: Schema, options: Options) -> Iterator[Piece]:

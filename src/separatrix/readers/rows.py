@@ -1,27 +1,27 @@
 """Reading a whole table through a schema."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from separatrix.certificate import Array
 from separatrix.models.schema import Column, Schema
-from separatrix.readers import cells
 from separatrix.readers.columns import ColumnReader
-from separatrix.readers.encoding import features
-from separatrix.readers.labels import matcher
+from separatrix.readers.encoding import Features, features
+from separatrix.readers.identifiers import memberships
+from separatrix.readers.labels import read_labels
 from separatrix.readers.schema import Data, counted, find_column, listed
 
 
 @dataclass(frozen=True)
-class Cells:
+class Located:
     """A table's columns as a schema has them: numbers or level numbers, and NaN if missing."""
 
     names: list[str]  # In this table.
     parts: list[Array]
+    y: Array | None
     kept: Array
     found: dict[str, str]  # This table's name for each that the schema knows.
 
@@ -50,8 +50,8 @@ class Reader(ColumnReader):
                     f"expects {len(unlabelled)} and perhaps the label."
                 )
             found = dict(zip(order, names, strict=True))
-        if labelled and schema.formula and schema.formula.counts:
-            wanted += schema.formula.counts
+        if labelled and schema.formula and schema.formula.left:
+            wanted += [column.name for column in schema.outcomes]
         elif labelled and schema.label is not None:
             wanted.append(schema.label)
             spare = [name for name in names if name not in (*found.values(), *self.table.index)]
@@ -70,19 +70,8 @@ class Reader(ColumnReader):
     def _name_set(self) -> set[str]:
         return set(self.table.names)
 
-    def _level_numbers(self, name: str, column: Column) -> Array:
-        """Each row's level; -1 if it is unseen, and NaN if it is missing."""
-        raw, place = self.column(name).cast(pl.String).fill_null(""), matcher(column.levels)
-        distinct, known = raw.unique(), set(column.levels)
-        numbers = [
-            np.nan if cell not in known and cell.lower() in cells.MISSING else float(place(cell))
-            for cell in cells.tidy(distinct)
-        ]
-        return np.array(numbers)[raw.cast(pl.Enum(distinct)).to_physical().to_numpy()]
-
-    def _parts(self, schema: Schema, names: list[str]) -> Iterator[Array]:
-        for name, column in zip(names, schema.columns, strict=True):
-            yield (self._level_numbers if column.kind == "category" else self.values)(name, column)
+    def _parts(self, columns: Sequence[Column], names: Sequence[str]) -> Iterator[Array]:
+        return map(self.values, names, columns)
 
     def _handle_missing(
         self, parts: Iterable[Array], names: list[str], kept: Array, policy: str
@@ -104,26 +93,35 @@ class Reader(ColumnReader):
             self.note(f"Imputed {total} by the mean or the commonest level: {where}.")
         return kept
 
-    def _labelled(self, name: str) -> tuple[Array, Array]:
-        y, kept = self.labels(name)
+    def _labels(self, schema: Schema, name: str) -> tuple[Array, Array]:
+        plan = schema.outcomes[0] if schema.outcomes else Column(name, reads_bounds=False)
+        y, kept = read_labels(self, name, plan)
         if not kept.all():
             rows, first = counted(int((~kept).sum()), "row"), self.table.place(int(kept.argmin()))
             self.note(f"Skipped {rows} with no label, the first on {first}.")
         return y, kept
 
+    def _outcomes(self, schema: Schema, found: dict[str, str]) -> tuple[Array, Array]:
+        """The labels, or two columns of counts; and which rows have them."""
+        if not (schema.formula and schema.formula.left):
+            return self._labels(schema, found[str(schema.label)])
+        from separatrix.readers.formulas import matrix
+
+        names = [found[column.name] for column in schema.outcomes]
+        parts = list(self._parts(schema.outcomes, names))
+        kept = self._handle_missing(parts, names, np.ones(len(self.table.lines), bool), "drop")
+        return matrix.outcome(schema.formula, schema.outcomes, parts, kept, self.table.place), kept
+
     def count_rows(self, schema: Schema) -> int:
         """How many rows `read` would keep, with its notes, holding one column at a time."""
-        names, kept = (
-            [column.name for column in schema.columns],
-            self._labelled(str(schema.label))[1],
-        )
-        return int(
-            self._handle_missing(self._parts(schema, names), names, kept, schema.missing).sum()
-        )
+        names = [column.name for column in schema.columns]
+        parts, kept = self._parts(schema.columns, names), self._labels(schema, str(schema.label))[1]
+        return int(self._handle_missing(parts, names, kept, schema.missing).sum())
 
-    def columns(self, schema: Schema, labelled: bool) -> tuple[Cells, Array | None]:
-        """And the labels. Without `labelled`, every row is kept, so that each gets a prediction."""
+    def locate(self, schema: Schema, labelled: bool) -> Located:
+        """Without `labelled`, every row is kept, so that each gets a prediction."""
         self.na = (*schema.na, *self.options.na)
+        self.not_na = (*schema.not_na, *self.options.not_na)
         if self.table.skipped and not labelled:
             where = f"{self.table.unit} {listed(self.table.skipped, 30)}"
             self.note(
@@ -131,27 +129,43 @@ class Reader(ColumnReader):
             )
         found, y = self._locate(schema, labelled), None
         kept = np.ones(len(self.table.lines), dtype=bool)
-        if labelled and schema.formula and schema.formula.counts:
-            y = np.column_stack([self.numbers(found[name])[0] for name in schema.formula.counts])
-            kept = self._handle_missing(y.T, list(schema.formula.counts), kept, "drop")
-            for name in schema.formula.counts:
-                self.weights(found[name], kept)
-        elif labelled and schema.label is not None:
-            y, kept = self._labelled(found[schema.label])
+        if labelled and schema.label is not None:
+            y, kept = self._outcomes(schema, found)
         names = [found[column.name] for column in schema.columns]
-        parts = list(self._parts(schema, names))
+        parts = list(self._parts(schema.columns, names))
         policy = "impute" if schema.missing == "drop" and not labelled else schema.missing
         kept = self._handle_missing(parts, names, kept, policy)
         for name, column, part in zip(names, schema.columns, parts, strict=True):
-            if column.kind == "category" and (unseen := np.flatnonzero((part == -1) & kept)).size:
-                fact = (
+            is_plain = column.kind == "category" and not schema.formula
+            if is_plain and (unseen := np.flatnonzero((part == -1) & kept)).size:
+                self.note(
                     f"Column {name!r} has unseen levels in {counted(len(unseen), 'row')}, such as "
-                    f"{self.cell(name, unseen[0])}"
+                    f"{self.cell(name, unseen[0])}; they add nothing to the score."
                 )
-                if schema.formula:
-                    raise ValueError(f"{fact}, and the formula has no term for them.")
-                self.note(f"{fact}; they add nothing to the score.")
-        return Cells(names, parts, kept, found), y
+        return Located(names, parts, y, kept, found)
+
+    def features(
+        self, schema: Schema, parts: Sequence[Array], rows: Array, dense: bool = False
+    ) -> Features:
+        """Of these rows. In training, a formula's terms must all have values."""
+        found = features(schema, parts, len(rows), dense)
+        for factor, is_odd in found.undefined.items():
+            place, count = self.table.place(rows[is_odd.argmax()]), int(is_odd.sum())
+            if schema.formula and not schema.formula.features:
+                raise ValueError(f"The term {factor} is not a finite number on {place}.")
+            self.note(
+                f"The term {factor} has an unseen level or no finite value in "
+                f"{counted(count, 'row')}, such as {place}; it takes its training average there."
+            )
+        for factor, is_odd in (
+            found.outside.items() if schema.formula and schema.formula.features else ()
+        ):
+            self.note(
+                f"The term {factor} is outside its training range in "
+                f"{counted(int(is_odd.sum()), 'row')}, such as "
+                f"{self.table.place(rows[is_odd.argmax()])}. The model can only extrapolate there."
+            )
+        return found
 
     def _memberships(
         self, name: str | None, option: str, kept: Array
@@ -159,29 +173,27 @@ class Reader(ColumnReader):
         """A number for each distinct value of a column, and which rows are left."""
         if name is None:
             return None, kept
-        text = cells.tidy(self.column(name := self.table.named(name, option)))
-        numbers = np.where(
-            cells.is_among(text, ("", "na", "nan", "null")), np.nan, text.rank("dense").to_numpy()
-        )
+        numbers = memberships(self, name := self.table.named(name, option))
         return numbers, self._handle_missing([numbers], [name], kept, "drop")
 
-    def read(self, schema: Schema, labelled: bool, dense: bool = False) -> Data:
-        (found, y), options = self.columns(schema, labelled), self.options
-        groups, kept = self._memberships(options.group, "--group", found.kept)
+    def read(
+        self, schema: Schema, labelled: bool, dense: bool = False, groups: Array | None = None
+    ) -> Data:
+        """`groups` applies unless an option names a column of them."""
+        found, options = self.locate(schema, labelled), self.options
+        named, kept = self._memberships(options.group, "--group", found.kept)
         clusters, kept = self._memberships(options.cluster, "--cluster", kept)
+        groups = next((each for each in (named, groups, clusters) if each is not None), None)
         has_weights = labelled and schema.weight in found.found
         weights = self.weights(found.found[str(schema.weight)], kept) if has_weights else None
         rows = np.flatnonzero(kept)
         if schema.formula and not len(rows):
             raise ValueError("No row is complete in the formula's columns.")
         parts = found.parts if kept.all() else [part[rows] for part in found.parts]
-        schema, X = features(schema, parts, len(rows), dense)
-        if schema.formula and not (is_finite := np.isfinite(X)).all():
-            row, feature = np.argwhere(~is_finite)[0]
-            term, place = schema.formula.features[feature], self.table.place(rows[row])
-            raise ValueError(f"The term {term} is not a finite number on {place}.")
+        encoded = self.features(schema, parts, rows, dense)
+        schema, X = encoded.schema, encoded.X
         y, weights, groups, clusters = (
-            v if v is None else v[rows] for v in (y, weights, groups, clusters)
+            v if v is None else v[rows] for v in (found.y, weights, groups, clusters)
         )
         parts = parts if any(np.isnan(part).any() for part in parts) else []
         if y is not None and y.ndim == 2:  # Each row of counts becomes a success and a failure.

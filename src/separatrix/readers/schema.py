@@ -29,6 +29,9 @@ class Options:
     formula: str | None = None
     group: str | None = None  # Rows that share its value belong together. It is no feature.
     cluster: str | None = None  # The same, for standard errors.
+    not_na: Sequence[str] = ()
+    feature: Sequence[str] = ()  # Columns to use even if they look like identifiers.
+    has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,7 @@ class Data:
     notes: list[str] = field(default_factory=list)  # Everything that was assumed or changed.
     groups: Array | None = None
     clusters: Array | None = None
-    parts: Sequence[
-        Array
-    ] = ()  # The columns before encoding, if cells were imputed: NaN is missing.
+    parts: Sequence[Array] = ()  # If cells were imputed: the columns, with NaN for those.
 
     @property
     def feature_names(self) -> list[str]:

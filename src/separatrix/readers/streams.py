@@ -6,7 +6,6 @@ straight to polars wherever they are regular, and through the careful reader whe
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,12 +13,14 @@ import numpy as np
 import polars as pl
 
 from separatrix.models.schema import Schema
-from separatrix.readers import cells, parquet
+from separatrix.readers import parquet
 from separatrix.readers.columns import ColumnReader
-from separatrix.readers.files import from_bytes, open_source
+from separatrix.readers.delimited import QUOTED_WORD, continued, with_cells
+from separatrix.readers.missing import NO_NUMBER, WORDS
+from separatrix.readers.opening import from_bytes, open_file
 from separatrix.readers.schema import Options, find_column
 from separatrix.readers.source import decode
-from separatrix.readers.table import Table, continued
+from separatrix.readers.table import Table
 
 STREAM_ABOVE, HEAD, PART, TAIL = 1 << 22, 1 << 17, 1 << 24, 1 << 14  # Bytes.
 
@@ -38,8 +39,8 @@ def _some_records(file: IO[bytes], size: int) -> bytes:
 def _as_numbers(text: pl.Series) -> pl.Series:
     """Unless something other than a missing cell needs a closer look."""
     values = text.cast(pl.Float64, strict=False)
-    others = cells.tidy(text.filter(values.is_null()).unique())
-    return values if cells.is_among(others, cells.NO_NUMBER).all() else text
+    others = text.filter(values.is_null()).drop_nulls().unique().to_list()
+    return values if all(cell.strip().casefold() in NO_NUMBER for cell in others) else text
 
 
 def _regular(
@@ -70,20 +71,38 @@ def _regular(
     return frame if typed else frame.with_columns(_as_numbers(frame[name]) for name in numeric)
 
 
+def _plain_columns(
+    first: Table, schema: Schema, options: Options, kept: Collection[str]
+) -> set[str]:
+    """Those that polars may read as numbers by itself."""
+    if "," in (options.decimal, ColumnReader(first, options).file_mark):
+        return set()
+    plain = [c.name for c in schema.columns if c.kind == "number" and c.style != ","]
+    found = filter(None, (find_column(name, first.names) for name in plain))
+    return set(found) - {first.named(name, "--keep") for name in kept}
+
+
 def _continued(
-    file: IO[bytes], first: Table, n_lines: int, numeric: Collection[str], options: Options
+    file: IO[bytes],
+    first: Table,
+    n_lines: int,
+    schema: Schema,
+    options: Options,
+    kept: Collection[str],
 ) -> Iterator[Table]:
-    end = Path(file.name).stat().st_size
+    end, numeric = Path(file.name).stat().st_size, _plain_columns(first, schema, options, kept)
+    minds_quotes = any(level.casefold() in WORDS for c in schema.columns for level in c.levels)
     while raw := _some_records(file, max(min(PART, end - TAIL - file.tell()), TAIL)):
         before, count, is_last = n_lines, raw.count(b"\n"), file.tell() >= end
         plain = decode(raw, options.encoding, before).encode() if options.encoding else raw
-        frame = (
-            None if is_last or first.separator == " " else _regular(first, plain, numeric, count)
-        )
+        needs_care = is_last or first.separator == " "
+        if minds_quotes and QUOTED_WORD.search(plain.decode(errors="replace")):
+            needs_care = True
+        frame = None if needs_care else _regular(first, plain, numeric, count)
         n_lines += count
         if frame is not None:
             lines = np.arange(before + 1, n_lines + 1)
-            yield replace(first, column=frame.get_column, lines=lines, notes=[], skipped=())
+            yield with_cells(first, frame, lines=lines, notes=[], skipped=())
         elif table := continued(first, decode(raw, options.encoding, before), before, is_last):
             yield table
 
@@ -107,19 +126,7 @@ def tables(
                 )
                 first = from_bytes(head, path, options) if is_text else None
             if isinstance(first, Table) and first.separator:
-                has_commas = "," in (options.decimal, ColumnReader(first, options).file_mark)
-                plain = [
-                    c.name
-                    for c in schema.columns
-                    if c.kind == "number" and c.style != "," and not has_commas
-                ]
-                numeric = {find_column(name, first.names) for name in plain} - {
-                    None,
-                    *(first.named(name, "--keep") for name in kept),
-                }
                 yield first
-                yield from _continued(
-                    file, first, head.count(b"\n"), set(map(str, numeric)), options
-                )
+                yield from _continued(file, first, head.count(b"\n"), schema, options, kept)
                 return
-    yield open_source(path, options)
+    yield open_file(path, options)

@@ -1,6 +1,8 @@
 """svmlight files: a label, then index:value pairs, one row a line."""
 
+import io
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.errors import MAX_FEATURES
 from separatrix.models.schema import Schema
 from separatrix.native import core
+from separatrix.readers.levels import PLAIN
 from separatrix.readers.schema import Data, Options
 
 PAIR = r"[ \t]+(?:qid|-?\d+):[^\s,;:]+"
@@ -27,11 +30,14 @@ def looks_like_svmlight(text: str) -> bool:
 
 
 def _hard_numbers(spelled: Array) -> tuple[Array, list[str]]:
-    import polars as pl
-
-    tokens = pl.Series([spelled[:-1].tobytes().decode()]).str.split("\n")[0]
-    values = tokens.cast(pl.Float64, strict=False).to_numpy()
-    return values, tokens.filter(~np.isfinite(values)).head(1).to_list()
+    """Those that the tokeniser left, and the first that is no finite number."""
+    with suppress(ValueError):
+        values = np.loadtxt(io.BytesIO(spelled.tobytes()), comments=None, ndmin=1)
+        if np.isfinite(values).all():
+            return values, []
+    tokens = spelled[:-1].tobytes().decode().split("\n")
+    values = np.array([float(token) if PLAIN.fullmatch(token) else np.nan for token in tokens])
+    return values, [tokens[j] for j in np.flatnonzero(~np.isfinite(values))[:1]]
 
 
 def parse(text: str, first_line: int = 1) -> tuple[Array, Matrix, Array]:

@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from separatrix.readers.cells import DOT_GROUPED
+from separatrix.readers.delimited import FIELD, assemble
+from separatrix.readers.numbers import DOT_GROUPED
 from separatrix.readers.schema import Options, find_column, listed
-from separatrix.readers.table import FIELD, Table, assemble, explained
+from separatrix.readers.table import Table, explained
 
 
 def _cells(text: pl.Series, number: pl.Series, truth: pl.Series) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
-from separatrix.readers.labels import as_known_labels
+from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import listed
 
 INTERCEPT = "(intercept)"

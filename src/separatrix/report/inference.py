@@ -25,6 +25,17 @@ def _number(value: float, form: str) -> str:
     return "" if np.isnan(value) else format(value, form).replace("inf", "∞")
 
 
+def request_for(
+    table: Data, reference: int, intervals: str, is_robust: bool, level: float = 0.95
+) -> Request:
+    is_clustered, formula = table.clusters is not None, table.schema.formula
+    is_robust |= is_clustered
+    units = table.positions if formula and formula.counts and not is_clustered else table.clusters
+    return Request(
+        reference, intervals == "profile" and not is_robust, level, is_robust, units, is_clustered
+    )
+
+
 @dataclass(frozen=True)
 class Findings:
     model: Model
@@ -32,29 +43,7 @@ class Findings:
     analysis: Analysis
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        data: Dataset,
-        table: Data,
-        reference: int,
-        intervals: str,
-        is_robust: bool,
-        level: float = 0.95,
-    ) -> "Findings":
-        is_clustered, formula = table.clusters is not None, table.schema.formula
-        is_robust |= is_clustered
-        units = (
-            table.positions if formula and formula.counts and not is_clustered else table.clusters
-        )
-        request = Request(
-            reference,
-            intervals == "profile" and not is_robust,
-            level,
-            is_robust,
-            units,
-            is_clustered,
-        )
+    def of(cls, model: Model, data: Dataset, table: Data, request: Request) -> "Findings":
         fitted = model.without_offset() if table.schema.has_offset else model
         return cls(model, table, Analysis(fitted, data, request))
 

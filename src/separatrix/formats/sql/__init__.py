@@ -1,0 +1,1 @@
+"""A linear model as one query, for SQLite, PostgreSQL or DuckDB."""

@@ -1,0 +1,75 @@
+"""Files of Stata, SPSS and SAS, with their value labels. A declared missing code is a null."""
+
+import io
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from separatrix.readers.cells import Cells, Rows, Text, spelled_number
+from separatrix.readers.schema import Options
+from separatrix.readers.series import table_of
+from separatrix.readers.source import Location
+from separatrix.readers.table import Table
+
+# How a file starts, its program, and pyreadstat's function for it.
+SIGNATURES = [
+    (rb"<stata_dta>|[h-s][\x01\x02]\x01", "Stata", "read_dta"),
+    (rb"\$FL[23]@", "SPSS", "read_sav"),
+    (rb"HEADER RECORD\*{7}LIB", "SAS", "read_xport"),
+    (rb"\0{12}\xc2\xea\x81\x60", "SAS", "read_sas7bdat"),
+]
+
+
+def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
+    """Levels in the order of their codes, if every value has a label.
+
+    Where only some have, as on a scale with labelled ends, the column stays as it is stored.
+    """
+    numeric = {code: label for code, label in labels.items() if not isinstance(code, str)}
+    codes = numeric if cells.kind == "number" else labels
+    levels = {spelled_number(code): codes[code] for code in sorted(codes) if codes[code].strip()}
+    if not levels or set(cells.text.spellings) - {"", *levels}:
+        return cells
+
+    def spell(rows: Rows) -> Text:
+        text = cells.spell(rows)
+        return Text.of(map(levels.get, text.spellings)).take(text.places)
+
+    order = list(dict.fromkeys(levels.values()))
+    return replace(cells, kind="levels", spell=spell, order=order, value_labels=levels)
+
+
+def _catalogue(path: Location) -> dict[str, str]:
+    """SAS keeps value labels in a second file."""
+    beside = [Path(path).with_suffix(".sas7bcat"), Path(path).with_name("formats.sas7bcat")]
+    return next(({"catalog_file": str(file)} for file in beside if file.is_file()), {})
+
+
+def read(raw: bytes, path: Location, options: Options) -> Table | None:
+    """None unless the bytes are such a file."""
+    found = next((row for row in SIGNATURES if re.match(row[0], raw)), None)
+    if found is None:
+        return None
+    import pyreadstat
+
+    _, program, function = found
+    settings = _catalogue(path) if function == "read_sas7bdat" else {}
+    try:
+        frame, facts = getattr(pyreadstat, function)(
+            io.BytesIO(raw), output_format="polars", encoding=options.encoding, **settings
+        )
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        raise ValueError(f"{path} cannot be read as a {program} file: {error}.") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not in UTF-8. Name its encoding with --encoding.") from None
+    table, labels = table_of(frame), facts.variable_value_labels
+
+    @cache
+    def column(name: str) -> Cells:
+        cells = table.column(name)
+        return _labelled(cells, labels[name]) if name in labels else cells
+
+    return replace(table, column=column)
