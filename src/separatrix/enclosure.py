@@ -16,9 +16,8 @@ from separatrix.check.arithmetic import Refuted
 from separatrix.check.regions import UP, Region
 from separatrix.check.regions.labels import has_region, is_certain, region_of
 from separatrix.data import checks
-from separatrix.data.arrays import dense, stacked
-from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
+from separatrix.fit.again import gathered
 from separatrix.fit.evidence import parameters_of
 from separatrix.fit.families import spec_of
 from separatrix.formats.records import Pickled
@@ -65,15 +64,11 @@ class Enclosure(Pickled):
 def _witness(model: Model, chunks: Chunks) -> Model | None:
     """The same problem solved to rounding, with its claim in its certificate."""
     assert model.certificate is not None
-    rows, labels, weights = zip(*chunks(), strict=True)
-    X, spec, claim = stacked(rows), spec_of(model), model.certificate.claim
-    data = dataset(
-        X[:, : model.n_features] if claim.has_offset else X,
-        model.classes[np.concatenate(labels)],
-        np.concatenate(weights),
+    data, spec, claim = (
+        gathered(model, chunks),
+        spec_of(model).fixed(model),
+        model.certificate.claim,
     )
-    data = replace(data, offset=dense(X[:, model.n_features :])) if claim.has_offset else data
-    spec = spec.fixed(model)
     steps = WITNESS_STEPS if isinstance(claim, LogisticClaim) else np.inf
     try:
         draft = spec.solve(
@@ -148,7 +143,12 @@ def enclose(
     penalty. For other models every radius is inf. `certain` takes rows to have no offset.
     """
     held, rows = model_of(model), model._validated(model._as_rows(X), reset=False)
-    fitted, pieces, offset = verdicts.offset_apart(held, lambda: [(rows, y, sample_weight)], offset)
+    try:
+        fitted, pieces, offset = verdicts.offset_apart(
+            held, lambda: [(rows, y, sample_weight)], offset
+        )
+    except Refuted as refusal:
+        raise ValueError(f"Nothing can be enclosed: {refusal}.") from None
     radius, zero, proof = _enclosed(fitted, pieces, offset)
     if fitted is not held:  # A formula's offset has the coefficient 1 exactly.
         radius, zero = np.insert(radius, -1, 0, axis=1), np.pad(zero, [(0, 0), (0, 1)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from separatrix.check.parameters import Parameters
 from separatrix.check.penalty import require_variances
 from separatrix.data import checks
 from separatrix.data.arrays import is_dask
+from separatrix.errors import NotSeparableError, SeparationError
+from separatrix.fit.again import solved_again
 from separatrix.fit.evidence import parameters_of, with_offset
 from separatrix.fit.families import spec_of
 from separatrix.fit.separability import Separability
@@ -107,6 +110,26 @@ def evidence(
     return with_offset(chunks, offset), f"{problem}, on {counted(n_rows, 'row')}"
 
 
+def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[tuple[float, float]]:
+    """The checker's, until they are within `tol`.
+
+    A model that keeps nothing for each row has a solver propose that part again. A closer dual
+    point leaves the model more room, but only the fit's own tolerance is sure to be reached.
+    """
+    assert model.certificate is not None
+    own = model.certificate.tol
+    for aim in (min(tol, own) / 30, own):
+        try:
+            whole = spec_of(model).with_rows(model, partial(solved_again, model, chunks, aim))
+        except (NotSeparableError, SeparationError):
+            raise Refuted("on these rows the problem has no optimum") from None
+        claim = (whole or model).claim
+        assert claim is not None
+        yield (found := check(claim, parameters_of(whole or model), chunks, tol, exact))
+        if whole is None or relative_gap(*found) <= tol:
+            return
+
+
 def _model_verdict(
     model: Model, pieces: Pieces, exact: bool, tol: float | None, offset: Any
 ) -> Verdict:
@@ -122,7 +145,7 @@ def _model_verdict(
         raise ValueError(f"exact=True cannot bound the rounding of this model, whose {part}.")
     chunks, problem = evidence(model, certificate, pieces, offset)
     tol = float(np.fmin(certificate.tol, claim.loosest_tol)) if tol is None else tol
-    primal, dual = check(claim, parameters_of(model), chunks, tol, exact)
+    primal, dual = min(_bounds(model, chunks, tol, exact), key=lambda bounds: relative_gap(*bounds))
     gap = relative_gap(primal, dual)
     what = "relative gap" if claim.has_objective else "relative residual"
     checked = f"The problem checked is {problem}."
@@ -153,6 +176,7 @@ def offset_apart(model: Model, pieces: Pieces, offset: Any) -> tuple[Model, Piec
     """A formula's offset is its model's last feature, but its claim's offset."""
     if not (model.schema and model.schema.has_offset):
         return model, pieces, offset
+    require(offset is None, "the model's offset is its formula's, and it was fitted with no other")
     require(model.theta[:, -2] == 1, "the offset's coefficient is not 1")
     offset = np.concatenate([checks.as_matrix(X)[:, -1] for X, _, _ in pieces()])
     return model.without_offset(), lambda: ((X[:, :-1], y, w) for X, y, w in pieces()), offset

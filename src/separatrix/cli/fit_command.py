@@ -58,6 +58,10 @@ def fit(
     as_json: flags.Json = False,
 ) -> None:
     """Fit a model to its certified optimum."""
+    _require(
+        not options.weight, {"--sampling-weight": options.sampling_weight}, "replaces --weight"
+    )
+    options = replace(options, weight=options.weight or options.sampling_weight)
     statistical = {
         "--firth": firth,
         "--intervals": intervals,
@@ -109,7 +113,7 @@ def fit(
     )
     _require(not np.isnan(params["l1_ratio"]), {"--l1-ratio": l1_ratio}, "must be a number")
     _require(
-        not (robust or options.cluster),
+        not (robust or options.cluster or options.sampling_weight),
         {"--intervals": intervals == "profile"},
         "can only be wald with robust errors",
     )
@@ -135,10 +139,11 @@ def fit(
 
     spec, searches = SPECS[FAMILIES[model]].of(params), "cv" in (C, chosen)
     inference: Any = None
+    is_asked |= is_unpenalized and bool(options.sampling_weight) and not class_weight
     if is_unpenalized:  # Then the units of the columns change nothing.
         inference, standardize = (intervals or "profile") if is_asked else "summary", False
         spec = FirthSpec() if firth else LimitSpec() if is_asked else spec
-    missing = options.missing or ("drop" if is_asked and is_unpenalized else None)
+    missing = options.missing or ("drop" if is_unpenalized else None)
     has_folds = bool(searches or report) if folds is None else bool(folds)
     uses_folds = has_folds or searches or isinstance(cut, str)
     options = replace(

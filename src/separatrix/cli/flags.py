@@ -69,13 +69,13 @@ Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Report = Annotated[Path | None, _option("Write a page with figures.", metavar="PAGE.html")]
 
 Label = Annotated[str | None, _option("The classes [default: the last].", metavar="COLUMN")]
-Weight = Annotated[str | None, _option("How many times each row counts.", metavar="COLUMN")]
+Weight = Annotated[str | None, _option("How much each row counts.", metavar="COLUMN")]
 Drop = Annotated[list[str] | None, _option("Leave this out; repeatable.", metavar="COLUMN")]
 Categorical = Annotated[
     list[str] | None, _option("Read these numbers as levels; repeatable.", metavar="COLUMN")
 ]
 MissingCells = Annotated[
-    Missing | None, _option("For missing cells [default: impute; with a formula or Firth, drop].")
+    Missing | None, _option("For missing cells [default: impute; without a penalty, drop].")
 ]
 Header = Annotated[
     bool | None,
@@ -154,7 +154,10 @@ Cluster = Annotated[
     str | None, _option("Allow for dependence among rows that share its value.", metavar="COLUMN")
 ]
 GROUPED = {**TRAINING, "group": Group}
-FITTING = {**GROUPED, "formula": Formula, "cluster": Cluster}
+SamplingWeight = Annotated[
+    str | None, _option("A survey's weights, for a survey's errors.", metavar="COLUMN")
+]
+FITTING = {**GROUPED, "sampling_weight": SamplingWeight, "formula": Formula, "cluster": Cluster}
 
 L1Ratio = Annotated[
     float | None,
@@ -170,7 +173,8 @@ ClassWeight = Annotated[
     Literal["balanced"] | None, _option("Give each class the same total weight.")
 ]
 Positive = Annotated[
-    str | None, _option("Of two, the one to find [default: the last].", metavar="CLASS")
+    str | None,
+    _option("Of two, the one to find [default: the last, or a rare one].", metavar="CLASS"),
 ]
 Threshold = Annotated[
     str | None,
@@ -238,7 +242,7 @@ Reference = Annotated[
     str | None, _option("With -C inf: the class to compare with [default: first].", metavar="CLASS")
 ]
 Standardize = Annotated[
-    bool, _option("Fit on columns of unit variance; report the original units.", "--standardize")
+    bool, _option("Fit on numbers of unit variance; report the original units.", "--standardize")
 ]
 Test = Annotated[str | None, _option("Also score the model on this file.", metavar="DATA")]
 MaxTime = Annotated[float | None, _option("Then return the best so far.", metavar="SECONDS")]

@@ -80,7 +80,7 @@ def _in_pieces(
 
     data = build(None)
     check_labels(data.classes, n_rows, schema.label)
-    scaling = standardizer(data) if recipe.standardize else None
+    scaling = standardizer(data, schema) if recipe.standardize else None
     data = replace(build(scaling), scaling=scaling) if scaling else data
     return Training(recipe, data, schema, notes, n_rows, lambda: (p.read() for p in pieces), None)
 
@@ -149,6 +149,7 @@ def for_test_file(options: Options) -> Options:
         options,
         label=None,
         weight=None,
+        sampling_weight=None,
         drop=(),
         categorical=(),
         feature=(),

@@ -29,13 +29,14 @@ from separatrix.models.model import Model
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
-from separatrix.report import records, sections
+from separatrix.report import records, scores, sections
 from separatrix.report.coefficients import Summary, reference_class, summarize
 from separatrix.report.document import Section
-from separatrix.report.inference import IMPUTED, Findings, request_for
+from separatrix.report.inference import IMPUTED, Findings, doubt_about_weights, request_for
 from separatrix.solvers.monitor import Monitor
 
 MAX_STEPS = 300  # Of Newton's method.
+AFFIRMATIVE = ("yes", "y", "true", "t", "positive", "pos")
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,25 @@ class Job:
     scheduler: str | None
 
 
+def _looks_for_the_first(rows: Training, job: Job) -> bool:
+    """Of two names such as default and paid, the rare one is the event, whatever the alphabet says.
+
+    A probability or an odds ratio must not change its meaning with the classes' shares.
+    """
+    data, outcomes = rows.data, rows.schema.outcomes
+    if (
+        job.inference
+        or isinstance(rows.recipe.threshold, float)
+        or data.classes.dtype.kind not in "UO"
+    ):
+        return False
+    totals = data.totals / (1 if data.class_weight is None else data.class_weight)
+    is_declared = (
+        any(c.is_ordered for c in outcomes) or str(data.classes[-1]).casefold() in AFFIRMATIVE
+    )
+    return bool(not is_declared and totals[0] < scores.MINORITY * totals.sum())
+
+
 def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
     """With the positive class and the reference settled. Odds are those of the positive class."""
     recipe, classes = rows.recipe, rows.data.classes
@@ -110,6 +130,8 @@ def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
             f"--positive and --threshold need two classes, and there are {len(classes):,}."
         )
     reference, positive = declared_ends(classes, rows.schema.outcomes)
+    if job.positive is None and _looks_for_the_first(rows, job):
+        positive = 0
     if job.positive is not None:
         positive = reference_class(classes, job.positive, "positive class")
         reference = 1 - positive
@@ -133,7 +155,9 @@ def _assessment(
         return None
 
 
-def _inference(model: Model, rows: Training, job: Job) -> Summary | Findings | None:
+def _inference(
+    model: Model, rows: Training, job: Job, is_survey: bool
+) -> Summary | Findings | None:
     if job.inference == "summary":
         is_imputed = any(note.startswith("Imputed") for note in rows.notes)
         return summarize(model, job.reference, caution=IMPUTED * is_imputed)
@@ -144,7 +168,7 @@ def _inference(model: Model, rows: Training, job: Job) -> Summary | Findings | N
         model,
         rows.data,
         rows.whole,
-        request_for(rows.whole, reference, job.inference, job.is_robust),
+        request_for(rows.whole, reference, job.inference, job.is_robust, is_survey),
     )
 
 
@@ -157,6 +181,11 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     rows = training_rows(path, options, recipe, can_stream, job.scheduler)
     data, whole, notes = rows.data, rows.whole, list(rows.notes)
     recipe, job = _with_classes(rows, job)
+    if job.cv == "loo" and whole is not None and whole.groups is not None:
+        raise ValueError(
+            "--cv loo would score each row beside the others of its identifier. "
+            "Pass a number of folds, which keeps them together."
+        )
     blank = Model(data.classes, data.n_features, "softmax", None, np.zeros(0), schema=rows.schema)
     # Read before the fit, so that a fault in this file wastes no time.
     test_parts = job.test and parts_for(blank, job.test, for_test_file(options), labelled=True)
@@ -176,7 +205,9 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     notes += leaks(rows.schema, X, labels, gaps)
     if message := finish.shortfall(model.certificate):
         terminal.warn(message, "Warning")
-    inference = _inference(model, rows, job)
+    inference = _inference(model, rows, job, bool(options.sampling_weight))
+    if inference and whole and not (options.sampling_weight or options.cluster):
+        notes += doubt_about_weights(whole, data)
     facts = sections.FitFacts(model, rows.n_rows, tallies, inference, notes, importance, assessment)
 
     def page() -> str:

@@ -128,6 +128,8 @@ def export(
         text, notes = (libsvm if to == "libsvm" else liblinear).write(model.deciding(), base)
         moved = "The threshold is in the intercept, so the labels obey it but probabilities shift."
         notes += [moved] * (model.threshold is not None)
+        if model.prior_shift is not None and model.threshold is None:
+            notes.append("Its probabilities are those of the weighted classes, and not calibrated.")
         notes.append(f"The first feature has the index {base if to == 'libsvm' else 1}.")
         if to == "libsvm" and known is None and zero_based is None:
             notes[-1] += (

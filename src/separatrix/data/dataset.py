@@ -31,6 +31,7 @@ from separatrix.data.checks import (
     reject_bad_values,
     take_rows,
 )
+from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.scaling import Scaling
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
@@ -222,12 +223,25 @@ class Dataset:
             1 if self.class_weight is None else self.class_weight[self.labels[rows]]
         )
 
+    @cached_property
     def counts(self) -> Array | None:
-        """The row weights, if they are whole numbers and some row stands for several."""
+        """The row weights, if this is a table of counts."""
         weights = self.own_weights(np.arange(len(self.weights)))
-        counts = np.rint(weights)
-        is_whole = 1 < counts.max() < 2**40 and np.allclose(weights, counts, rtol=1e-12, atol=0)
-        return counts.astype(np.int64) if is_whole else None
+        if not 1 + 1e-9 < weights.max() < 2**40:
+            return None
+        is_table = Repeats.of(row_keys(self.X), self.labels, weights).is_table_of_counts
+        return np.rint(weights).astype(np.int64) if is_table else None
+
+    @cached_property
+    def copies(self) -> Array | None:
+        """A number that equal rows share, if some are copies of one observation."""
+        used, keys = np.flatnonzero(self.weights), row_keys(self.X)
+        found = Repeats.of(keys[used], self.labels[used], self.own_weights(used))
+        return (
+            np.unique(keys, return_inverse=True)[1]
+            if found.has_copies and self.counts is None
+            else None
+        )
 
 
 def fetched(block: Block) -> tuple[Matrix, Array, Array]:

@@ -1,10 +1,10 @@
-"""Folds for cross-validation. A whole-number weight is that many rows, which folds share out."""
+"""Folds for cross-validation. A row stays whole, unless it is a row of a table of counts."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from separatrix.data.arrays import side_by_side, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import Blocks, split
 from separatrix.data.checks import array_chunks, as_offset, take_rows
+from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.dataset import Dataset, dataset, fetched, surveyed, weights_without
 
 Fold = Callable[[], tuple[Dataset, Blocks]]  # Makes the rows to fit and the rows to score.
+Way = Literal["rows", "counts", "cells"]  # What is dealt out to the folds.
+MOST_GROUPS_TO_PLACE = 5_000  # One at a time.
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,11 @@ def _group_folds(labels: Array, weights: Array, groups: Any, count: int) -> Arra
         raise ValueError(f"{count} folds need as many groups, but there are only {found}.")
     table = table / np.maximum(table.sum(axis=0), 1e-300)
     loads, places = np.zeros((count, k)), np.zeros(len(table), dtype=int)
-    for group in np.argsort(-table.max(axis=1), kind="stable"):
+    order = np.argsort(-table.max(axis=1), kind="stable")
+    small = order[MOST_GROUPS_TO_PLACE:]  # These are many and alike, so dealing balances them.
+    places[small] = deal(table[small].argmax(axis=1), count)
+    np.add.at(loads, places[small], table[small])
+    for group in order[:MOST_GROUPS_TO_PLACE]:
         places[group] = (
             loads @ table[group] + 1e-9 * loads.sum(axis=1) * table[group].sum()
         ).argmin()
@@ -111,7 +118,7 @@ def splits_of(
 def stratified_splits(
     data: Dataset, count: int, groups: Any = None, in_runs: bool = False
 ) -> list[Split]:
-    return splits_of(data.labels, data.weights, data.counts(), count, groups, in_runs)
+    return splits_of(data.labels, data.weights, data.counts, count, groups, in_runs)
 
 
 def fold_of(data: Dataset, part: Split) -> tuple[Dataset, Blocks]:
@@ -139,15 +146,24 @@ def held_out_of(data: Dataset, part: Split) -> Blocks:
     return split(X, data.labels[part.test], weights)
 
 
-def folds_of(data: Dataset, count: int, groups: Any = None) -> list[Fold]:
-    if not data.in_memory:
-        return [partial(_block_fold, data, fold, count) for fold in range(count)]
-    return [partial(fold_of, data, part) for part in stratified_splits(data, count, groups)]
+def folds_of(
+    data: Dataset, count: int, groups: Any = None, joins_copies: bool = False
+) -> list[Fold]:
+    """With `joins_copies`, and without `groups`, equal rows stay together too."""
+    if data.in_memory:
+        groups = data.copies if groups is None and joins_copies else groups
+        return [partial(fold_of, data, part) for part in stratified_splits(data, count, groups)]
+    found = data.blocks.sum(_repeats, data.class_weight, joins_copies)
+    way: Way = "rows"
+    if found.is_table_of_counts:
+        way = "counts"
+    elif joins_copies and found.has_copies:
+        way = "cells"
+    return [partial(_block_fold, data, fold, count, way) for fold in range(count)]
 
 
-def _block_fold(data: Dataset, fold: int, count: int) -> tuple[Dataset, Blocks]:
-    is_counted = not data.blocks.sum(_fractions, data.class_weight)
-    dealing = fold, count, data.class_weight, is_counted
+def _block_fold(data: Dataset, fold: int, count: int, way: Way) -> tuple[Dataset, Blocks]:
+    dealing = fold, count, data.class_weight, way
     train = data.blocks.derive(_dealt, *dealing, False)
     totals = train.sum(_class_totals, len(data.classes))
     if not totals.all():
@@ -165,17 +181,22 @@ def _block_fold(data: Dataset, fold: int, count: int) -> tuple[Dataset, Blocks]:
     )
 
 
-def _fractions(block: Block, class_weight: Array | None) -> int:
+def _repeats(block: Block, class_weight: Array | None, minds_copies: bool) -> Repeats:
     weights = to_host(weights_without(block, class_weight))
-    return int(np.count_nonzero(abs(weights - np.rint(weights)) > 1e-12 * weights))
+    if not (block.n_rows and (minds_copies or weights.max() > 1)):
+        return Repeats()
+    return Repeats.of(row_keys(block.matrix()), to_host(block.labels), weights)
 
 
 def _dealt(
-    block: Block, fold: int, count: int, class_weight: Array | None, is_counted: bool, is_test: bool
+    block: Block, fold: int, count: int, class_weight: Array | None, way: Way, is_test: bool
 ) -> Block:
     own = to_host(weights_without(block, class_weight))
-    copies = np.rint(own).astype(np.int64) if is_counted else np.ones(len(own), np.int64)
-    out = next(islice(copies_held_out(to_host(block.labels), copies, count), fold, None))
+    copies = np.rint(own).astype(np.int64) if way == "counts" else np.ones(len(own), np.int64)
+    if way == "cells" and len(own):  # A row's hash is the same in every block.
+        out = (row_keys(block.matrix()) % count == fold).astype(np.int64)
+    else:
+        out = next(islice(copies_held_out(to_host(block.labels), copies, count), fold, None))
     weights = own * out / copies if is_test else to_host(block.weights) * (copies - out) / copies
     chosen = block.select(block.xp.asarray(np.flatnonzero(weights), device=block.labels.device))
     return replace(chosen, weights=block.put(weights[weights > 0]))

@@ -1,7 +1,7 @@
 """A dataset whose rows come in pieces that are never all in this process at once."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from mmap import ACCESS_READ, ALLOCATIONGRANULARITY, mmap
 from tempfile import TemporaryFile, gettempdir
@@ -118,7 +118,7 @@ def piece_dataset(
     )
 
 
-def streamed(loaders: Sequence[Callable[[], Piece]]) -> Blocks:
+def streamed(loaders: Iterable[Callable[[], Piece]]) -> Blocks:
     """Decode each piece once, to a scratch file. Only its labels and weights stay in memory."""
     file = TemporaryFile()  # noqa: SIM115 - it lasts as long as the blocks do.
     pieces: list[Any] = []

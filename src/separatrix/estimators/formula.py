@@ -23,7 +23,7 @@ from separatrix.readers.schema import Options, counted
 from separatrix.readers.table import Table
 from separatrix.report.coefficients import reference_class
 from separatrix.report.document import Grid, Section, as_html, as_text
-from separatrix.report.inference import Findings, request_for
+from separatrix.report.inference import Findings, doubt_about_weights, request_for
 from separatrix.solvers.monitor import Monitor
 
 MOST_STEPS = 300
@@ -79,7 +79,7 @@ class LogitResult(Pickled):
 
     @cached_property
     def tests(self) -> Any:
-        """The likelihood ratio of leaving out all of each term's columns."""
+        """A type II test of each term: by likelihood ratio, or by Wald's with sandwich errors."""
         return _frame(self._findings.tests)
 
     @cached_property
@@ -141,6 +141,7 @@ def logit(
     method: str = "ml",
     intervals: str = "profile",
     weights: str | None = None,
+    sampling_weights: str | None = None,
     robust: bool = False,
     clusters: str | None = None,
     level: float = 0.95,
@@ -150,8 +151,10 @@ def logit(
 ) -> LogitResult:
     """Fit "outcome ~ terms", or "successes + failures ~ terms", to a frame or a file.
 
-    `method` is "ml" or "firth", and `intervals` "profile" or "wald". `weights` and `clusters` name
-    columns. Robust and clustered errors imply Wald intervals. Rows with missing cells are dropped.
+    `method` is "ml" or "firth", and `intervals` "profile" or "wald". `weights`,
+    `sampling_weights` and `clusters` name columns. Whole `weights` count rows; fractional ones are
+    sampling weights, and give a survey's errors. Those, robust and clustered errors imply Wald
+    intervals and tests. Rows with missing cells are dropped.
     `reference` is the class that the others are set against: by default the first.
     `na` lists further cells that mean missing, and `not_na` those that do not, such as "NA".
 
@@ -161,6 +164,9 @@ def logit(
     check_choice("method", method, ("ml", "firth"))
     check_choice("intervals", intervals, ("profile", "wald"))
     check_number("level", level, 0, 1, "()")
+    if weights is not None and sampling_weights is not None:
+        raise ValueError("Pass either weights or sampling_weights, not both.")
+    is_survey, weights = sampling_weights is not None, sampling_weights or weights
     for name, value in (("formula", formula), ("weights", weights), ("clusters", clusters)):
         if not isinstance(value, str) and (value is not None or name == "formula"):
             raise TypeError(
@@ -179,6 +185,8 @@ def logit(
     has_intercept, is_firth = table.schema.formula.has_intercept, method == "firth"
     recipe = Recipe((FirthSpec if is_firth else LimitSpec)(fit_intercept=has_intercept))
     rows = recipe.prepared(table)
+    for doubt in [] if is_survey or clusters else doubt_about_weights(table, rows):
+        warnings.warn(doubt, stacklevel=3)
     first = declared_ends(rows.classes, table.schema.outcomes)[0]
     base = first if reference is None else reference_class(rows.classes, reference)
     model = recipe.fit(rows, table.schema, Monitor(max_iter=MOST_STEPS))
@@ -186,6 +194,6 @@ def logit(
     estimator._adopt(model)
     estimator._warn_if_short(model.certificate)
     findings = Findings.of(
-        model, rows, table, request_for(table, base, intervals, bool(robust), level)
+        model, rows, table, request_for(table, base, intervals, bool(robust), is_survey, level)
     )
     return LogitResult(findings, estimator, len(source.lines))

@@ -23,9 +23,10 @@ def leave_one_out(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
     """For an `SVC`, or a `LogisticRegression` with a ridge. It need not be fitted, and is
     not changed.
 
-    C, γ, class weights and standardising stay as in the fit on all rows. A row of weight above 1
-    loses one copy. An exact tie goes as in `predict`, to the first class. The last row of a class
-    gets the label from a fit to the other classes, which is wrong.
+    C, γ, class weights and standardising stay as in the fit on all rows. A row leaves with all its
+    weight, except that one of a table of counts loses one copy. An exact tie goes as in `predict`,
+    to the first class. The last row of a class gets the label from a fit to the other classes,
+    which is wrong.
     """
     if not isinstance(estimator, LogisticRegression | SVC):
         raise TypeError(

@@ -163,7 +163,7 @@ class LogisticRegressionCV(WithOffset):
     def _splits(self, data: Dataset) -> list[Split]:
         y, is_count = data.classes[data.labels], isinstance(self.cv, Integral | None)
         splitter = check_cv(self.cv, y, classifier=True)
-        if is_count and (self._groups is not None or data.counts() is not None):
+        if is_count and (self._groups is not None or data.counts is not None):
             return stratified_splits(data, splitter.n_splits, self._groups, in_runs=True)
         numbers, splits = np.arange(len(y)), splitter.split(np.zeros(len(y)), y, self._groups)
         return [Split(numbers[train], numbers[test]) for train, test in splits]

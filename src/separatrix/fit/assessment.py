@@ -12,6 +12,7 @@ from separatrix.data.blocks import add
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, deal, stratified_splits
 from separatrix.fit.families import spec_of
+from separatrix.fit.left_out import LeftOut
 from separatrix.fit.left_out.labels import left_out_labels
 from separatrix.fit.recipe import Recipe, for_folds
 from separatrix.fit.selection import held_out, stratified_folds
@@ -104,7 +105,7 @@ def assess(
     count, groups = recipe.n_folds, None if table is None else table.groups
     folds, recipe = (
         stratified_folds(data, count, groups),
-        replace(recipe, spec=for_folds(recipe.spec)),
+        replace(recipe, spec=for_folds(recipe.spec, data)),
     )
     lone = f"one split of a {count}-fold cross-validation, since the data is large"
     with warnings.catch_warnings(action="ignore"):  # The fit on all rows has warned already.
@@ -112,23 +113,31 @@ def assess(
             train, test = folds[0]()
             part = held_out(recipe.fit(train, schema, monitor.part("held out")), data, test)
             return Assessment([part], f"{lone}; imputation and scaling use all rows")
-        splits, is_large = stratified_splits(data, count, groups), _is_large(recipe, data)
+        together = data.copies if groups is None else groups
+        splits, is_large = stratified_splits(data, count, together), _is_large(recipe, data)
         rows, parts, rivals = zip(
             *_scored(recipe, table, data, splits[: 1 if is_large else None], monitor), strict=True
         )
     method = lone if is_large else f"{len(splits)}-fold cross-validation"
-    method += (
-        ""
-        if groups is None
-        else f", keeping each of {counted(len(np.unique(groups)), 'group')} together"
-    )
+    if groups is not None:
+        method += f", keeping each of {counted(len(np.unique(groups)), 'group')} together"
+    elif together is not None:
+        method += ", keeping equal rows together"
     leads = np.concatenate([_leads(part) for part in parts])
     return Assessment(list(parts), method, np.concatenate(rows), leads, np.concatenate(rivals))
 
 
 def assess_each_row(model: Model, data: Dataset, monitor: Monitor) -> Assessment:
     """The labels are exact, but no score is, so only measures of labels come of it."""
-    found, rows = left_out_labels(spec_of(model), data, monitor), np.flatnonzero(data.weights)
+    rows = np.flatnonzero(data.weights)
+    if data.copies is None:
+        found = left_out_labels(spec_of(model), data, monitor)
+    else:  # Copies leave together, as one row with all their weight.
+        pairs = data.copies * (len(data.classes) + 1) + data.labels + 1
+        _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
+        weights = np.bincount(firsts[places], data.weights, len(places))
+        merged = left_out_labels(spec_of(model), data.reweighted(weights), monitor)
+        found = LeftOut(*(each[firsts[places]] for each in vars(merged).values()))
     confusion = confusion_of(
         data.labels[rows], found.numbers[rows], data.own_weights(rows), len(data.classes)
     )

@@ -53,7 +53,8 @@ def stamped(
     elif draft.relative_gap <= tol:
         status = draft.claim.success
     proof = Certificate(draft.primal, draft.dual, status, tol, draft.claim, class_weight, history)
-    return replace(draft.model, estimator=spec.estimator, params=vars(spec), certificate=proof)
+    model = replace(draft.model, estimator=spec.estimator, params=vars(spec), certificate=proof)
+    return spec.without_rows(model)
 
 
 def finish(spec: Spec, draft: Draft, data: Dataset, monitor: Monitor) -> Model:
@@ -72,6 +73,12 @@ def fit(spec: Spec, data: Dataset, monitor: Monitor, start: Array | None = None)
         start = start[:, np.append(columns, -1)]
     model = finish(spec, spec.solve(narrow, monitor, start), narrow, monitor)
     return model if columns is None else model.widened(columns, data.n_features, data.scaling)
+
+
+def solved(spec: Spec, data: Dataset, monitor: Monitor) -> Draft:
+    """A judged draft, for its dual point. Its coefficients may lack the empty columns."""
+    narrow = _narrowed([spec], data)[0]
+    return judged(spec.solve(narrow, monitor), narrow, monitor.tol)
 
 
 def fit_path(specs: Sequence[Spec], data: Dataset, monitor: Monitor) -> Iterator[Model]:

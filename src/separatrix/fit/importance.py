@@ -13,6 +13,7 @@ from separatrix.models.results import Typical
 from separatrix.models.schema import Schema
 
 MOST_TYPICAL_FEATURES = 1_000_000
+SEEN_ROWS, SEEN_FEATURES = 5_000, 300
 KERNEL_WORK, LEAST_KERNEL_ROWS, MOST_KERNEL_ROWS = 2e9, 10, 2_000
 LEAK_WARNING = "That is probably a leak"
 LEAK, LEAK_ROWS, LEAST_LEAK_ROWS, MOST_LEAK_COLUMNS = 0.975, 4_000, 30, 2_000
@@ -23,7 +24,10 @@ class Importance:
     """`values` is the standard deviation of each column's part in the scores."""
 
     values: Array
-    spreads: Array  # Of each feature.
+    # These are of each feature. The last two say what a step in it can be, where it has been seen.
+    spreads: Array
+    is_whole: Array
+    has_two_values: Array
 
     @property
     def order(self) -> Array:
@@ -56,6 +60,15 @@ def _by_shuffling(model: Model, X: Matrix, used: Array, owned: list[list[int]]) 
     return np.array(values)
 
 
+def _value_kinds(X: Matrix, used: Array, fills: Array) -> tuple[Array, Array]:
+    """For some columns: whether their values are whole, and whether there are two, fills aside."""
+    rows = dense(X[:: max(X.shape[0] // SEEN_ROWS, 1)][:, used])
+    is_fill = (rows == fills) & (fills % 1 != 0)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    is_end = (rows == low) | (rows == high)
+    return (is_fill | (rows % 1 == 0)).all(axis=0), (is_fill | is_end).all(axis=0)
+
+
 def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Model, Importance]:
     """The model with what a typical row is, and the importances. X is some rows as read."""
     schema, (narrow, columns) = model.schema, data.without_empty_columns()
@@ -74,16 +87,23 @@ def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Mo
     if model.n_features <= MOST_TYPICAL_FEATURES:
         model = model.with_results(Typical(*map(widened, (means, low, high))))
     owned, spreads = schema.owned() if schema.is_table else None, widened(np.sqrt(variances))
+    kinds = np.zeros((2, model.n_features), dtype=bool)
     if model.coef is None:
         rows = X[np.flatnonzero(weights)]
         values = _by_shuffling(model, rows, used, owned or [[j] for j in used.tolist()])
-        return model, Importance(values if owned else widened(values), spreads)
+        return model, Importance(values if owned else widened(values), spreads, *kinds)
     W = model.coef[:, used]
     W = W - W.mean(axis=0) if model.rule != "pairs" and len(W) > 1 else W
     W = W * (2 if len(W) == 2 else 1)  # Two rows of θ share the log-odds.
     values = widened(np.sqrt(variances * (W * W).mean(axis=0)))
+    if not schema.formula:
+        fills = np.zeros(model.n_features)
+        for column, own in zip(schema.columns, owned or (), strict=True):
+            fills[own] = 0 if column.kind == "category" else column.fill
+        top = used[np.argsort(-values[used], kind="stable")[:SEEN_FEATURES]]
+        kinds[:, top] = _value_kinds(X, top, fills[top])
     if owned is None:
-        return model, Importance(values, spreads)
+        return model, Importance(values, spreads, *kinds)
     W, means, found = widened(W), widened(means), []
     for column, own in zip(schema.columns, owned, strict=True):
         part, shares = W[:, own], means[own]
@@ -94,7 +114,7 @@ def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Mo
             found.append(np.sqrt(abs(np.mean(part**2 @ shares - (part @ shares) ** 2))))
         else:
             found.append(values[own[0]])
-    return model, Importance(np.array(found), spreads)
+    return model, Importance(np.array(found), spreads, *kinds)
 
 
 def _alone(values: Array, labels: Array, is_ordered: bool) -> float:

@@ -12,6 +12,7 @@ from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.scaling import Scaling
 from separatrix.fit import finish
 from separatrix.fit.families import spec_of
+from separatrix.fit.inference.design import is_within_size
 from separatrix.fit.inference.firth import FirthSpec
 from separatrix.fit.inference.limit import LimitSpec
 from separatrix.fit.selection import FOLDS, fit_best, held_out, stratified_folds
@@ -26,8 +27,11 @@ from separatrix.solvers.monitor import Monitor
 Criterion = Literal["f1", "youden"]
 
 
-def standardizer(data: Dataset, centres: bool = True) -> Scaling:
+def standardizer(data: Dataset, schema: Schema, centres: bool = True) -> Scaling:
+    """Of the numbers alone. At unit variance, a rare level would escape the penalty."""
     means, variances = data.moments()
+    levels = schema.level_features()
+    means[levels], variances[levels] = 0, 1
     centre = means if centres and not data.is_sparse else 0 * means  # It would fill the zeros.
     return Scaling(centre, np.sqrt(np.where(variances > 0, variances, 1.0)))
 
@@ -70,18 +74,18 @@ class Recipe:
         ):
             raise ValueError("A formula's offset needs a logistic model and two classes.")
         if self.standardize:
-            scaling = standardizer(data, vars(self.spec).get("fit_intercept", True))
+            scaling = standardizer(data, table.schema, vars(self.spec).get("fit_intercept", True))
             data = replace(dataset(scaling.apply(X), *rest), scaling=scaling)
         return replace(data, offset=offset)
 
     def _chosen_threshold(
         self, model: Model, data: Dataset, groups: Array | None, monitor: Monitor
     ) -> float:
-        tallies, spec = [], for_folds(spec_of(model))
+        tallies, spec = [], for_folds(spec_of(model), data)
         for number, fold in enumerate(stratified_folds(data, self.n_folds, groups)):
             train, test = fold()
             part = finish.fit(spec, train, monitor.part(f"threshold, fold {number + 1}"))
-            tallies.append(held_out(part, data, test))
+            tallies.append(held_out(part.calibrated(), data, test))
         cut = _best_cut(add(tallies).ranking(self.positive), str(self.threshold))
         return float(1 / (1 + np.exp(-np.clip(cut, -700, 36)))) if model.has_probabilities else cut
 
@@ -100,12 +104,16 @@ class Recipe:
             **({"class_weight": self.class_weight} if self.class_weight else {}),
         }
         model = replace(
-            model, params=params, schema=schema, threshold=threshold, positive=self.positive
+            model.calibrated(),
+            params=params,
+            schema=schema,
+            threshold=threshold,
+            positive=self.positive,
         )
         return model.with_offsets() if schema.has_offset else model
 
 
-def for_folds(spec: Spec) -> Spec:
+def for_folds(spec: Spec, data: Dataset) -> Spec:
     """Leaving rows out may separate a rare level, and the limit still predicts."""
-    is_plain = type(spec) is LogisticSpec and np.inf == spec.C
+    is_plain = type(spec) is LogisticSpec and np.inf == spec.C and is_within_size(data)
     return LimitSpec.of(vars(spec)) if is_plain else spec

@@ -116,10 +116,12 @@ def cross_validate(
     score: Callable[[Model, int], float] | None = None,
     keeps: Keep = None,
     order: Sequence[int] = (),
+    calibrates: bool = False,
 ) -> Sweep:
     """Scores by `score(model, fold)`; else by log-loss, or by accuracy without probabilities.
 
-    `order` is that in which the specs are best solved.
+    `order` is that in which the specs are best solved. With `calibrates`, the log-loss is of
+    probabilities that undo the class weights.
     """
     results: dict[tuple[int, int], tuple[Any, ...]] = {}
     worst: dict[int, Certificate] = {}
@@ -147,7 +149,9 @@ def cross_validate(
             if score is not None:
                 value = score(model, fold)
             elif model.has_probabilities:
-                loss, weight = _on_blocks(loss_block, model, data, test)
+                loss, weight = _on_blocks(
+                    loss_block, model.calibrated() if calibrates else model, data, test
+                )
                 value = -loss / weight
             else:
                 value = held_out(model, data, test).accuracy
@@ -171,20 +175,20 @@ def cross_validate(
 def stratified_folds(data: Dataset, count: int = FOLDS, groups: Any = None) -> list[Fold]:
     sizes = np.full(len(data.classes), data.n_used)
     if data.in_memory:
-        counts, used = data.counts(), data.weights > 0
+        counts, used = data.counts, data.weights > 0
         sizes = np.bincount(data.labels[used], None if counts is None else counts[used])
     if sizes.sum() < count or (sizes > 1).sum() < 2:
         raise ValueError(
             f"Cross-validation needs {count} rows or more, and two classes with two rows each."
         )
-    return folds_of(data, count, groups)
+    return folds_of(data, count, groups, joins_copies=True)
 
 
 def fit_best(spec: Spec, data: Dataset, folds: Sequence[Fold], monitor: Monitor) -> Model:
     """The fit at whichever of the spec's choices does best in cross-validation."""
     Cs = spec.choices(data, monitor)
     specs = [spec.at(C) for C in Cs.tolist()]
-    sweep = cross_validate(data, folds, specs, monitor)
+    sweep = cross_validate(data, folds, specs, monitor, calibrates=True)
     best = sweep.best(1 / Cs)
     scores = sweep.scores[~np.isnan(sweep.scores).any(axis=1), None]
     search = Search(float(Cs[best]), Cs, scores, sweep.worst.relative_gap)

@@ -68,6 +68,17 @@ class Spec(ABC):
         """Rising values of C for cross-validation to choose among."""
         return np.logspace(-4, 4, 17)
 
+    def without_rows(self, model: Model) -> Model:
+        """The model without whatever it holds for each training row and does not show.
+
+        Multipliers give their rows' labels away, and `verify` has the rows to find them again.
+        """
+        return model
+
+    def with_rows(self, model: Model, solved: Callable[[], Draft]) -> Model | None:
+        """The opposite, from a fresh solution of the same problem. None if nothing is lacking."""
+        return None
+
     def fixed(self, model: Model) -> Self:
         """The spec with whatever the data decided for this model held at that value."""
         return self

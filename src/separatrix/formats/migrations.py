@@ -11,7 +11,10 @@ Fields = Mapping[str, Any]
 
 def _model_of_version_1(model: Fields, results: Fields) -> Fields:
     """Version 1 kept every result in one mapping."""
-    facts, params = {"is_reliable": True, "is_matrix": False, **model["facts"]}, model["params"]
+    facts, params = (
+        {"is_reliable": True, "is_matrix": False, "survey_df": None, **model["facts"]},
+        model["params"],
+    )
     found = [
         kind(*(facts[key] for key in keys.split()))
         for kind, keys in results.values()

@@ -122,6 +122,8 @@ def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
     )
     best = op("ArgMax", op("Gather", ranks, order, axis=1), axis=1, keepdims=0)
     values = {"label": op("Gather", _labels(model)[order], best), "scores": shown}
+    if model.prior_shift is not None:
+        table = op("Add", table, model.prior_shift)
     if absent := model.result(Absent):  # The probabilities have a column for every class.
         spread = np.eye(len(absent.present))[absent.present]
         table = op("Add", op("MatMul", table, spread), Absent.NEVER * ~absent.present)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from separatrix import certificate
 from separatrix.data.scaling import Scaling
+from separatrix.fit.families import SPECS, spec_of
 from separatrix.fit.inference.analysis import Request
 from separatrix.fit.path import Path
 from separatrix.fit.separability import Findings
@@ -25,7 +26,7 @@ from separatrix.solvers.lasso.path import Point
 
 RESULTS: dict[str, tuple[Any, str]] = {
     "Steps": (results.Steps, "n_iter_"),
-    "Inference": (results.Inference, "covariance deviance null_deviance is_reliable"),
+    "Inference": (results.Inference, "covariance deviance null_deviance is_reliable survey_df"),
     "Separating": (results.Separating, "lam_ loss_ separates_ lam_bound_"),
     "Margin": (results.Margin, "margin_ intercept_interval_"),
     "JointMargin": (results.JointMargin, "margin_"),
@@ -42,8 +43,8 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Model": (
         Model,
         "classes n_features rule coef intercept kernel held_support scaling file_order platt "
-        "break_ties shows_pairs threshold positive estimator  params certificate results "
-        "schema column_names",
+        "break_ties shows_pairs threshold positive prior_shift estimator params certificate "
+        "results schema column_names",
     ),
     "Support": (Support, "rows counts dual_coef vectors"),
     "Scaling": (Scaling, "centre scale"),
@@ -56,8 +57,14 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
         "name kind fill levels has_reference style spellings codes signs is_ordered is_discrete "
         "reads_bounds",
     ),
-    "Data": (Data, "X y schema sample_weight lines positions unit notes groups clusters parts"),
-    "Request": (Request, "reference is_profile level is_robust units is_clustered"),
+    "Data": (
+        Data,
+        "X y schema sample_weight lines positions unit notes groups clusters parts copies",
+    ),
+    "Request": (
+        Request,
+        "reference is_profile level is_robust units is_clustered is_survey copies",
+    ),
     "Path": (Path, "spec unit classes class_weight has_offset tol least_weight Cs points"),
     "Point": (Point, "shape places values loss primal dual doubtful steps limit"),
     "Penalty": (Penalty, "width ridge lasso intercept terms aliases"),
@@ -131,7 +138,10 @@ def decode(node: Any, leaf: Leaf = lambda node: node) -> Any:
 
 def build(name: str, values: Mapping[str, Any]) -> Any:
     values, own = migrations.upgraded(name, values, RESULTS), _attributes(name)
-    return RECORDS[name][0](**{own[key]: value for key, value in values.items()})
+    record = RECORDS[name][0](**{own[key]: value for key, value in values.items()})
+    if name == "Model" and "prior_shift" not in values and record.estimator in SPECS:
+        return spec_of(record).without_rows(record)  # Before format 3, they were kept.
+    return record
 
 
 def rebuilt(value: Any) -> Any:

@@ -185,7 +185,7 @@ def tally(
     known = np.ones(len(model.classes), dtype=bool) if known is None else known
     scores, k, rows = model.scores(X), len(known), np.arange(len(labels))
     confusion = confusion_of(labels, np.flatnonzero(known)[model.decide(scores)], weights, k)
-    values = table = _among(model.class_scores(scores), known, -np.inf)
+    values = table = _among(model.log_odds(scores), known, -np.inf)
     in_top = (labels >= 0) & ((table > table[rows, labels][:, None]).sum(axis=1) < TOP)
     loss = squares = np.nan
     if model.has_probabilities:

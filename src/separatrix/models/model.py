@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate
+from separatrix.certificate import Array, Certificate, Claim
 from separatrix.data.scaling import Scaling
 from separatrix.models.predictor import Predictor
 from separatrix.models.predictor import Support as Support  # The first release's pickles look here.
@@ -41,6 +41,21 @@ class Model(Predictor):
         """Which of the user's classes had weight, and so are the predictor's."""
         absent = self.result(Absent)
         return absent.present if absent else np.ones(len(self.classes), dtype=bool)
+
+    @property
+    def claim(self) -> Claim | None:
+        return self.certificate.claim if self.certificate else None
+
+    def with_claim(self, claim: Claim) -> "Model":
+        assert self.certificate is not None
+        return replace(self, certificate=replace(self.certificate, claim=claim))
+
+    def calibrated(self) -> "Model":
+        """With the probabilities of the classes as they occur, and not as they were weighted."""
+        factors = self.certificate.class_weight if self.certificate else None
+        if factors is None or self.rule != "softmax":
+            return self
+        return replace(self, prior_shift=-np.log(factors))
 
     def user_code(self) -> str | None:
         """The part, if any, that is the user's own code."""

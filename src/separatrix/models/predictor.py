@@ -84,6 +84,8 @@ class Predictor:
     # `positive`. None is an even chance.
     threshold: float | None = None
     positive: int = 1
+    # Added to the classes' scores for probabilities, and not for labels: it undoes class weights.
+    prior_shift: Array | None = field(default=None, kw_only=True)
 
     @property
     def support(self) -> Support:
@@ -124,7 +126,8 @@ class Predictor:
         if (cut := self.threshold) is None:
             return 0.0
         cut = float(np.log(cut) - np.log1p(-cut)) if self.has_probabilities else cut
-        return cut if self.positive else -cut
+        shift = 0.0 if self.prior_shift is None else float(np.diff(self.prior_shift)[0])
+        return (cut if self.positive else -cut) - shift
 
     def deciding(self) -> Self:
         """The predictor with its threshold moved into the intercept, which keeps
@@ -270,10 +273,15 @@ class Predictor:
             return np.log(coupled(scores, pairs(len(self.classes)), self.platt, self.order))
         if self.rule == "rest-logistic" and scores.shape[1] > 1:
             return log_softmax(-np.logaddexp(0, -scores))
-        return log_softmax(self.class_scores(scores))
+        return log_softmax(self.log_odds(scores))
+
+    def log_odds(self, scores: Array) -> Array:
+        """One column a class, up to a constant in each row."""
+        table = self.class_scores(scores)
+        return table if self.prior_shift is None else table + self.prior_shift
 
     def probabilities(self, scores: Array) -> Array:
-        if self.rule == "softmax":
+        if self.rule == "softmax" and self.prior_shift is None:
             return core.softmax(np.ascontiguousarray(scores))
         return np.exp(self.log_probabilities(scores))
 

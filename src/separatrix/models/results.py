@@ -31,6 +31,7 @@ class Inference(Result):
     deviance: float
     null_deviance: float
     is_reliable: bool = True  # Whether float64 resolves the covariance.
+    survey_df: int | None = None  # If the weights are no counts, and so the errors a survey's.
 
 
 @dataclass(frozen=True)

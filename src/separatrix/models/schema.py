@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any, Literal
 
 Missing = Literal["impute", "drop", "error"]
@@ -115,6 +115,14 @@ class Schema:
             ]
         ends = accumulate((len(column.features) for column in self.columns), initial=0)
         return [list(range(*pair)) for pair in pairwise(ends)]
+
+    def level_features(self) -> list[int]:
+        """Those that come from levels and truth values alone."""
+        has_levels = [c.kind == "category" or c.is_discrete or c.is_truth for c in self.columns]
+        if self.formula is None:
+            return [j for own in compress(self.owned(), has_levels) for j in own]
+        names = set(compress(self.formula.variables, has_levels))
+        return [j for _, own, used in self.formula.terms if names.issuperset(used) for j in own]
 
     def feature_names(self, count: int) -> Sequence[str]:
         if self.formula is not None:

@@ -4,6 +4,9 @@
 # cannot move. Kernel rows are made as they are needed. A point's values against its own class
 # serve all of that class's pairs.
 
+# Of the largest multiplier. Keeping Σβ = 0 leaves one up to this far from a bound that it is on.
+cdef double ON_BOUND = 1e-11
+
 DEF MOST_FREE = 1500
 DEF MOST_BATCH = 12
 
@@ -182,14 +185,20 @@ cdef class PairSolver(Scratch):
         """
         cdef Dual* dual = &self.dual
         cdef count size = 0, i
-        cdef double total = 0, r, largest = 0, squares = 0
+        cdef double total = 0, r, largest = 0, squares = 0, rounding = 0
+        cdef bint can_rise, can_fall
+        for i in range(dual.size):
+            rounding = max(rounding, ON_BOUND * fabs(dual.beta[i]))
         plane.low, plane.high, plane.gap, plane.free_width = -INFINITY, INFINITY, 0, 0
         for i in range(dual.size):
-            plane.low = max(plane.low, dual.g[i] + dual.can_rise[i])
-            plane.high = min(plane.high, dual.g[i] - dual.can_fall[i])
+            # The two tests of a row with a tiny box must not both fail.
+            can_rise = dual.high[i] - dual.beta[i] > min(rounding, (dual.high[i] - dual.low[i]) / 4)
+            can_fall = dual.beta[i] - dual.low[i] > min(rounding, (dual.high[i] - dual.low[i]) / 4)
+            plane.low = max(plane.low, dual.g[i] if can_rise else -INFINITY)
+            plane.high = min(plane.high, dual.g[i] if can_fall else INFINITY)
             largest = max(largest, fabs(dual.diagonal[i]))
             squares += fabs(dual.diagonal[i]) * dual.beta[i] * dual.beta[i]
-            if dual.can_rise[i] == dual.can_fall[i] == 0:
+            if can_rise and can_fall:
                 self.free[size], size, total = i, size + 1, total + dual.g[i]
                 plane.free_width += dual.high[i] - dual.low[i]
         plane.intercept = total / size if size else (plane.low + plane.high) / 2

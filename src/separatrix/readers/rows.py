@@ -196,10 +196,12 @@ class Reader(ColumnReader):
             v if v is None else v[rows] for v in (found.y, weights, groups, clusters)
         )
         parts = parts if any(np.isnan(part).any() for part in parts) else []
+        copies = None
         if y is not None and y.ndim == 2:  # Each row of counts becomes a success and a failure.
+            copies = None if weights is None else np.repeat(weights, 2)
             weights = (y * (1 if weights is None else weights[:, None])).ravel()
             y, twice = np.tile([1, 0], len(rows)), np.arange(2 * len(rows)) // 2
             X, rows, parts = X[twice], rows[twice], [part[twice] for part in parts]
             groups, clusters = (v if v is None else v[twice] for v in (groups, clusters))
         facts = self.table.lines[rows], rows, self.table.unit, list(self.notes)
-        return Data(X, y, schema, weights, *facts, groups, clusters, parts)
+        return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies)

@@ -29,6 +29,7 @@ class Options:
     formula: str | None = None
     group: str | None = None  # Rows that share its value belong together. It is no feature.
     cluster: str | None = None  # The same, for standard errors.
+    sampling_weight: str | None = None  # A weight that is not a count, even if it is whole.
     not_na: Sequence[str] = ()
     feature: Sequence[str] = ()  # Columns to use even if they look like identifiers.
     has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
@@ -47,6 +48,7 @@ class Data:
     groups: Array | None = None
     clusters: Array | None = None
     parts: Sequence[Array] = ()  # If cells were imputed: the columns, with NaN for those.
+    copies: Array | None = None  # For a formula of counts: the weights, before the counts.
 
     @property
     def feature_names(self) -> list[str]:

@@ -2,13 +2,12 @@
 
 import warnings
 from dataclasses import dataclass
-from math import erfc
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.fit.inference.student import two_sided_p, two_sided_quantile
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
 from separatrix.readers.levels import as_known_labels
@@ -39,6 +38,7 @@ class Summary:
     null_deviance: float
     level: float
     caution: str = ""
+    df: float = np.inf  # Of the t distribution, for a survey.
 
     @property
     def z(self) -> Array:
@@ -46,18 +46,26 @@ class Summary:
 
     @property
     def p(self) -> Array:
-        return np.vectorize(erfc)(abs(self.z) / np.sqrt(2))
+        return two_sided_p(self.z, self.df)
 
     @property
     def confidence_intervals(self) -> Array:
         """The lower and the upper end, along the last axis."""
-        half = NormalDist().inv_cdf((1 + self.level) / 2) * self.standard_errors
+        half = two_sided_quantile(self.level, self.df) * self.standard_errors
         return np.stack([self.coef - half, self.coef + half], axis=-1)
 
     @property
     def headings(self) -> list[str]:
         tail = 50 * (1 - self.level)
-        return ["term", "coef", "std. error", "z", "p", f"{tail:g}%", f"{100 - tail:g}%"]
+        return [
+            "term",
+            "coef",
+            "std. error",
+            "z" if np.isinf(self.df) else "t",
+            "p",
+            f"{tail:g}%",
+            f"{100 - tail:g}%",
+        ]
 
     def rows(self, index: int) -> list[list[str]]:
         """The table for one class, as text."""
@@ -79,6 +87,8 @@ class Summary:
     @property
     def footer(self) -> str:
         text = f"Deviance {self.deviance:.7g}; null deviance {self.null_deviance:.7g}."
+        if np.isfinite(self.df):
+            text += f" The weights are no counts, so these are a survey's errors, on {self.df} df."
         if self.aliased:
             text += f" Aliased, as combinations of earlier columns: {', '.join(self.aliased)}."
         return f"{text} {self.caution}".strip()
@@ -139,4 +149,5 @@ def summarize(
         found.null_deviance,
         level,
         f"{caution} {given}".strip(),
+        np.inf if found.survey_df is None else found.survey_df,
     )

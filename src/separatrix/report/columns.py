@@ -37,7 +37,7 @@ def favour(model: Model) -> Array:
     return np.array([np.eye(k)[i] - np.eye(k)[j] for i, j in pairs(k)]).T / (k - 1)
 
 
-def _effect(model: Model, place: int, spreads: Array) -> str:
+def _effect(model: Model, place: int, found: Importance) -> str:
     schema, typical = model.schema, model.result(Typical)
     if model.coef is None or schema is None or schema.formula:
         return ""
@@ -59,19 +59,24 @@ def _effect(model: Model, place: int, spreads: Array) -> str:
         return f"{names[c]} is likeliest with {most}, and least likely with {least}"
     if len(W) > 2:
         return f"higher favours {names[W[:, 0].argmax()]}, lower favours {names[W[:, 0].argmin()]}"
-    step, slope = float(f"{spreads[own[0]]:.1g}"), W[model.positive, 0]
+    spread, slope = found.spreads[own[0]], W[model.positive, 0]
+    step = max(float(f"{spread:.1g}"), float(found.is_whole[own[0]]))
+    change = f"each {step:,.10g} more"
+    if schema.is_table and schema.columns[place].kind == "date":
+        change = f"each {step:,.10g} days later"
+    elif found.has_two_values[own[0]] and typical:
+        low, high = (round(float(end[own[0]]), 9) + 0.0 for end in (typical.low, typical.high))
+        is_truth = schema.is_table and schema.columns[place].is_truth
+        step, change = high - low, "true against false" if is_truth else f"{high:g} against {low:g}"
     if model.rule != "softmax" or abs(step * slope) > 30:
         return f"higher favours {names[W[:, 0].argmax()]}"
-    return (
-        f"each {step:,.10g} more multiplies the odds of {names[model.positive]} by "
-        f"{np.exp(step * slope):.3g}"
-    )
+    return f"{change} multiplies the odds of {names[model.positive]} by {np.exp(step * slope):.3g}"
 
 
 def mattering(model: Model, found: Importance) -> list[Section]:
     order, names = found.order[np.isfinite(found.values[found.order])], column_names(model)
     rows = [
-        [names[j], f"{found.values[j]:.3g}", _effect(model, j, found.spreads)]
+        [names[j], f"{found.values[j]:.3g}", _effect(model, j, found)]
         for j in order[:MOST_COLUMNS].tolist()
     ]
     width = 2 + any(row[2] for row in rows)
@@ -109,7 +114,7 @@ def _moves(model: Model, X: Array, towards: Array, means: Array) -> Array:
 def reasons(model: Model, X: Matrix, predicted: Array, count: int) -> Iterator[tuple[Array, Array]]:
     """For a few rows at a time, the columns that moved them most, and by how much.
 
-    The move is towards the positive class, or with more than two towards the predicted one.
+    A positive move is towards the predicted class.
     """
     if (typical := model.result(Typical)) is None:
         raise ValueError(
@@ -117,10 +122,7 @@ def reasons(model: Model, X: Matrix, predicted: Array, count: int) -> Iterator[t
             "`separatrix fit`."
         )
     for rows in slices(X.shape[0], CELLS_AT_ONCE // X.shape[1]):
-        classes = (
-            predicted[rows] if len(model.classes) > 2 else 0 * predicted[rows] + model.positive
-        )
-        moves = _moves(model, dense(X[rows]), favour(model)[classes], typical.means)
+        moves = _moves(model, dense(X[rows]), favour(model)[predicted[rows]], typical.means)
         last = min(count, moves.shape[1])
         most = np.sort(np.argpartition(-abs(moves), last - 1, axis=1)[:, :last], axis=1)
         most = np.take_along_axis(

@@ -10,7 +10,8 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
-from separatrix.fit.inference.analysis import Analysis, Request
+from separatrix.fit.inference.analysis import Analysis, Request, Term
+from separatrix.fit.inference.sandwich import are_sampling_weights
 from separatrix.models.model import Model
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.document import Grid, Section
@@ -19,21 +20,49 @@ IMPUTED = (
     "Missing cells were imputed, and these errors, tests and intervals treat them as observed, "
     "so they are not valid. --missing drop uses the complete rows."
 )
+LARGE_WEIGHT = 5  # On average.
 
 
 def _number(value: float, form: str) -> str:
     return "" if np.isnan(value) else format(value, form).replace("inf", "∞")
 
 
+def _own_weights(table: Data) -> Array | None:
+    """Those of the column of weights, without a formula's counts."""
+    has_counts = table.schema.formula and table.schema.formula.counts
+    return table.copies if has_counts else table.sample_weight
+
+
 def request_for(
-    table: Data, reference: int, intervals: str, is_robust: bool, level: float = 0.95
+    table: Data,
+    reference: int,
+    intervals: str,
+    is_robust: bool,
+    is_survey: bool,
+    level: float = 0.95,
 ) -> Request:
     is_clustered, formula = table.clusters is not None, table.schema.formula
-    is_robust |= is_clustered
+    is_survey |= are_sampling_weights(_own_weights(table))
+    is_robust |= is_clustered or is_survey
     units = table.positions if formula and formula.counts and not is_clustered else table.clusters
+    is_profile = intervals == "profile" and not is_robust
     return Request(
-        reference, intervals == "profile" and not is_robust, level, is_robust, units, is_clustered
+        reference, is_profile, level, is_robust, units, is_clustered, is_survey, table.copies
     )
+
+
+def doubt_about_weights(table: Data, data: Dataset) -> list[str]:
+    """A survey's weights may be whole numbers too, and as counts they would make all p tiny."""
+    weights = _own_weights(table)
+    if weights is None or are_sampling_weights(weights) or weights.mean() < LARGE_WEIGHT:
+        return []
+    if weights is table.sample_weight and data.counts is not None:
+        return []
+    return [
+        f"The weights were read as counts, of {weights.sum():,.0f} independent rows, though this "
+        "does not look like a table of counts. If they are a survey's sampling weights, these "
+        "errors are far too small: pass them as --sampling-weight, or sampling_weights."
+    ]
 
 
 @dataclass(frozen=True)
@@ -106,25 +135,29 @@ class Findings:
             **odds,
         }
 
+    def _terms(self) -> dict[str, Term]:
+        schema = self.table.schema
+        if not schema.is_table:
+            return {name: Term([j]) for j, name in enumerate(self._names[:-1])}
+        if schema.formula is None:
+            return {
+                c.name: Term(own) for c, own in zip(schema.columns, schema.owned(), strict=True)
+            }
+        from separatrix.readers.formulas.syntax import factor_names
+
+        factors, terms = factor_names(schema.formula), schema.formula.terms
+        return {
+            name: Term(
+                own, [j for other, its, _ in terms if factors[other] > factors[name] for j in its]
+            )
+            for name, own, _ in terms
+        }
+
     @cached_property
     def tests(self) -> dict[str, Any]:
-        schema = self.table.schema
-        terms = list(zip((column.name for column in schema.columns), schema.owned(), strict=True))
-        terms = (
-            [(name, list(own)) for name, own, _ in schema.formula.terms]
-            if schema.formula
-            else terms
-        )
-        terms = (
-            terms if schema.is_table else [(name, [j]) for j, name in enumerate(self._names[:-1])]
-        )
-        statistic, df, p = self.analysis.tests([own for _, own in terms])
-        return {
-            "term": [name for name, _ in terms],
-            "statistic": statistic,
-            "df": df.astype(int),
-            "p": p,
-        }
+        terms = self._terms()
+        statistic, df, p = self.analysis.tests(list(terms.values()))
+        return {"term": list(terms), "statistic": statistic, "df": df.astype(int), "p": p}
 
     @property
     def n_rows(self) -> int:
@@ -136,12 +169,13 @@ class Findings:
         """For a table of counts: the least possible loss, and the log of the ways to order them."""
         if not self.counts or self.table.sample_weight is None:
             return 0.0, 0.0
-        pairs = self.table.sample_weight.reshape(-1, 2)
-        totals, ways = pairs.sum(axis=1, keepdims=True), np.vectorize(lgamma)
-        shares = np.divide(pairs, totals, out=np.ones_like(pairs), where=pairs > 0)
-        return -float((pairs * np.log(shares)).sum()), float(
-            ways(totals + 1).sum() - ways(pairs + 1).sum()
-        )
+        weights = self.table.sample_weight.reshape(-1, 2)
+        copies = np.ones(len(weights)) if self.table.copies is None else self.table.copies[::2]
+        pairs, ways = weights / np.where(copies > 0, copies, 1)[:, None], np.vectorize(lgamma)
+        totals = pairs.sum(axis=1)
+        shares = np.divide(pairs, totals[:, None], out=np.ones_like(pairs), where=pairs > 0)
+        orders = ways(totals + 1) - ways(pairs + 1).sum(axis=1)
+        return -float((weights * np.log(shares)).sum()), float(copies @ orders)
 
     @property
     def deviance(self) -> float:
@@ -149,6 +183,8 @@ class Findings:
 
     @property
     def aic(self) -> float:
+        if self.analysis.request.is_survey:  # A weighted sum over a sample is no likelihood.
+            return np.nan
         return 2 * (self.analysis.best.loss - self._binomial[1] + self.analysis.rank)
 
     @property
@@ -161,20 +197,30 @@ class Findings:
     def labels(self, chosen: Array) -> list[str]:
         return list(compress(self.names, chosen))
 
-    def remarks(self) -> list[str]:
-        analysis, request, coef = self.analysis, self.analysis.request, self.columns["coef"]
-        method = "Wald intervals and tests"
+    def _method(self) -> str:
+        analysis, request = self.analysis, self.analysis.request
         if request.is_profile:
-            method = (
-                f"{'Penalised p' if analysis.is_firth else 'P'}rofile-likelihood intervals and "
-                f"likelihood-ratio tests"
+            kind = "Penalised profile" if analysis.is_firth else "Profile"
+            return f"{kind}-likelihood intervals and likelihood-ratio tests"
+        if not request.is_robust:
+            return "Wald intervals and tests"
+        if np.isinf(analysis.df):
+            return "Wald intervals and tests, from robust (HC0) errors"
+        errors = "a survey's" if request.is_survey else "clustered"
+        units = counted(analysis.n_units, "cluster" if request.is_clustered else "sampled row")
+        df = max(analysis.df, 0)
+        return f"Wald intervals and t tests on {df:,} df, from {errors} errors over {units}"
+
+    def remarks(self) -> list[str]:
+        analysis, coef = self.analysis, self.columns["coef"]
+        aic = f", AIC {self.aic:.7g}" * bool(np.isfinite(self.aic))
+        rows = counted(self.n_rows, "row")
+        lines = [f"{self._method()}. Deviance {self.deviance:.7g}{aic}, on {rows}."]
+        if not analysis.is_testable.all():
+            lines.append(
+                "Too few clusters bear on these to measure their errors, so they have no p or "
+                f"interval: {listed(self.labels(~analysis.is_testable[self.order]), 30)}."
             )
-        elif request.is_robust:
-            method += f", from {'clustered' if request.is_clustered else 'robust (HC0)'} errors"
-        lines = [
-            f"{method}. Deviance {self.deviance:.7g}, AIC {self.aic:.7g}, on "
-            f"{counted(self.n_rows, 'row')}."
-        ]
         if analysis.n_separated:
             lines.append(
                 f"Quasi-complete separation: the likelihood rises without end as it rules out "
@@ -220,11 +266,17 @@ class Findings:
             [term, _number(statistic, ".4f"), str(df), _number(p, ".3g")]
             for term, statistic, df, p in zip(*self.tests.values(), strict=True)
         ]
-        caution = ["These tests take the rows to be independent."] * self.analysis.request.is_robust
+        kind = "Wald" if self.analysis.request.is_robust else "Likelihood-ratio"
+        remarks = []
+        if any(term.above for term in self._terms().values()):
+            remarks.append(
+                "Each term is tested without the interactions that contain it (type II)."
+            )
+        if np.isfinite(self.analysis.df):
+            remarks.append("p allows for the number of independent units, by an F test.")
         return [
             Section("Coefficients", [*grids, *self.remarks()]),
             Section(
-                "Likelihood-ratio test of each term",
-                [Grid(["term", "χ²", "df", "p"], tests), *caution],
+                f"{kind} test of each term", [Grid(["term", "χ²", "df", "p"], tests), *remarks]
             ),
         ][: 1 + bool(tests)]

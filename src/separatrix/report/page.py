@@ -163,7 +163,7 @@ def _encoding(model: Model) -> list[str]:
     lines = [f"These columns hold text, and each level became a feature: {listed(texts)}."] * bool(
         texts
     )
-    return lines + ["Each feature was scaled to unit variance for the fit."] * bool(model.scaling)
+    return lines + ["Each number was scaled to unit variance for the fit."] * bool(model.scaling)
 
 
 def evaluation_page(name: str, summary: Sequence[Section], model: Model, tally: Tally) -> str:

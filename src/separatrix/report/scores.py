@@ -20,6 +20,7 @@ MEASURES = {
     "accuracy": "accuracy",
 }
 MAX_CLASSES_SHOWN, MAX_SUSPECTS = 12, 15
+MINORITY = 0.4  # A class of two with a smaller share is the rare one.
 
 
 def figure(value: float | None, form: str = ".4f") -> str:
@@ -42,13 +43,20 @@ def sentence(found: Assessment, model: Model, where: str = "On rows that it had 
             f"{where}, the model gets {total.balanced_accuracy:.0%} of each class right "
             f"on average, where guessing gets {total.guessing().balanced_accuracy:.0%}."
         )
-    c, name = model.positive, repr(short(model.classes[model.positive]))
-    recall, precision = total.recall[c], total.precision[c]
-    finding = f"finds {recall:.0%} of the {name} rows, "
-    finding += f"and is right {precision:.0%} of the time that it says {name}"
-    finding = f"calls no row {name} at its threshold" if np.isnan(precision) else finding
+
+    def finding(c: int) -> str:
+        name, recall, precision = repr(short(model.classes[c])), total.recall[c], total.precision[c]
+        if np.isnan(precision):
+            return f"calls no row {name} at its threshold"
+        return (
+            f"finds {recall:.0%} of the {name} rows, "
+            f"and is right {precision:.0%} of the time that it says {name}"
+        )
+
+    # Finding the common class is no feat, so a rare one comes first.
+    rare = [1 - model.positive] * bool(sizes[1 - model.positive] < MINORITY * sizes.sum())
     area = f" (AUC {auc:.2f}, where guessing gives 0.50)" * bool(np.isfinite(auc))
-    return f"{where}, the model {finding}{area}."
+    return f"{where}, the model {'; it '.join(map(finding, [*rare, model.positive]))}{area}."
 
 
 def measures(columns: Mapping[str, Assessment], guesses: bool) -> Grid:
@@ -136,8 +144,8 @@ def suspects(found: Assessment, classes: Array, table: Data) -> list[Section]:
         for row, other in zip(found.rows[worst], found.predicted[worst], strict=True)
     ]
     text = (
-        "A model fitted without these rows disagrees with their labels most strongly, "
-        "so they are the first to check for labelling mistakes."
+        "A model fitted without these rows was surest of another class for them. "
+        "Their labels may well be right: the columns need not explain every outcome."
     )
     grid = Grid([table.unit, "its label", "the model's"], rows)
-    return [Section("Rows most at odds with their labels", [text, grid])] if rows else []
+    return [Section("Rows that the model missed by most", [text, grid])] if rows else []

@@ -180,11 +180,15 @@ def coefficients(facts: FitFacts) -> list[Section]:
     if model.coef is None:
         return []
     planes = _plane_names(model.classes, model.rule == "pairs" or len(model.coef) == 1)
-    order = _by_importance(model, facts.importance)
+    order, sign = _by_importance(model, facts.importance), 1
+    if len(model.coef) == 1 and not model.positive:
+        planes, sign = _plane_names(model.classes[::-1], True), -1
     return [
         Section(
             "Coefficients",
-            _coefficients(model.feature_names(), model.coef, model.intercept, planes, order),
+            _coefficients(
+                model.feature_names(), sign * model.coef, sign * model.intercept, planes, order
+            ),
         )
     ]
 

@@ -13,9 +13,22 @@ from separatrix.problems.likelihood import Likelihood, orthonormal
 MOST_CONDITION_UNCHECKED = 1e3  # The checker works in the user's columns, and squares this.
 
 
+def _size(data: Dataset) -> tuple[int, int]:
+    return (len(data.classes) - 1) * data.width, data.n_used * data.width
+
+
+def is_within_size(data: Dataset) -> bool:
+    size, entries = _size(data)
+    return (
+        data.in_memory
+        and size <= MAX_INFERENCE_COEFFICIENTS
+        and entries <= 2 * MAX_SEPARATION_ENTRIES
+    )
+
+
 def require_size(data: Dataset) -> None:
     data.require_memory("This inference")
-    size, entries = (len(data.classes) - 1) * data.width, data.n_used * data.width
+    size, entries = _size(data)
     if size > MAX_INFERENCE_COEFFICIENTS or entries > 2 * MAX_SEPARATION_ENTRIES:
         raise ValueError(
             f"{size:,} coefficients and {entries:,} cells are past this inference's limits of "

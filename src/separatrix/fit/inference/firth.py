@@ -1,4 +1,4 @@
-"""Firth's fit: a stationary point of L − ½ log det(information), reached from zero."""
+"""Firth's fit: a stationary point of L − ½ log det(information), the best that a search finds."""
 
 from dataclasses import dataclass, replace
 
@@ -8,12 +8,15 @@ from separatrix.certificate import Array, Claim, FirthClaim
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.inference.design import Design, require_size
+from separatrix.fit.inference.sandwich import Units
 from separatrix.fit.softmax.fitter import softmax_model, without_aliases
+from separatrix.fit.softmax.inference import is_survey
 from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
 from separatrix.solvers.likelihood.method import inverse_within, minimize
+from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
 
 POLISH = 1e-2  # Of tol: the last steps converge fast.
@@ -38,12 +41,21 @@ class FirthSpec(Spec):
         if data.n_used > ROWS_TO_START_PLAINLY * likelihood.size:
             point = minimize(plain, point, everything, 1.0, monitor.inner(1, 5))
         point = likelihood.at(point.gamma)
-        point = minimize(likelihood, point, everything, (POLISH * monitor.tol) ** 2, monitor)
+        target = (POLISH * monitor.tol) ** 2
+        point = minimize(likelihood, point, everything, target, monitor)
+        if (
+            not monitor.limit
+            and (best := search(likelihood, point, everything, monitor).best) is not point
+        ):
+            point = minimize(likelihood, best, everything, target, monitor)
         V = inverse_within(likelihood.information(point), everything)
         residual, rows = (
             np.sqrt(abs(point.gradient @ V @ point.gradient)),
             design.theta(point.gamma),
         )
+        df = data.n_used - int(penalty.kept.sum()) if is_survey(data) else None
+        if df is not None:
+            V = V @ Units(None, np.ones(data.n_used), is_corrected=True).meat(likelihood, point) @ V
         covariance = np.full((data.width, k, k), np.nan)
         by_class = np.einsum(
             "js,asbt,jt->jab",
@@ -56,7 +68,9 @@ class FirthSpec(Spec):
         null = fitter.loss.at(fitter.start())
         null = fitter.loss.balance(null) if self.fit_intercept else null
         model = softmax_model(data.classes, rows, monitor.iterations)
-        model = model.with_results(Inference(covariance, 2 * point.loss, 2 * null.loss))
+        model = model.with_results(
+            Inference(covariance, 2 * point.loss, 2 * null.loss, survey_df=df)
+        )
         claim = FirthClaim(**vars(penalty.claim(rows, data.offset is not None)))
         return Draft(model, claim, 1.0, 1 - residual, design.is_delicate, monitor.limit)
 

@@ -82,12 +82,12 @@ class LimitSpec(LogisticSpec):
     C: float = np.inf
 
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
+        require_size(data)
         try:
             return super().solve(data, monitor)
         except SeparationError as error:
             if error.separability.separable:
                 raise
-        require_size(data)
         fitter, monitor = self.fitter(data), monitor.part()
         penalty = without_aliases(fitter.data, fitter.penalty(0, 0))
         design = Design.of(data, penalty.kept)

@@ -96,8 +96,7 @@ def left_out_labels(
     if model.certificate and model.certificate.status == "uncertified":
         raise ValueError("This kernel is not positive semidefinite, so there is no one optimum.")
     spec, found = spec.fixed(model), LeftOut(np.full(n, UNDECIDED), np.zeros(n), np.zeros(n, bool))
-    lost = np.zeros(n)
-    lost[used] = data.weights[used] / np.maximum(data.own_weights(used), 1)
+    lost = data.weights / (1 if data.counts is None else np.maximum(data.counts, 1))
     is_last = (
         (np.bincount(data.labels[used])[data.labels] == 1) & (lost == data.weights) & (lost > 0)
     )

@@ -1,6 +1,6 @@
 """Softmax regression as L(θ) + λ·R(‖θ‖), for any norm and any increasing R."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -280,6 +280,20 @@ class NormSpec(Spec):
     def ignores_empty_columns(self) -> bool:
         is_direct = _direct_terms(1.0, self.norm, self.growth) is not None
         return self.lam != "auto" and self.norm != "group" and is_direct
+
+    def without_rows(self, model: Model) -> Model:
+        claim = model.claim
+        if not (isinstance(claim, NormClaim) and claim.floor and claim.floor.rows is not None):
+            return model
+        return model.with_claim(replace(claim, floor=replace(claim.floor, rows=np.zeros(0, int))))
+
+    def with_rows(self, model: Model, solved: Callable[[], Draft]) -> Model | None:
+        claim = model.claim
+        if not (isinstance(claim, NormClaim) and claim.floor and claim.floor.rows is not None):
+            return None
+        again = solved().claim
+        floor = again.floor if isinstance(again, NormClaim) else None
+        return model.with_claim(replace(claim, floor=floor)) if floor else model
 
     def states(self, model: Model, claim: Claim) -> bool:
         found, is_shaped = model.result(Separating), len(model.intercept) == len(model.classes)

@@ -224,13 +224,13 @@ class SoftmaxFitter:
                     result,
                 )
 
-        if data.n_used < routes.ROWS_PER_COLUMN_TO_OVERLAP * data.width:
-            refuse()
         if self._hessians.size > MAX_UNPENALIZED_COEFFICIENTS:
             raise ValueError(
                 f"An unpenalised fit with {self._hessians.size:,} coefficients is past the limit "
                 f"of {MAX_UNPENALIZED_COEFFICIENTS:,}. Use a finite C."
             )
+        if data.n_used < routes.ROWS_PER_COLUMN_TO_OVERLAP * data.width:
+            refuse()
         penalty = without_aliases(data, penalty)
         theta = self.start() if theta[~penalty.kept].any() else theta
         if not theta[:-1].any() and (stride := routes.rough_stride(data, self.loss.n_scores)):

@@ -8,8 +8,9 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, DenseBlock
 from separatrix.data.blocks import Beside, Largest, LocalBlocks
-from separatrix.data.dataset import Dataset
+from separatrix.data.dataset import Dataset, weights_without
 from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
+from separatrix.fit.inference.sandwich import are_sampling_weights
 from separatrix.fit.separability import Separability
 from separatrix.fit.softmax.routes import MOST_CONDITION_TO_INVERT
 from separatrix.models.results import Inference
@@ -114,13 +115,50 @@ def _inverse_factor(loss: SoftmaxLoss, point: Point, kept: Array) -> tuple[Array
     return inverse.factor.reshape(size, len(classes), -1) @ basis.T, error
 
 
+def _count_fractions(block: Block, class_weight: Array | None) -> int:
+    return are_sampling_weights(to_host(weights_without(block, class_weight)))
+
+
+def is_survey(data: Dataset) -> bool:
+    """Whether the rows' own weights are no counts."""
+    return bool(data.blocks.sum(_count_fractions, data.class_weight))
+
+
+def _meat(
+    block: Block, R: Matrix, factor: Array, class_weight: Array | None, are_counts: bool
+) -> Array:
+    """The sum of the rows' squared scores, in the coordinates of `factor`."""
+    weights, R = to_host(block.weights), to_host(R)[:, -factor.shape[1] :]
+    if are_counts:
+        weights = weights / np.sqrt(to_host(weights_without(block, class_weight)))
+    total = np.zeros((len(factor),) * 2)
+    for part, rows in block.dense_tiles():
+        X, slopes = to_host(rows), weights[part, None] * R[part]
+        scores = sum(
+            slopes[:, [c]] * (X @ own[:, :-1].T + own[:, -1])
+            for c, own in enumerate(factor.swapaxes(0, 1))
+        )
+        total += np.transpose(scores) @ scores
+    return total
+
+
+def _with_sandwich(factor: Array, data: Dataset, point: Point, are_counts: bool) -> Array:
+    """From a factor of H⁻¹ to one of H⁻¹MH⁻¹."""
+    meat = data.blocks.sum(_meat, point.residuals, factor, data.class_weight, are_counts)
+    values, axes = np.linalg.eigh(meat * (1 if are_counts else data.n_used / (data.n_used - 1)))
+    return np.tensordot((axes * np.sqrt(abs(values))).T, factor, 1)
+
+
 def infer(loss: SoftmaxLoss, theta: Array, null: Array, kept: Array) -> Inference:
     point, shift = loss.at(theta), loss.data.shift
     factor, error = _inverse_factor(loss, point, kept)
+    data, df = loss.data, loss.data.n_used - int(kept.sum()) if is_survey(loss.data) else None
+    if df is not None or data.class_weight is not None:  # Then H⁻¹ is not the covariance.
+        factor = _with_sandwich(factor, data, point, are_counts=df is None)
     factor = np.pad(factor, [(0, 0), (1, 0), (0, 0)])  # Class 0 is the reference.
     if shift is not None:
         factor[..., -1] -= factor[..., :-1] @ shift
     covariance = np.where(kept[:, None, None], np.einsum("saj,sbj->jab", factor, factor), np.nan)
     least = loss.at(null)
     least = loss.balance(least) if kept[-1] and loss.data.offset is not None else least
-    return Inference(covariance, 2 * point.loss, 2 * least.loss, bool(error < RELIABLE))
+    return Inference(covariance, 2 * point.loss, 2 * least.loss, bool(error < RELIABLE), df)

@@ -1,6 +1,6 @@
 """Softmax regression in scikit-learn's form: L(θ) + ((1 − r)·‖W‖²/2 + r·‖W‖₁) / C."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from math import prod
@@ -103,6 +103,21 @@ class LogisticSpec(Spec):
             and type(claim) in self.claims
             and has_terms(claim, *self.sizes, self._intercept, terms)
         )
+
+    def without_rows(self, model: Model) -> Model:
+        """A limit keeps its direction, and not the weights that balance its boundary rows."""
+        if not (isinstance(claim := model.claim, LimitClaim) and claim.proof):
+            return model
+        return model.with_claim(replace(claim, proof=replace(claim.proof, witnesses=())))
+
+    def with_rows(self, model: Model, solved: Callable[[], Draft]) -> Model | None:
+        claim = model.claim
+        if not (isinstance(claim, LimitClaim) and claim.proof and not claim.proof.witnesses):
+            return None
+        if not (isinstance(again := solved().claim, LimitClaim) and again.proof):
+            return model
+        proof = replace(claim.proof, witnesses=again.proof.witnesses)
+        return model.with_claim(replace(claim, proof=proof))
 
     def grid(self, fitter: SoftmaxFitter, count: int, monitor: Monitor) -> tuple[Array, Array]:
         """Rising Cs from the one at which the first coefficient leaves zero, and θ there."""

@@ -240,6 +240,12 @@ class LinearSvcSpec(Spec):
             _require_separable(decide(data, self.fit_intercept), "The classes are")
         return joint.solve(data, claim, monitor)
 
+    def without_rows(self, model: Model) -> Model:
+        return model if self.multi_class == "crammer_singer" else replace(model, held_support=None)
+
+    def with_rows(self, model: Model, solved: Callable[[], Draft]) -> Model | None:
+        return None if model.held_support else replace(model, held_support=solved().model.support)
+
     def states(self, model: Model, claim: Claim) -> bool:
         return model.rule == "rest" and model.coef is not None and claim == self._claim
 

@@ -39,6 +39,10 @@ def _outputs(model: Model, dialect: str) -> Step:
     *first, last = model.tie_order.tolist()
     best = case(largest(ranks), [(ranks[c], labels[c]) for c in first], labels[last])
     outputs = {"prediction": best}
+    if model.prior_shift is not None:
+        table = [
+            f"({s} + {number(shift)})" for s, shift in zip(table, model.prior_shift, strict=True)
+        ]
     if model.rule == "softmax":
         for score, each in zip(table, model.classes.tolist(), strict=True):
             others = total([exp(f"{other} - {score}") for other in table])

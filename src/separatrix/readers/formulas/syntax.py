@@ -185,6 +185,11 @@ def factors_of(term: Any) -> list[Any]:
     return [factor for factor in term.factors if factor.eval_method != Factor.EvalMethod.LITERAL]
 
 
+def factor_names(formula: Formula) -> dict[str, set[str]]:
+    """For each term's name. One term contains another if it has all of that one's factors."""
+    return {str(term): {factor.expr for factor in factors_of(term)} for term in terms_of(formula)}
+
+
 def variables_of(term: Any) -> list[str]:
     names = (name for factor in factors_of(term) for name in expression_of(factor).variables())
     return list(dict.fromkeys(names))

@@ -8,9 +8,11 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.problems.likelihood import Likelihood, Value
 from separatrix.solvers.likelihood.method import complement, inverse_within, minimize
+from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
 
 TARGET, MOST_STEPS, MOST_TRIALS = 1e-12, 500, 80
+CLOSE = 1e-4  # To the height. One more Newton step then gives the limit.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Profile:
     basis: Array
     information: Array
     may_diverge: bool = False
+    has_rivals: bool = False  # Whether there are other local optima, which a profile may meet.
 
     def _fit(self, start: Value, basis: Array, inverse: Array | None) -> Value:
         monitor = Monitor(max_iter=MOST_STEPS)
@@ -34,6 +37,11 @@ class Profile:
                 stacklevel=2,
             )
         return found
+
+    def _searched(self, point: Value, basis: Array) -> Value:
+        """The same point, unless another local optimum is lower."""
+        best = search(self.likelihood, point, basis, Monitor()).best if self.has_rivals else point
+        return point if best is point else self._fit(best, basis, None)
 
     def _held(self, functionals: Array) -> tuple[Array, Array, Array]:
         """What may still move, the inverse information there, and how γ follows each functional."""
@@ -49,7 +57,9 @@ class Profile:
         start = self.likelihood.at(self.best.gamma - follows @ (self.best.gamma @ functionals))
         if not start.value < self.least + 20:
             start = min(start, self.likelihood.at(0 * start.gamma), key=lambda point: point.value)
-        return max(2 * (self._fit(start, basis, inverse).value - self.least), 0.0)
+        return max(
+            2 * (self._searched(self._fit(start, basis, inverse), basis).value - self.least), 0.0
+        )
 
     def limit(
         self, functional: Array, side: int, first: float, inside: float, height: float
@@ -72,12 +82,15 @@ class Profile:
                 plain = functional * (trial / (functional @ functional))
                 start = min(start, self.likelihood.at(plain), key=lambda point: point.value)
             found = self._fit(start, basis, inverse)
-            if not self.may_diverge and trial != at:
+            is_close = abs(np.sqrt(max(2 * (found.value - self.least), 0)) - height) < CLOSE
+            if is_close and (lower := self._searched(found, basis)) is not found:
+                found, outside = lower, side * np.inf  # The bracket was of a higher branch.
+            elif not self.may_diverge and trial != at:
                 tangent = (found.gamma - point.gamma) / (trial - at)
             point, at, root = found, trial, np.sqrt(max(2 * (found.value - self.least), 1e-300))
             inside, outside = (at, outside) if root < height else (inside, at)
             trial = at + (height - root) * root / (found.gradient @ tangent or np.nan)
-            if abs(root - height) < 1e-4 and np.isfinite(trial):
+            if abs(root - height) < CLOSE and np.isfinite(trial):
                 return float(trial)
             if np.isinf(outside - inside):
                 way, stride = np.sign(outside if np.isinf(outside) else inside), 2 * stride

@@ -32,6 +32,8 @@ SINGLE_ABOVE = 2_000  # Rows.
 SINGLE_NOISE = 2.0**29  # float32's rounding over float64's.
 MAX_NEWTON_SIZE = 3_000
 NEWTON_COST = 0.15  # Of a step on n rows, over n³, in the units that count the pairs' work.
+# Of the largest multiplier. Keeping Σβ = 0 leaves one up to this far from a bound that it is on.
+ON_BOUND = 1e-11
 CRAWL = 25  # Pair steps for each row. Healthy runs take up to ten.
 
 # Given the work done so far, in multiplications: β from another method, or None to go on.
@@ -50,11 +52,17 @@ class Box:
     def is_hard(self) -> bool:
         return bool(np.isinf(self.high[0] - self.low[0]))
 
+    def _can_move(self, beta: Array) -> tuple[Array, Array]:
+        """Which multipliers can rise, and which can fall, by more than rounding."""
+        rounding = np.minimum(ON_BOUND * abs(beta).max(), (self.high - self.low) / 4)
+        return self.high - beta > rounding, beta - self.low > rounding
+
     def interval(self, beta: Array, g: Array) -> tuple[float, float]:
         """At the optimum, the least and the greatest optimal intercept."""
+        can_rise, can_fall = self._can_move(beta)
         return (
-            float(np.max(g, where=beta < self.high, initial=-np.inf)),
-            float(np.min(g, where=beta > self.low, initial=np.inf)),
+            float(np.max(g, where=can_rise, initial=-np.inf)),
+            float(np.min(g, where=can_fall, initial=np.inf)),
         )
 
     def is_near(self, beta: Array, g: Array, top: float, bottom: float) -> Array:
@@ -62,7 +70,7 @@ class Box:
         return ((beta > self.low) | (g >= bottom)) & ((beta < self.high) | (g <= top))
 
     def intercept(self, beta: Array, g: Array) -> float:
-        free = (beta > self.low) & (beta < self.high)
+        free = np.logical_and(*self._can_move(beta))
         if free.any():
             return float(g[free].mean())
         return float(np.mean([end for end in self.interval(beta, g) if np.isfinite(end)]))
