@@ -126,6 +126,7 @@ OTHERS = {
     "region": levels(["EU", "APAC", "NA"], blanks=("",), flags=("--not-na", "NA")),
     "genotype": levels(["aa", "Aa", "AA"], blanks=("unknown",), flags=("--na", "unknown")),
     "grade": numbered_levels,
+    "marks": levels(["1", "2-", "2"]),
 }
 
 

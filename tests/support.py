@@ -3,7 +3,7 @@
 import io
 import json
 import sqlite3
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 
 from separatrix import read_data
+from separatrix.fit.again import solved_again
+from separatrix.fit.families import spec_of
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -106,3 +108,10 @@ def queried(dialect, query, frame, request):
     )
     answer = request.getfixturevalue("postgres")(loading + query)
     return pd.read_csv(io.StringIO(answer), skip_blank_lines=False)
+
+
+def with_dual_point(estimator, X, y, weights=None):
+    """Its model, with what it does not keep for each row, as `verify` finds that again."""
+    model = estimator._model()
+    solved = partial(solved_again, model, chunks_of(X, y, weights), model.certificate.tol)
+    return spec_of(model).with_rows(model, solved) or model

@@ -93,7 +93,8 @@ def test_each_fold_imputes_and_scales_from_its_own_rows(cli):
 
 def test_a_subjects_rows_stay_together(cli, rng):
     subject = np.arange(240) // 6
-    write_csv("data.csv", rng.normal(size=(40, 50))[subject], subject % 2, who=subject)
+    X = rng.normal(size=(40, 50))[subject] + 0.01 * rng.normal(size=(240, 50))
+    write_csv("data.csv", X, subject % 2, who=subject)
     apart = cli("fit", "data.csv", "--drop", "who", "--cv", "5", "--json").json
     together = cli("fit", "data.csv", "--group", "who", "-C", "cv", "--json").json
     assert apart["held_out"]["auc"] > 0.99
@@ -163,7 +164,8 @@ def test_kept_columns_and_reasons(flags, cli):
             lambda column: column.str.extract(r"\(([-+][^ ]*)\)$")[0].astype(float)
         )
         scores = sx.load("model").decision_function(pd.read_csv("data.csv"))
-        assert_allclose(moves.sum(axis=1), scores[3:] - scores.mean(), 5e-3, 0.02)
+        towards_the_prediction = (scores - scores.mean()) * np.sign(scores)
+        assert_allclose(moves.sum(axis=1), towards_the_prediction[3:], 5e-3, 0.02)
     for name, read in (
         ("out.parquet", pl.read_parquet),
         ("out.xlsx", pl.read_excel),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
-from support import blobs, chunks_of
+from support import blobs, chunks_of, with_dual_point
 
 import separatrix as sx
 from separatrix.certificate import (
@@ -66,7 +66,8 @@ def fitted(name, k=2):
     if name == "priors":
         model.set_params(priors=np.arange(1, k + 1) / (k * (k + 1) / 2))
     proof = model.fit(X, y, weights).certificate_
-    return proof.claim, parameters_of(model._model()), chunks_of(X, y, weights), proof.primal
+    whole = with_dual_point(model, X, y, weights)
+    return whole.claim, parameters_of(whole), chunks_of(X, y, weights), proof.primal
 
 
 def bounds(ar, claim, parameters, chunks):

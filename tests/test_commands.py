@@ -17,7 +17,7 @@ FIT_KEYS |= {"status", "train_errors", "test_errors", "margin", "support", "stan
     [
         "",
         "-C cv",
-        "-C inf --drop height --drop price",
+        "-C inf --drop height --drop price --missing impute",
         "--model svm",
         "--model svm -C cv",
         "--model svm --kernel rbf --gamma 0.5",

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from support import blobs, public_xy, write_csv
+from support import blobs, public_xy, with_dual_point, write_csv
 
 import separatrix as sx
 from separatrix import enclosure
@@ -77,13 +77,13 @@ def test_the_bounds_hold_around_a_poor_witness(name, k, most, monkeypatch):
         if hasattr(best, "C")
         else clone(best).set_params(lam=1.001)
     )
-    model.fit(X + 1e-4 * (name == "unpenalised") * np.sin(X), y, weights).set_params(
-        **best.get_params()
-    )
+    model.fit(X + 1e-4 * (name == "unpenalised") * np.sin(X), y, weights)
+    support = with_dual_point(model, X, y, weights).held_support
+    model.set_params(**best.get_params())
     own = {"dual_point": model.certificate_.claim.dual_point} if name in list(MODELS)[:7] else {}
     model.lam_ = 1.0
     model.certificate_ = replace(best.certificate_, claim=replace(best.certificate_.claim, **own))
-    monkeypatch.setattr(enclosure, "_witness", lambda model, _: model)
+    monkeypatch.setattr(enclosure, "_witness", lambda own, _: replace(own, held_support=support))
     monkeypatch.setattr(regions, "MOST_IN_ELLIPSOID", most)
     found = sx.enclose(model, X, y, weights)
     assert_holds(found, model, best, X)
@@ -130,7 +130,7 @@ def brute_force(estimator, X, y, weights):
     if isinstance(estimator, sx.SVC):
         estimator.set_params(gamma=full._model().kernel.gamma)
     for row in range(len(y)):
-        left = weights - np.minimum(weights, 1) * (np.arange(len(y)) == row)
+        left = weights * (np.arange(len(y)) != row)
         kept = np.flatnonzero(left)
         labels.append(estimator.fit(X[kept], y[kept], left[kept]).predict(X[[row]])[0])
     return np.array(labels)
@@ -197,7 +197,7 @@ def test_other_models_are_refused_and_a_wrong_label_is_listed(cli):
         assert found["held_out"]["errors"] == 1
         assert (
             cli("fit", "data.csv", "--model", model, "--cv", "loo")
-            .out.partition("at odds")[2]
+            .out.partition("missed by most")[2]
             .splitlines()[3]
             .split()[0]
             == "12"

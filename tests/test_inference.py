@@ -39,7 +39,7 @@ def test_a_fit_equals_glm(read):
     assert_allclose(table[["lower", "upper"]].to_numpy().ravel(), in_r("confint"), atol=2e-3)
     assert_allclose(table.odds_lower, np.exp(table.lower))
     assert_allclose([fit.deviance, fit.aic], in_r("fit"), 1e-9)
-    assert_allclose(fit.tests.statistic, in_r("tests"), 1e-6)
+    assert_allclose(fit.tests.statistic, in_r("type II tests"), 1e-6)
     assert list(fit.tests.df) == [1, 2, 1, 2]
     assert table.p[1] == pytest.approx(fit.tests.p[0])
 
@@ -48,7 +48,7 @@ def test_robust_and_clustered_errors_equal_sandwich(trial):
     assert_allclose(sx.logit(FORMULA, trial, robust=True).table.std_error, in_r("robust"), 1e-6)
     table = sx.logit(FORMULA, trial, clusters="site", level=0.9).table
     assert_allclose(table.std_error, in_r("clustered"), 1e-6)
-    assert_allclose(table.upper - table.coef, 1.6448536 * table.std_error, 1e-7)
+    assert_allclose(table.upper - table.coef, 1.7958848 * table.std_error, 1e-7)
 
 
 def test_counts_and_an_offset_equal_glm(trial, tmp_path):
@@ -137,7 +137,9 @@ def test_endometrial(cli):
 
 
 def test_the_message_on_adult_blames_only_the_infinite_terms(cli):
-    message = cli("fit", public("tables/adult_train.csv.gz"), "-C", "inf", status=1).err
+    message = cli(
+        "fit", public("tables/adult_train.csv.gz"), "-C", "inf", "--missing", "impute", status=1
+    ).err
     assert message.count("∞") == 5
     assert "Bachelors" not in message
 
@@ -202,7 +204,8 @@ def test_incomplete_rows_are_dropped_and_counted(trial, cli):
     assert np.isnan(fit.predict(trial)).sum() == 15
     trial[["age", "dose", "arm", "y"]].to_csv("gaps.csv", index=False)
     assert cli("fit", "gaps.csv", "--firth", "--json").json["rows"] == 135
-    assert "not valid" in cli("fit", "gaps.csv", "-C", "inf").out
+    assert cli("fit", "gaps.csv", "-C", "inf", "--json").json["rows"] == 135
+    assert "not valid" in cli("fit", "gaps.csv", "-C", "inf", "--missing", "impute").out
 
 
 def test_a_frames_own_order_of_levels_sets_the_references(trial):

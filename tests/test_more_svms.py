@@ -10,6 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.sparse import csr_array, random_array
 from sklearn import datasets, metrics, svm
+from support import with_dual_point
 
 import separatrix as sx
 from separatrix import plot
@@ -124,7 +125,7 @@ def test_no_multipliers_lift_the_lower_bound_past_the_optimum(name, ar):
     X, y, _ = noisy(3 if name == "joint" else 2, n=30)
     X[:, 0] *= 1e-3
     y[:20], rng = 0, np.random.default_rng(0)
-    fitted = MODELS[name]().fit(X, y)._model()
+    fitted = with_dual_point(MODELS[name]().fit(X, y), X, y)
     proof, support = fitted.certificate, fitted.support
     for factors in (1, 1.2, *rng.uniform(0.8, 1.5, (20, 3))):
         coef = support.dual_coef * (np.ones(3) * factors)[y[support.rows]]

@@ -243,6 +243,7 @@ def test_an_automatic_grid_is_that_of_the_path(tmp_path):
 
 def test_counts_are_repetition_in_folds():
     X, y, counts, _ = problem(3)
+    X, y = X[np.arange(len(y)) // 3], np.arange(len(y)) % 3  # Each cell under each label.
     weighted = sx.LogisticRegressionCV(4).fit(X, y, counts)
     repeated = sx.LogisticRegressionCV(4).fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert_close(weighted.scores_, repeated.scores_, 1e-5)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import with_dual_point
 
 from benchmarks import stress
 from separatrix.check.claims import check
@@ -38,8 +39,9 @@ def lower_bound(model, data, claim=None, **changes):
     """What the checker proves of the optimum, from an altered model or claim."""
     X, y, weights = data
     rows = [(X, y, np.ones(len(y)) if weights is None else weights)]
-    parameters = parameters_of(replace(model._model(), **changes))
-    return check(claim or model.certificate_.claim, parameters, lambda: rows, 1e-6, True)[1]
+    whole = with_dual_point(model, *data)
+    parameters = parameters_of(replace(whole, **changes))
+    return check(claim or whole.claim, parameters, lambda: rows, 1e-6, True)[1]
 
 
 @pytest.mark.parametrize("factor", [0.0, 1e-3, -1.0, 2.0])
@@ -47,7 +49,7 @@ def test_false_steering_proves_nothing(factor):
     model, data = fitted("any norm", 229)
     proof = model.certificate_
     assert proof.primal * (1 - 1e-6) <= lower_bound(model, data) <= proof.primal
-    false = replace(proof.claim, pulls=factor * proof.claim.pulls)
+    false = replace(with_dual_point(model, *data).claim, pulls=factor * proof.claim.pulls)
     assert lower_bound(model, data, false) < proof.primal * (1 - 1e-6)
 
 

@@ -5,7 +5,9 @@ import os
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -69,6 +71,58 @@ def test_value_labels_and_declared_missing_codes(program, cli):
         cli("predict", "m", "codes.csv", "--proba").out == cli("predict", "m", "f", "--proba").out
     )
     cli("verify", "m", "codes.csv")
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_later_file_may_hold_codes_or_labels(labelled, cli):
+    labels = LABELS | {"health": {1: "0", 2: "1", 3: "2+"}}
+    codes = CODED.assign(trust=CODED.trust.mask(CODED.index == 4, 6))
+    pyreadstat.write_sav(codes, "f", variable_value_labels=labels, missing_ranges={"trust": [6]})
+    codes.to_csv("codes.csv", index=False)
+    flags = ["f"] if labelled else ["codes.csv", "--categorical", "health", "--na", 6]
+    cli("fit", *flags, "--model", "logistic", "-o", "m")
+    pd.read_spss("f").to_csv("labels.csv", index=False)
+    for path in ["f", "codes.csv", *["labels.csv"] * labelled]:
+        cli("verify", "m", path)
+    if labelled:
+        codes[codes.health == 1].to_csv("unclear.csv", index=False)
+        assert "'1' was one value's code" in cli("predict", "m", "unclear.csv", status=1).err
+
+
+@pytest.mark.parametrize("tick", ["Email", "1"])
+def test_surveymonkeys_second_header_and_tick_boxes(tick):
+    rows = [f"{tick * (i % 3 == 0)},{['No', 'Yes'][i % 2]}" for i in range(12)]
+    data = read("Contact,Happy?", "Email,Response", *rows)
+    assert data.feature_names == ["Contact=(blank)", f"Contact={tick}"]
+    assert data.X[:4, 1].tolist() == [1, 0, 0, 1]
+
+
+def test_answers_that_a_database_has_retyped(cli):
+    frame = CODED.assign(
+        health=np.where(CODED.health > 1, "Yes", "No"),
+        trust=np.where(CODED.trust > 2, "9:00", "17:30"),
+    )
+    frame.to_csv("f.csv", index=False)
+    cli("fit", "f.csv", "--model", "logistic", "-o", "m")
+    cli("export", "m", "--to", "sql", "--dialect", "duckdb", "-o", "m.sql")
+    database = duckdb.connect()
+    database.sql("CREATE TABLE data AS FROM 'f.csv'")
+    assert {"BOOLEAN", "TIME"} <= {*map(str, database.table("data").types)}
+    found = database.sql(Path("m.sql").read_text()).df().p_1
+    assert_allclose(found, sx.load("m").predict_proba(frame)[:, 1])
+
+
+def test_one_ambiguous_cell_does_not_stop_a_later_file(cli):
+    CODED.to_csv("f.csv", index=False)
+    cli("fit", "f.csv", "--model", "logistic", "-o", "m")
+    outputs = []
+    for age, seen in (("1,234", "01/02/2021"), (None, None)):
+        later = CODED.astype(dict.fromkeys(("age", "health", "trust", "fate"), int)).astype(str)
+        later.loc[3, "age"], later.loc[5, "seen"] = age, seen
+        later.to_csv("later.csv", index=False)
+        outputs.append(cli("predict", "m", "later.csv", "--proba"))
+    assert outputs[0].out == outputs[1].out
+    assert outputs[0].err.count("stray text") == 2
 
 
 @pytest.mark.parametrize("version", [5, 8])

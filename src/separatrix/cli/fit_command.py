@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from separatrix.cli import flags, terminal, training
+from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
 from separatrix.fit.families import SPECS
 from separatrix.fit.inference.firth import FirthSpec
 from separatrix.fit.inference.limit import LimitSpec
@@ -143,6 +144,8 @@ def fit(
     if is_unpenalized:  # Then the units of the columns change nothing.
         inference, standardize = (intervals or "profile") if is_asked else "summary", False
         spec = FirthSpec() if firth else LimitSpec() if is_asked else spec
+    if inference in ("profile", "wald"):
+        options = replace(options, most_features=MAX_INFERENCE_COEFFICIENTS)
     missing = options.missing or ("drop" if is_unpenalized else None)
     has_folds = bool(searches or report) if folds is None else bool(folds)
     uses_folds = has_folds or searches or isinstance(cut, str)

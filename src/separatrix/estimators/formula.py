@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from separatrix.data.threads import own_threads
+from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
 from separatrix.estimators.base import Classifier
 from separatrix.estimators.firth import FirthLogisticRegression
 from separatrix.estimators.logistic import LogisticRegression
@@ -173,7 +174,12 @@ def logit(
                 f"{name} must be text{'' if name == 'formula' else ' that names a column'}."
             )
     options = Options(
-        weight=weights, formula=formula, cluster=clusters, na=as_texts(na), not_na=as_texts(not_na)
+        weight=weights,
+        formula=formula,
+        cluster=clusters,
+        na=as_texts(na),
+        not_na=as_texts(not_na),
+        most_features=MAX_INFERENCE_COEFFICIENTS,
     )
     reader = Reader(source := _table(data, options), options)
     table = reader.read(learn_schema(reader), labelled=True)

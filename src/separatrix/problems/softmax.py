@@ -136,11 +136,14 @@ class SoftmaxLoss:
     n_scores: int
 
     def start(self, free_intercept: bool) -> Array:
-        """The best θ that uses no feature."""
+        """The best θ that uses no feature; or with an offset, one that undoes its mean."""
         theta = np.zeros((self.data.width, self.n_scores))
         if free_intercept:
             logs = np.log(self.data.totals)
             theta[-1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
+            if self.data.offset is not None:
+                shift = np.average(self.data.offset, axis=0, weights=self.data.weights)
+                theta[-1] -= shift - shift.mean() * (self.n_scores > 1)
         return theta
 
     @cached_property

@@ -49,7 +49,8 @@ class Cells:
     numbers: Array
     spell: Callable[[Rows], Text]
     order: Sequence[str] = ()  # Of the levels, if the source declares one.
-    value_labels: Mapping[str, str] = field(default_factory=dict)  # Each stored code's level.
+    value_labels: Mapping[str, str] = field(default_factory=dict)  # Each stored code's label.
+    codes: tuple[str, ...] = ()  # Those that the source declared missing, and has made null.
     is_single: bool = False  # Stored as float32.
     refusal: str = ""  # For the kind "other": what it holds.
 
@@ -66,6 +67,11 @@ class Cells:
         """The rows that hold no plain number, and their cells."""
         rows = np.flatnonzero(np.isnan(self.numbers))
         return rows, self.text if len(rows) == len(self.numbers) else self.spell(rows)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether it is spelled by its value labels, while `numbers` has their codes."""
+        return self.kind == "levels" and bool(self.value_labels)
 
     def cell(self, row: int) -> str:
         return self.spell(slice(row, row + 1)).spellings[0]

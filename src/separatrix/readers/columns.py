@@ -13,7 +13,7 @@ from separatrix.errors import MAX_CELL, MAX_MAGNITUDE
 from separatrix.models.schema import Column
 from separatrix.readers import dates
 from separatrix.readers.cells import Cells, Text
-from separatrix.readers.levels import level_reader, tidy
+from separatrix.readers.levels import level_key, level_reader, other_spellings, tidy
 from separatrix.readers.missing import MISSING, NO_NUMBER, WORDS, Codes
 from separatrix.readers.numbers import Numerals
 from separatrix.readers.schema import Options, clipped, counted
@@ -68,6 +68,7 @@ class ColumnReader:
     def __init__(self, table: Table, options: Options) -> None:
         self.table, self.options, self.notes = table, options, list(table.notes)
         self.na, self.not_na = tuple(options.na), tuple(options.not_na)
+        self.is_learning = True  # Later, a few odd cells must not stop the rest.
         self._latest: tuple[Text, Numerals] | None = None
 
     def note(self, text: str) -> None:
@@ -160,6 +161,11 @@ class ColumnReader:
             self._latest = text, Numerals(text.spellings)
         return self._latest[1]
 
+    def _can_pass_over(self, is_unclear: Array) -> bool:
+        """Whether these ambiguous cells are few enough to count as stray."""
+        count, n_rows = int(is_unclear.sum()), len(is_unclear)
+        return not count or (not self.is_learning and count <= most_stray(n_rows) < n_rows / 2)
+
     def _mark(self, name: str, text: Text, style: str | None, is_stray: Array) -> str | None:
         numerals, counts = self._numerals(text), text.counts()
         is_number = numerals.each(lambda form: form.is_number)
@@ -170,7 +176,7 @@ class ColumnReader:
         is_unclear = numerals.each(lambda form: form.is_ambiguous and not form.has_dot)
         if mark is None and style and (is_unclear.any() or self.file_mark != "."):
             mark = style
-        if mark is None and is_unclear.any():
+        if mark is None and not self._can_pass_over(is_unclear[text.places]):
             row = int(is_unclear[text.places].argmax())
             raise ValueError(
                 f"In column {name!r} on {self.table.place(row)}, "
@@ -192,7 +198,9 @@ class ColumnReader:
     def numbers(self, name: str, column: Column) -> Reading:
         cells, codes = self.column(name), Codes((*self.na, *column.codes))
         mark, stray, text, numerals = self.options.decimal, NO_ROWS, None, None
-        if cells.kind in ("number", "truth") or cells.value_labels:
+        if cells.kind in ("number", "truth") or (
+            cells.is_labelled and not np.isnan(cells.numbers).all()
+        ):
             values, mark = cells.numbers, None
         else:
             if cells.kind != "date" and self._is_plain(cells, column.style):
@@ -204,6 +212,11 @@ class ColumnReader:
                 mark = mark or self._mark(name, text, column.style, _strays(text, either, codes))
             numerals = self._numerals(text)
             read = numerals.values(mark or ".")
+            if mark is None:
+                read[numerals.each(lambda form: form.is_ambiguous and not form.has_dot)] = np.nan
+            if named := {cell: value for cell, value in column.spellings if value is not None}:
+                for place in np.flatnonzero(np.isnan(read)).tolist():
+                    read[place] = named.get(text.spellings[place], np.nan)
             if not column.reads_bounds:
                 read[numerals.each(lambda form: form.bound != 0)] = np.nan
             stray = rows[_strays(text, read, codes)[text.places]]
@@ -229,14 +242,14 @@ class ColumnReader:
             }
             order = _settled(evidence, order, len(text.places)) or order
             differs = abs(read["dmy"] - read["mdy"]) > 0
-            if order is None and differs.any():
+            if order is None and not self._can_pass_over(differs[text.places]):
                 row = int(differs[text.places].argmax())
                 raise ValueError(
                     f"In column {name!r} on {self.table.place(row)}, the date "
                     f"{cells.cell(row).strip()!r} is ambiguous. Pass --dates dmy or --dates mdy "
                     "to say whether the day or the month is first."
                 )
-            days = read[order or "dmy"]
+            days = read[order] if order else np.where(differs, np.nan, read["dmy"])
             stray = np.flatnonzero(_strays(text, days, codes)[text.places])
             values = days[text.places]
         if codes.words:
@@ -267,10 +280,34 @@ class ColumnReader:
             )
         return values
 
+    def holds_codes(self, name: str, column: Column) -> bool:
+        """Where value labels look like other values' codes, as 0, 1, 2 for 1, 2, 3."""
+        labels = {level_key(level): number for number, level in enumerate(column.levels)}
+        codes = {level_key(code): number for code, number in other_spellings(column).items()}
+        clashes = {cell for cell in codes if labels.get(cell, codes[cell]) != codes[cell]}
+        if not clashes or self.column(name).is_labelled:
+            return False
+        cells = {level_key(tidy(cell)) for cell in self.text(name).spellings}
+        has_codes, has_labels = (
+            bool(cells & (codes.keys() - labels)),
+            bool(cells & (labels.keys() - codes)),
+        )
+        if has_codes == has_labels and cells & clashes:
+            raise ValueError(
+                f"In column {name!r}, {min(cells & clashes)!r} was one value's code in training "
+                "and another's label. Score a file that has the value labels."
+            )
+        return has_codes
+
     def levels(self, name: str, column: Column) -> Array:
         """Each row's level's number; -1 if it is unseen, and NaN if it is missing."""
-        text, read = self.text(name), level_reader(column.with_codes(self.na))
+        text, source = self.text(name), self.column(name)
+        read = level_reader(column.with_codes(self.na), self.holds_codes(name, column))
         numbers = np.array([*map(read, text.spellings)], dtype=float)
+        if source.is_labelled and not column.is_ordered:  # Training had only the codes.
+            codes = {label: code for code, label in source.value_labels.items()}
+            by_code = np.array([read(codes.get(cell, cell)) for cell in text.spellings])
+            numbers = by_code if (by_code >= 0).sum() > (numbers >= 0).sum() else numbers
         if self.table.quotes_text:
             for place in np.flatnonzero(~text.is_quoted).tolist():
                 cell = text.spellings[place].strip()

@@ -68,13 +68,15 @@ def with_fill(column: Column, part: Array, weights: Array) -> Column:
     return replace(column, fill=float(values[0] + np.average(values - values[0], weights=weights)))
 
 
-def features(schema: Schema, parts: Sequence[Array], n: int, dense: bool = False) -> Features:
+def features(
+    schema: Schema, parts: Sequence[Array], n: int, dense: bool = False, most: float = np.inf
+) -> Features:
     parts = [filled(column, part) for column, part in zip(schema.columns, parts, strict=True)]
     if schema.formula is None:
         return Features(schema, _encoded(schema.columns, parts, n, dense))
     from separatrix.readers.formulas import matrix
 
-    found = matrix.applied(schema.formula, schema.columns, parts, n)
+    found = matrix.applied(schema.formula, schema.columns, parts, n, most)
     return Features(replace(schema, formula=found.formula), found.X, found.undefined, found.outside)
 
 

@@ -13,6 +13,7 @@ TYPED = re.compile(
     rf"[.,]?\d[\d.,:/\s'’TZ+-]*(?:[eE][-+]?\d+)?\)?\s?(?:%|{CURRENCY})?[-)]?"
 )
 QUALTRICS = '{"ImportId":'  # Its third row, under the names and the questions.
+SURVEYMONKEY = {"Response", "Open-Ended Response"}  # Its second row.
 
 
 def looks_typed(cell: str) -> bool:
@@ -46,6 +47,10 @@ def header_place(rows: list[list[str]], options: Options) -> tuple[int | None, i
         return None, 0
     if len(rows) > 2 and any(cell.startswith(QUALTRICS) for cell in rows[2]):
         return 0, 3
+    if len(rows) > 2 and SURVEYMONKEY.intersection(rows[1]) - {
+        cell for row in rows[2:] for cell in row
+    }:
+        return 0, 2
     leading = next(
         (i for i, row in enumerate(rows[:20]) if not is_heading(row)), min(len(rows), 20)
     )

@@ -19,8 +19,10 @@ THINGS = f"{OWNERS}|acct|application|case|cust|employee|invoice|loan|member|orde
 THINGS += "|record|row|sample|serial|student|transaction"
 # These match a name's words, in lower case and joined by spaces.
 PLAIN_NAME = re.compile(
-    rf"u?u?id|guid|index|row ?names?|unnamed 0|{OWNERS}|({THINGS}) ?(id|key|code|no|nr|num|number)"
+    rf"(u|uu|gu|p|hh)?id|mrn|ssn|seqn|{OWNERS}|({THINGS}) ?(id|key|code|no|nr|num|number)"
 )
+ROW_NAME = re.compile(r"index|row ?names?|unnamed 0")  # An index that repeats is a measurement.
+PERIOD = re.compile(r"\d+:\d\d(:\d\d)?.{0,3}|\d{4}[- ]?[QqMmWw-] ?\d\d?")  # A time, or a quarter.
 LIKELY_NAME = re.compile(r".* (id|uuid|guid)|id .*")  # But a region_id may have a few levels.
 TIME_NAME = re.compile(r"t|.*\b(age|date|day|month|period|time|week|year)s?\b.*")
 FEW = 15  # So many values are levels, whatever the name.
@@ -43,7 +45,7 @@ def _is_named(name: str, sizes: Array) -> bool:
     words = _words(name)
     if len(sizes) <= FEW:
         return len(sizes) > 2 and sizes.max() == 1 and bool(re.search(r"\bid$", words))
-    if PLAIN_NAME.fullmatch(words):
+    if PLAIN_NAME.fullmatch(words) or (ROW_NAME.fullmatch(words) and sizes.max() == 1):
         return True
     is_likely = bool(LIKELY_NAME.fullmatch(words))
     return is_likely and (_is_spread(sizes, NAMED) or _is_spread(sizes, (FEW, 20)))
@@ -60,7 +62,7 @@ def _numbers_identify(reader: ColumnReader, name: str, values: Array) -> bool:
         if is_long or (name == "column1" and reader.table.has_header):
             return True
     is_unnamed = is_first and name == "column1" and reader.table.has_header  # As pandas writes it.
-    if not (is_unnamed or PLAIN_NAME.fullmatch(words) or LIKELY_NAME.fullmatch(words)):
+    if not (is_unnamed or any(n.fullmatch(words) for n in (PLAIN_NAME, ROW_NAME, LIKELY_NAME))):
         return False
     values = values[np.isfinite(values)]
     if not len(values) or (values % 1).any():
@@ -82,6 +84,7 @@ def _text_identifies(name: str, cells: Cells) -> bool:
     if len(sizes) <= FEW:
         return False
     is_typed = Numerals(sample).each(lambda form: form.is_number) | dates.are_dates(sample)
+    is_typed |= [bool(PERIOD.fullmatch(cell)) for cell in sample]
     if 2 * is_typed.sum() >= len(sample) or are_amounts(sample):
         return False
     shapes = {re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "1", cell)) for cell in sample}

@@ -36,11 +36,13 @@ def learn_label(reader: ColumnReader, name: str) -> Column:
         column,
         levels=levels,
         spellings=tuple((code, number) for code, number in codes if number >= 0),
+        codes=source.codes,
         is_ordered=bool(source.order),
     )
     y, present = read_labels(reader, name, column)
     if y.dtype.kind in "if" and present.any() and source.kind != "levels":
-        return column.with_codes(learn_codes(reader, name, y[present], has_short_codes=False))
+        found = learn_codes(reader, name, y[present], has_short_codes=False)
+        return replace(column, kind="number").with_codes(found)
     return column
 
 
@@ -78,14 +80,19 @@ def read_labels(reader: ColumnReader, name: str, column: Column) -> tuple[Array,
     source = reader.column(name)
     if source.kind == "truth":
         return source.numbers == 1, ~np.isnan(source.numbers)
+    if source.is_labelled and column.kind == "number":  # Training had only the codes.
+        values = reader.numbers(name, column).values
+        return whole_if_possible(np.nan_to_num(values)), ~np.isnan(values)
     has_words = any(level.casefold() in MISSING for level in (*column.levels, *reader.not_na))
-    may_be_numbers = not (column.spellings or source.value_labels or source.kind == "date")
+    may_be_numbers = not (column.spellings or source.is_labelled or source.kind == "date")
     if may_be_numbers and (numeric := _as_numbers(reader, name, column)):
         blanks = source.spell(np.flatnonzero(~numeric[1])).spellings if has_words else ()
         if not any(tidy(cell) in column.levels or reader.is_kept(tidy(cell)) for cell in blanks):
             return numeric
     text, codes = reader.text(name), Codes((*reader.na, *column.codes))
     labelled = {level_key(code): column.levels[int(n or 0)] for code, n in column.spellings}
+    if not reader.holds_codes(name, column):
+        labelled = {k: v for k, v in labelled.items() if k not in map(level_key, column.levels)}
     cells = [labelled.get(level_key(cell), cell) for cell in map(tidy, text.spellings)]
     counts: Counter[str] = Counter()
     for place, (cell, size) in enumerate(zip(cells, text.counts().tolist(), strict=True)):

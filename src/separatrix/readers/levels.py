@@ -14,6 +14,9 @@ from separatrix.readers.schema import counted, folded, listed
 
 SHORT_CODE = 2  # Up to this length, case may be the whole meaning, as in the genotypes Aa and AA.
 WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,40}))(?:[.,]0*)?")
+CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
+ANSWERS = (("yes", "no"), ("y", "n"), ("t", "f"))
+BLANK = "(blank)"  # The level of a box that was not ticked.
 PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -31,6 +34,8 @@ def tidy(cell: str) -> str:
 
 
 def _value_key(level: str) -> str:
+    if CLOCK.fullmatch(level):
+        return level.zfill(5) + ":00" if level.count(":") == 1 else level.zfill(8)
     try:
         value = TRUTHS.get(level.lower(), level)
         return repr(float(value) + 0.0) if len(level) < 16 else level_key(level)
@@ -42,6 +47,12 @@ def matcher(numbered: Iterable[tuple[str, int]]) -> Callable[[str], int]:
     """Gives a cell's level's number, or -1. A number may be respelled if that is clear."""
     keys: list[Callable[[str], str]] = [str, level_key, _value_key]
     tables: list[dict[str, int]] = [{} for _ in keys]
+    numbered = list(numbered)
+    answers = {level.casefold(): number for level, number in numbered}
+    for yes, no in ANSWERS:  # A database may type them as truth values.
+        if answers.keys() - {yes, no} <= MISSING | {BLANK}:
+            pairs = (("true", yes), ("false", no))
+            tables[1] |= {truth: answers[word] for truth, word in pairs if word in answers}
     for level, number in numbered:
         for key, table in zip(keys, tables, strict=True):
             table[key(level)] = number if table.get(key(level), number) == number else -1
@@ -59,11 +70,19 @@ def numbered(levels: Iterable[str]) -> list[tuple[str, int]]:
     return [(level, number) for number, level in enumerate(levels)]
 
 
-def level_reader(column: Column) -> Callable[[str], float]:
-    """Gives a cell's level's number under this plan; -1 if it is unseen, and NaN if missing."""
-    known = [(tidy(cell), int(number)) for cell, number in column.spellings if number is not None]
-    known += numbered(column.levels)
-    exact, find, codes = dict(known), matcher(known), Codes(column.codes)
+def other_spellings(column: Column) -> dict[str, int]:
+    """Of its levels. Those of a column with value labels are its codes."""
+    return {tidy(cell): int(number) for cell, number in column.spellings if number is not None}
+
+
+def level_reader(column: Column, has_codes: bool = True) -> Callable[[str], float]:
+    """Gives a cell's level's number under this plan; -1 if it is unseen, and NaN if missing.
+
+    `has_codes` decides a cell that is one level's code and another's label.
+    """
+    labels, others = dict(numbered(column.levels)), other_spellings(column)
+    exact = labels | others if has_codes else others | labels
+    find, codes = matcher(exact.items()), Codes(column.codes)
 
     def read(typed: str) -> float:
         cell = tidy(typed)
@@ -77,7 +96,8 @@ def level_reader(column: Column) -> Callable[[str], float]:
 def likely_spellings(column: Column) -> list[str]:
     """The cells that an export should know: those of training, and as a database retypes them."""
     typed = [*column.levels, *(cell for cell, _ in column.spellings), *column.codes]
-    found = [*typed, *map(str.strip, typed), *sorted(MISSING)]
+    found = [*typed, *map(str.strip, typed), *sorted(MISSING), *TRUTHS]
+    found += [_value_key(cell) for cell in typed if CLOCK.fullmatch(cell)]
     for cell in typed:
         value = TRUTHS.get(cell.lower(), float(cell) if PLAIN.fullmatch(cell) else None)
         if value is not None:

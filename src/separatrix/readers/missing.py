@@ -15,14 +15,8 @@ MARKS = frozenset({"", "?", "#n/a", "#null!", "<na>", ".", "._"}) | {
     f".{letter}" for letter in ascii_lowercase
 }
 MISSING = WORDS | MARKS
-NO_NUMBER = MISSING | {
-    "none",
-    "nat",
-    "-",
-    "--",
-    "–",
-    "—",
-}  # These could be levels of a text column.
+# Among numbers these are missing too. In a text column they could be levels.
+NO_NUMBER = MISSING | {"none", "nat", "#div/0!", "-", "--", "–", "—"}
 
 LONG_CODE = re.compile(r"-?(9+[5-9]|6{2,}|7{2,}|8{2,})(\.9+)?|-[789]")
 FAR = 3  # How many times the range of the other values lies between them and a clear code.

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from separatrix.readers import dates, missing
 from separatrix.readers.cells import Text, spelled_number
 from separatrix.readers.columns import NO_ROWS, ColumnReader, Reading, most_stray
 from separatrix.readers.encoding import with_fill
-from separatrix.readers.levels import commonest_spellings, in_order, level_key, tidy
+from separatrix.readers.levels import BLANK, commonest_spellings, in_order, level_key, tidy
 from separatrix.readers.missing import WORDS, Codes
 from separatrix.readers.numbers import MINUSES, SPACES, TRUTHS, Numerals
 from separatrix.readers.schema import counted, folded, listed
@@ -69,10 +70,21 @@ def _note_words(reader: ColumnReader, name: str, cells: list[str], is_level: Arr
                 )
 
 
+def _has_ticks(cells: list[str], sizes: Array) -> bool:
+    """A survey's tick box holds its text or nothing. Imputing would make it constant."""
+    n_blank = sum(size for cell, size in zip(cells, sizes, strict=True) if not cell)
+    return bool(n_blank > most_stray(sizes.sum()))
+
+
 def learn_levels(reader: ColumnReader, name: str, weights: Array) -> Column:
     source, text = reader.column(name), reader.text(name)
     cells, sizes = [*map(tidy, text.spellings)], text.counts(weights > 0)
     is_level = ~np.array([*map(reader.is_missing, cells, text.is_quoted)], dtype=bool)
+    is_ticked = len({*map(level_key, compress(cells, is_level))}) == 1 and _has_ticks(cells, sizes)
+    if is_ticked:
+        reader.note(f"Column {name!r} has one value or none, so a blank is a level of its own.")
+        cells = [cell or BLANK for cell in cells]
+        is_level |= [cell == BLANK for cell in cells]
     counts: Counter[str] = Counter()
     for place in np.flatnonzero(is_level & (sizes > 0)).tolist():
         counts[cells[place]] += sizes[place]
@@ -98,7 +110,7 @@ def learn_levels(reader: ColumnReader, name: str, weights: Array) -> Column:
         elif cell in level_of and typed != level_of[cell]:
             spellings[typed] = numbers[level_key(cell)]
     for code, label in source.value_labels.items():  # A later file may hold the codes.
-        if level_key(tidy(label)) in numbers and code not in level_of:
+        if level_key(tidy(label)) in numbers and code != tidy(label):
             spellings[code] = numbers[level_key(tidy(label))]
     column = Column(
         name,
@@ -107,6 +119,7 @@ def learn_levels(reader: ColumnReader, name: str, weights: Array) -> Column:
         levels=levels,
         has_reference=reader.options.reference_levels,
         spellings=tuple(spellings.items()),
+        codes=source.codes,
         is_ordered=bool(source.order),
     )
     places = [
@@ -185,6 +198,10 @@ def _is_text(found: Reading) -> bool:
     n_read, n_stray = int((~np.isnan(found.values)).sum()), len(found.stray)
     if numerals.each(lambda form: form.is_truth).any():
         return bool(n_stray) or not np.isin(found.values[~np.isnan(found.values)], (0, 1)).all()
+    if any("-" in form.signs for form in numerals.forms):  # Grades such as 2- are no debits.
+        digits = abs(found.values[~np.isnan(found.values)])
+        if np.isin(digits, range(1, 10)).all():
+            return True
     bounds = numerals.each(lambda form: form.bound)
     if not (n_bounds := counts[bounds != 0].sum()):
         return n_stray >= max(n_read, 1)
@@ -236,6 +253,7 @@ def _with_style(reader: ColumnReader, column: Column, found: Reading) -> Column:
                 f"{reader.cell(name, is_bound.argmax())}. Each was read as its number."
             )
     spellings |= TRUTHS if is_truth else {}
+    spellings |= {label: float(code) for code, label in reader.column(name).value_labels.items()}
     return replace(
         column, style=found.style, spellings=tuple(spellings.items()), signs=tuple(sorted(signs))
     )
@@ -246,7 +264,7 @@ def learn_column(
 ) -> Learned:
     """As numbers, dates or levels, whichever its cells are."""
     kind = reader.column(name).kind
-    if kind == "levels":
+    if kind == "levels" or (kind == "text" and reader.column(name).value_labels):
         return Learned(learn_levels(reader, name, weights))
     column = Column(name, "date" if kind == "date" else "number", is_discrete=is_discrete)
     found = (reader.dates if kind == "date" else reader.numbers)(name, column)
@@ -262,11 +280,15 @@ def learn_column(
     known = values[~np.isnan(values) & (weights > 0)]
     if not len(known):
         return Learned(None, NO_ROWS)
+    is_box = kind != "truth" and (known == 1).all() and not len(found.stray)
+    if is_box and _has_ticks([*map(tidy, reader.text(name).spellings)], reader.text(name).counts()):
+        return Learned(learn_levels(reader, name, weights))
     if column.kind == "date":
         reader.note(f"Column {name!r} holds dates, read as days since 1970.")
         strays = _stray_spellings(reader, name, found.stray)
         column = replace(column, style=found.style, spellings=tuple(strays.items()))
     else:
         column = _with_style(reader, column, found).with_codes(learn_codes(reader, name, known))
+        column = column.with_codes(reader.column(name).codes)
         values = reader.numbers(name, column).values if column.codes else values
     return Learned(with_fill(column, values, weights), found.stray)

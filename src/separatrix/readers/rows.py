@@ -120,6 +120,7 @@ class Reader(ColumnReader):
 
     def locate(self, schema: Schema, labelled: bool) -> Located:
         """Without `labelled`, every row is kept, so that each gets a prediction."""
+        self.is_learning = False
         self.na = (*schema.na, *self.options.na)
         self.not_na = (*schema.not_na, *self.options.not_na)
         if self.table.skipped and not labelled:
@@ -148,11 +149,13 @@ class Reader(ColumnReader):
         self, schema: Schema, parts: Sequence[Array], rows: Array, dense: bool = False
     ) -> Features:
         """Of these rows. In training, a formula's terms must all have values."""
-        found = features(schema, parts, len(rows), dense)
+        found = features(schema, parts, len(rows), dense, self.options.most_features)
         for factor, is_odd in found.undefined.items():
             place, count = self.table.place(rows[is_odd.argmax()]), int(is_odd.sum())
             if schema.formula and not schema.formula.features:
-                raise ValueError(f"The term {factor} is not a finite number on {place}.")
+                raise ValueError(
+                    f"The term {factor} is not a finite number on {place}, nor a level."
+                )
             self.note(
                 f"The term {factor} has an unseen level or no finite value in "
                 f"{counted(count, 'row')}, such as {place}; it takes its training average there."

@@ -1,5 +1,6 @@
 """How to read a file, and the data that comes of it."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ class Options:
     sampling_weight: str | None = None  # A weight that is not a count, even if it is whole.
     not_na: Sequence[str] = ()
     feature: Sequence[str] = ()  # Columns to use even if they look like identifiers.
+    most_features: float = math.inf  # A formula with more is refused before they are made.
     has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
 
 

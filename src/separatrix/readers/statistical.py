@@ -1,8 +1,9 @@
 """Files of Stata, SPSS and SAS, with their value labels. A declared missing code is a null."""
 
 import io
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ SIGNATURES = [
     (rb"HEADER RECORD\*{7}LIB", "SAS", "read_xport"),
     (rb"\0{12}\xc2\xea\x81\x60", "SAS", "read_sas7bdat"),
 ]
+MOST_CODES = 100  # In a declared range that is listed one by one.
 
 
 def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
@@ -31,8 +33,9 @@ def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
     numeric = {code: label for code, label in labels.items() if not isinstance(code, str)}
     codes = numeric if cells.kind == "number" else labels
     levels = {spelled_number(code): codes[code] for code in sorted(codes) if codes[code].strip()}
+    levels = {code: label for code, label in levels.items() if code not in cells.codes}
     if not levels or set(cells.text.spellings) - {"", *levels}:
-        return cells
+        return replace(cells, value_labels=levels)
 
     def spell(rows: Rows) -> Text:
         text = cells.spell(rows)
@@ -40,6 +43,19 @@ def _labelled(cells: Cells, labels: Mapping[Any, str]) -> Cells:
 
     order = list(dict.fromkeys(levels.values()))
     return replace(cells, kind="levels", spell=spell, order=order, value_labels=levels)
+
+
+def _declared(ranges: Sequence[Mapping[str, Any]], labels: Mapping[Any, str]) -> tuple[str, ...]:
+    """SPSS's missing codes and their labels, for later files that do not declare them."""
+    codes = []
+    for low, high in ((each["lo"], each["hi"]) for each in ranges):
+        if low == high:
+            codes.append(low)
+            continue
+        codes += [code for code in labels if low <= code <= high]
+        codes += range(math.ceil(low), math.floor(high) + 1) if high - low <= MOST_CODES else []
+    named = [labels[code] for code in codes if code in labels]
+    return tuple(dict.fromkeys([*map(spelled_number, codes), *named]))
 
 
 def _catalogue(path: Location) -> dict[str, str]:
@@ -56,11 +72,17 @@ def read(raw: bytes, path: Location, options: Options) -> Table | None:
     import pyreadstat
 
     _, program, function = found
-    settings = _catalogue(path) if function == "read_sas7bdat" else {}
-    try:
-        frame, facts = getattr(pyreadstat, function)(
+
+    def read_file(**settings: Any) -> Any:
+        return getattr(pyreadstat, function)(
             io.BytesIO(raw), output_format="polars", encoding=options.encoding, **settings
         )
+
+    try:
+        frame, facts = read_file(**(_catalogue(path) if function == "read_sas7bdat" else {}))
+        ranges = {}
+        if program == "SPSS":
+            ranges = read_file(metadataonly=True, user_missing=True)[1].missing_ranges
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         raise ValueError(f"{path} cannot be read as a {program} file: {error}.") from None
     except UnicodeDecodeError:
@@ -69,7 +91,8 @@ def read(raw: bytes, path: Location, options: Options) -> Table | None:
 
     @cache
     def column(name: str) -> Cells:
-        cells = table.column(name)
+        codes = _declared(ranges.get(name, ()), labels.get(name, {}))
+        cells = replace(table.column(name), codes=codes)
         return _labelled(cells, labels[name]) if name in labels else cells
 
     return replace(table, column=column)

@@ -38,7 +38,10 @@ class FirthSpec(Spec):
         monitor.route("quasi-Newton steps on Firth's objective")
         plain = replace(likelihood, is_firth=False)
         point = plain.at(np.zeros(likelihood.size))
-        if data.n_used > ROWS_TO_START_PLAINLY * likelihood.size:
+        if data.offset is not None:  # At zero, it may leave the information singular.
+            point = plain.at(design.gamma(design.contrasts(fitter.data.to_user(fitter.start()))))
+            point = minimize(plain, point, everything, 1.0, monitor.inner(1, 50))
+        elif data.n_used > ROWS_TO_START_PLAINLY * likelihood.size:
             point = minimize(plain, point, everything, 1.0, monitor.inner(1, 5))
         point = likelihood.at(point.gamma)
         target = (POLISH * monitor.tol) ** 2
@@ -53,6 +56,7 @@ class FirthSpec(Spec):
             np.sqrt(abs(point.gradient @ V @ point.gradient)),
             design.theta(point.gamma),
         )
+        residual = residual if np.isfinite(point.value) else np.inf  # Then it has no gradient.
         df = data.n_used - int(penalty.kept.sum()) if is_survey(data) else None
         if df is not None:
             V = V @ Units(None, np.ones(data.n_used), is_corrected=True).meat(likelihood, point) @ V

@@ -16,6 +16,7 @@ from separatrix.solvers.margin import active_set, lagrangian
 from separatrix.solvers.monitor import Monitor
 
 PLAUSIBLE_DUAL = 1e4  # In units of the first σ. Past it we ask whether a hard margin exists.
+NEAR_BOUND = 1e-3  # Of C. An unpolished fit may leave a multiplier this far from its bound.
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,9 @@ def _near_miss(block: Block, s: Matrix) -> object:
     return largest(block, s, s < 1e-4)
 
 
-def _rounded_off(block: Block, a: Matrix, top: float, upper: float) -> Matrix:
+def _rounded_off(block: Block, a: Matrix, top: float, upper: float, share: float = 1e-14) -> Matrix:
     """A multiplier within rounding of a bound belongs on it."""
-    return block.xp.where(a > upper * (1 - 1e-14), upper, block.xp.where(a < 1e-14 * top, 0.0, a))
+    return block.xp.where(a > upper * (1 - share), upper, block.xp.where(a < share * top, 0.0, a))
 
 
 def _gathered(problem: HingeProblem) -> tuple[Matrix, Array, Array]:
@@ -160,12 +161,15 @@ class LinearPlane:
         top = blocks.sum(largest, iterate.multipliers).value
         a: Beside = blocks.map(_rounded_off, iterate.multipliers, top, problem.upper)
         interval, s = (0.0, 0.0), problem.slacks(theta)
-        if problem.free_intercept:
-            low, high = problem.intercept_interval(theta, s, a)
-            is_flat = not problem.squared and np.isfinite(problem.C) and 1e-9 < high - low < np.inf
-            if is_flat:
-                theta[-1] = (low + high) / 2
-                interval, s = (low - theta[-1], high - theta[-1]), problem.slacks(theta)
+        if problem.free_intercept and not problem.squared and np.isfinite(problem.C):
+            bounded = blocks.map(_rounded_off, a, problem.upper, problem.upper, NEAR_BOUND)
+            low, high = problem.intercept_interval(theta, s, bounded)
+            if 1e-9 < high - low < np.inf:
+                middle = np.append(theta[:-1], (low + high) / 2)
+                slacks = problem.slacks(middle)
+                # A multiplier that was small but free shows here, as a slope.
+                if problem.primal(middle, slacks) <= problem.primal(theta, s) * (1 + 1e-12):
+                    theta, s, interval = middle, slacks, ((low - high) / 2, (high - low) / 2)
         noise = 2.0**-52 * (1 + float(abs(data.to_user(theta)) @ data.given_reach))
         # With a large C, a margin that rounding leaves just under 1 costs more than a longer w.
         stretch = 1 / (1 - min(max(blocks.sum(_near_miss, s).value, -noise) + 2 * noise, 0.5))

@@ -98,7 +98,8 @@ def _spelled(column: Column) -> dict[str, float | None]:
 
 def _number_steps(column: Column, cell: str, x: str, dialect: str) -> list[Step]:
     mark, known = column.style or ".", []
-    for typed, value in (TRUTHS | _spelled(column)).items():
+    truths = {way(word): v for word, v in TRUTHS.items() for way in (str, str.upper, str.title)}
+    for typed, value in (truths | {"#DIV/0!": None} | _spelled(column)).items():
         plain = "" if value is None else repr(value).replace(".", mark)
         known.append((string(typed), string(plain)))
     steps = [{x: f"COALESCE({_typed_text(column, cell, dialect)}, '')"}, {x: case(x, known, x)}]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,29 @@ from separatrix.readers.numbers import Numerals
 from separatrix.readers.schema import listed
 
 UNARY = ["abs", "cos", "exp", "expm1", "floor", "log10", "log1p", "log2", "sin", "sqrt"]
-MATHS: dict[str, Callable[..., Array]] = {
+MATHS: dict[str, Callable[..., Any]] = {
     **{name: partial(lambda function, x: function(x), getattr(np, name)) for name in UNARY},
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     **dict.fromkeys(("maximum", "pmax"), lambda x, y: np.maximum(x, y)),
     **dict.fromkeys(("minimum", "pmin"), lambda x, y: np.minimum(x, y)),
     "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
     "offset": lambda x: x,
+    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "ceiling": lambda x: np.ceil(x),
+    "integer": lambda x: np.trunc(x),
 }
+
+
+def _summary(statistic: Callable[[Array], Any], x: Array, *, _state: dict[str, Any]) -> Array:
+    return np.full(len(x), _state.setdefault("value", float(statistic(x))))
+
+
+SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "sd": partial(np.std, ddof=1)}
 # These learn knots, means or the like from the training rows.
 LEARNERS: dict[str, Callable[..., Any]] = {
     "bs": partial(transforms.basis_spline, extrapolation="extend"),
     "ns": natural_spline,
+    **{name: partial(_summary, statistic) for name, statistic in SUMMARIES.items()},
     **{name: transforms.TRANSFORMS[name] for name in ("cr", "cc", "poly", "center", "scale")},
 }
 CONTRASTS = {
@@ -44,7 +56,7 @@ CONTRASTS |= {
     for name in CONTRASTS
 }
 FACTORS = ("C", "factor", "relevel")
-FUNCTIONS = {"I", "c", "numeric", *FACTORS, *MATHS, *LEARNERS, *CONTRASTS}
+FUNCTIONS = {"I", "c", "cut", "numeric", *FACTORS, *MATHS, *LEARNERS, *CONTRASTS}
 ARITHMETIC: dict[type, Callable[..., Array]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -65,7 +77,7 @@ COMPARISONS: dict[type, Callable[..., Array]] = {
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)""")
 
 
-def outside_quotes(text: str, changes: Sequence[tuple[str, str]]) -> str:
+def outside_quotes(text: str, changes: Sequence[tuple[str, Any]]) -> str:
     """The text after each of these substitutions, which leave strings and `names` alone."""
     pieces = QUOTED.split(text)
     for pattern, new in changes:
@@ -94,6 +106,14 @@ class Expression:
         """The column that a node names. R's names have dots."""
         text = ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute) else ""
         return self.aliases.get(text, text) if re.fullmatch(r"[\w.]+", text) else None
+
+    def spelled(self, node: ast.AST) -> str:
+        """A part of it as text, with its backticks."""
+        names = [
+            (rf"\b{alias}\b", f"`{name}`".replace("\\", r"\\"))
+            for alias, name in self.aliases.items()
+        ]
+        return outside_quotes(ast.unparse(node), names)
 
     def variables(self, node: ast.AST | None = None, is_setting: bool = False) -> list[str]:
         """The columns that it uses. Anything outside the language is refused."""
@@ -142,7 +162,7 @@ class Coded:
     values: Levels | Array
     contrasts: Any = None
     levels: Sequence[Any] | None = None
-    reference: Any = None  # Goes first.
+    reference: Any = None  # Goes first. As in R, a number is a position.
 
 
 def as_value(column: Column, part: Array) -> Levels | Array:
@@ -188,6 +208,8 @@ class Evaluator:
     def number(self, value: Any) -> Array:
         if isinstance(value, Levels):
             raise ValueError(f"{value.column.name!r} holds text, where a number is needed")
+        if isinstance(value, str):
+            raise ValueError(f"{value!r} is text, where a number is needed")
         if not isinstance(value, np.ndarray | np.generic | int | float) or np.ndim(value) > 1:
             raise ValueError("arithmetic needs columns and numbers")
         return np.asarray(value, dtype=float)
@@ -249,7 +271,7 @@ class Evaluator:
         result = LEARNERS[name](x, *settings, **named, _state=state)
         if "lower_bound" in state and name != "cc":
             self.outside = self.outside | (x < state["lower_bound"]) | (x > state["upper_bound"])
-        if name in ("center", "scale"):
+        if name in ("center", "scale", *SUMMARIES):
             return np.asarray(result)
         return result if isinstance(result, FactorValues) else FactorValues(result)
 
@@ -275,6 +297,8 @@ class Evaluator:
             raise ValueError(f"{name} needs a column")
         if name in LEARNERS:
             return self._learned(node, given[0], given[1:], named)
+        if name == "cut":
+            return self._cut(*given, **named)
         if name in FACTORS:
             if len(given) == 2 and name != "C":
                 named["levels" if name == "factor" else "ref"] = given.pop()
@@ -283,8 +307,23 @@ class Evaluator:
             raise ValueError(f"{name} takes one argument")
         return given[0] if name == "I" else self._numeric(given[0])
 
+    def _cut(self, x: Any, breaks: Any, right: bool = True) -> Levels:
+        """R's. A value outside the breaks has no level."""
+        ends = np.unique(np.asarray(breaks, dtype=float))
+        if len(ends) < 2:
+            raise ValueError("cut needs a list of breaks, such as c(0, 40, 65, Inf)")
+        form = "({:g},{:g}]" if right else "[{:g},{:g})"
+        levels = tuple(form.format(*pair).replace("inf", "Inf") for pair in pairwise(ends))
+        places = np.searchsorted(ends, self.defined(x), "left" if right else "right") - 1
+        column = Column("cut", "category", levels=levels, is_ordered=True)
+        return Levels(np.where(places < len(levels), places, -1), column)
+
     def _numeric(self, value: Any) -> Array:
         """R's as.numeric: the number that a level spells, or else its rank in a declared order."""
+        if isinstance(value, Coded):
+            raise ValueError(
+                "a factor's ranks depend on its levels; use the factor, or a comparison"
+            )
         if not isinstance(value, Levels):
             return self.number(value)
         column = value.column

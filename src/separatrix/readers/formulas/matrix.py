@@ -1,6 +1,7 @@
 """A formula's features and outcome. The first use learns its knots and levels."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,7 +58,11 @@ def _learned_levels(coded: Coded, found: list[Any], places: Array) -> list[Any]:
         if lacking := [level for level in levels if level not in typed]:
             raise ValueError(f"the list of levels lacks {listed(lacking)}")
         levels = [level for level in typed if level in levels]
-    if coded.reference is not None:
+    if isinstance(coded.reference, int):
+        if not 1 <= coded.reference <= len(levels):
+            raise ValueError(f"a number for ref is a position among the levels {listed(levels)}")
+        levels.insert(0, levels.pop(coded.reference - 1))
+    elif coded.reference is not None:
         levels.insert(0, levels.pop(place_among(coded.reference, levels)))
     return levels
 
@@ -76,12 +81,21 @@ def _categorical(coded: Coded, known: list[Any] | None) -> tuple[Any, list[Any],
     return C(values, contrasts, levels=levels), levels, codes < 0
 
 
-def _require_size(terms: Any, widths: Mapping[str, int], n: int) -> None:
-    count = sum(np.prod([widths[f.expr] for f in syntax.factors_of(t)], dtype=float) for t in terms)
+def _require_size(terms: Any, widths: Mapping[str, int], n: int, most: float) -> None:
+    """`widths` leaves out each factor's reference level, so the count is the least possible."""
+    count = sum(math.prod(widths[f.expr] for f in syntax.factors_of(term)) for term in terms)
+    if count > most:
+        raise ValueError(f"its {count:,} coefficients are past this inference's limit of {most:,}")
     if count * n > MOST_CELLS:
         raise ValueError(
-            f"about {count:,.0f} features of {n:,} rows are past the limit of {MOST_CELLS:,} cells"
+            f"about {count:,} features of {n:,} rows are past the limit of {MOST_CELLS:,} cells"
         )
+
+
+def _lacks_margin(name: str, terms: Any) -> bool:
+    """Then a condition needs a column for false too, as in R. Otherwise 1 and 0 span the same."""
+    sets = [{factor.expr for factor in syntax.factors_of(term)} for term in terms]
+    return any(name in factors and factors - {name} not in sets for factors in sets)
 
 
 def _looked_up(term: Any) -> Any:
@@ -96,7 +110,7 @@ def _values(
     return dict(zip(names, map(as_value, columns, parts), strict=True))
 
 
-def _applied(formula: Formula, values: Mapping[str, Any], n: int) -> Applied:
+def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -> Applied:
     terms, is_first = syntax.terms_of(formula), not formula.features
     state, levels = copy.deepcopy(dict(formula.state)), dict(formula.levels)
     evaluated, widths, undefined, outside = {}, {}, {}, {}
@@ -105,16 +119,20 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int) -> Applied:
         expression.variables()
         rows = Evaluator(expression, values, n, state, is_first, formula.counts_truths)
         value, widths[name] = rows.evaluate(expression.tree), 1
+        if getattr(value, "dtype", None) == np.bool_ and is_first and _lacks_margin(name, terms):
+            value = Coded(value)
+        elif isinstance(value, np.ndarray) and name in formula.levels:
+            value = Coded(rows.defined(value))
         if isinstance(value, Levels | Coded):
             coded = value if isinstance(value, Coded) else Coded(value)
             value, levels[name], is_unseen = _categorical(coded, formula.levels.get(name))
-            rows.undefined, widths[name] = rows.undefined | is_unseen, len(levels[name])
+            rows.undefined, widths[name] = rows.undefined | is_unseen, len(levels[name]) - 1
         elif isinstance(value, formulaic.FactorValues):
             widths[name] = len(value) if isinstance(value, dict) else value.size // n
         else:
             value = rows.defined(value)
         evaluated[name], undefined[name], outside[name] = value, rows.undefined, rows.outside
-    _require_size(terms, widths, n)
+    _require_size(terms, widths, n, most)
     spec = formulaic.ModelSpec(
         formulaic.SimpleFormula([*map(_looked_up, terms)]), na_action="ignore", output="numpy"
     )
@@ -159,10 +177,12 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int) -> Applied:
     return Applied(formula, X, undefined, outside)
 
 
-def applied(formula: Formula, columns: Sequence[Column], parts: Sequence[Array], n: int) -> Applied:
+def applied(
+    formula: Formula, columns: Sequence[Column], parts: Sequence[Array], n: int, most: float
+) -> Applied:
     """Of columns with no missing cell. A term takes its training mean where it is undefined."""
     with syntax.explained(formula.text):
-        return _applied(formula, _values(formula.variables, columns, parts), n)
+        return _applied(formula, _values(formula.variables, columns, parts), n, most)
 
 
 def outcome(

@@ -25,18 +25,28 @@ from separatrix.readers.formulas.expressions import (
 from separatrix.readers.schema import find_column
 from separatrix.readers.table import Table
 
-R_CALLS = [(r"\b\w+::(?=\w+\()", ""), (r"\bas\.(factor|numeric)\(", r"\1(")]
+
+def _counted_out(match: re.Match[str]) -> str:
+    """R's 1:3."""
+    first, last = int(match[1]), int(match[2])
+    step = 1 if first <= last else -1
+    return str(list(range(first, last + step, step)))
+
+
+R_CALLS = [(r"\b\w+::(?=\w+\()", ""), (r"\bas\.(factor|numeric|integer)\(", r"\1(")]
 RESERVED = set(keyword.kwlist) - {"True", "False", "None", "and", "or", "not", "in"}
-R_OPERATORS = [
-    (rf"\b({'|'.join(sorted(RESERVED))})\b", r"\1_"),  # Such as a column, class.
+R_OPERATORS: list[tuple[str, Any]] = [
+    (rf"\b({'|'.join(sorted(RESERVED))})\b(?!\.)", r"\1_"),  # Such as a column, class.
     (r"\^", "**"),
-    ("%in%", " in "),
+    ("%in%", "@"),
     ("%/%", "//"),
     ("%%", "%"),
     ("&&", "&"),
     (r"\|\|", "|"),
     (r"\bTRUE\b|(?<=raw=)T\b|(?<=raw = )T\b", "True"),
-    (r"\bFALSE\b", "False"),
+    (r"\bFALSE\b|(?<=right=)F\b|(?<=right = )F\b", "False"),
+    (r"\bInf\b", "1e999"),
+    (r"(?<![\w.])(\d{1,3}):(\d{1,3})(?![\w.])", _counted_out),
     (r"\bBoundary\.knots\b", "boundary_knots"),
 ]
 R_NEGATION = [("!(?!=)", " not "), ("&", " and "), (r"\|", " or ")]
@@ -64,14 +74,42 @@ def explained(text: str) -> Iterator[None]:
             yield
     except (formulaic.errors.FormulaicError, *errors) as error:
         cause = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("\n")[0].rstrip(".")
+        if re.match(r"Unknown operator '[<>=!&]", cause):
+            cause += ". Put a condition inside I()"
+        elif isinstance(error, SyntaxError):
+            cause = f"{(error.text or '').strip()!r} is not an expression that it knows"
         cause = re.sub(r"^.*<lambda>\(\)|^Evaluator\.\w+\(\)", "a function", cause)
         raise ValueError(f"The formula {text!r} cannot be applied: {cause}.") from None
 
 
-def _as_python(code: str) -> str:
-    code = outside_quotes(code, R_OPERATORS)
-    negates = outside_quotes(code, R_NEGATION[:1]) != code
-    return outside_quotes(code, R_NEGATION).strip() if negates else code
+class _AsInR(ast.NodeTransformer):
+    """R's %in%, %% and %/% bind more tightly than * and /. Here @ stands for %in%."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        left, is_special = node.left, isinstance(node.op, ast.MatMult | ast.Mod | ast.FloorDiv)
+        if is_special and isinstance(left, ast.BinOp) and left.col_offset == node.col_offset:
+            turned = self.visit(left)
+            if isinstance(turned, ast.BinOp) and isinstance(turned.op, ast.Mult | ast.Div):
+                turned.right = self._special(turned.right, node.op, self.visit(node.right))
+                return turned
+            return self._special(turned, node.op, self.visit(node.right))
+        return self._special(self.visit(left), node.op, self.visit(node.right))
+
+    @staticmethod
+    def _special(left: ast.expr, kind: ast.operator, right: ast.expr) -> ast.expr:
+        if isinstance(kind, ast.MatMult):
+            return ast.Compare(left, [ast.In()], [right])
+        return ast.BinOp(left, kind, right)
+
+
+def _as_python(typed: str) -> str:
+    code = outside_quotes(typed, R_OPERATORS)
+    if outside_quotes(code, R_NEGATION[:1]) != code:
+        code = outside_quotes(code, R_NEGATION).strip()
+    if outside_quotes(typed, [("%(in|/)?%", "")]) != typed:
+        expression = Expression.of(code)
+        code = expression.spelled(_AsInR().visit(expression.tree))
+    return code
 
 
 def _sides(text: str) -> tuple[str, str]:
@@ -90,14 +128,7 @@ def left_side(text: str, table: Table) -> Left:
         return Left((bare,))
     with explained(text):
         whole = Expression.of(_as_python(left))
-        tree = whole.tree
-
-        def spelled(node: ast.AST) -> str:
-            code = ast.unparse(node)
-            for alias, name in whole.aliases.items():
-                code = outside_quotes(code, [(rf"\b{alias}\b", f"`{name}`".replace("\\", "\\\\"))])
-            return code
-
+        tree, spelled = whole.tree, whole.spelled
         while (
             isinstance(tree, ast.Call)
             and function_name(tree) in ("C", "factor")
@@ -118,6 +149,8 @@ def left_side(text: str, table: Table) -> Left:
                     "for events out of trials, write successes and failures: "
                     f"cbind({events_text}, {trials_text} - {events_text})"
                 )
+            case ast.Call() if function_name(tree) in FACTORS:
+                raise ValueError("the reference class is set by --reference, or reference=")
             case ast.BinOp(_, ast.Add(), _):
                 raise ValueError(f"it {LEFT_FORMS}")
             case _:
@@ -151,9 +184,13 @@ def _translated(text: str, table: Table) -> str:
     right, spellings = _sides(text)[1], named(text, table)
     for token in reversed(_tokens(text)):
         if token.kind == Token.Kind.PYTHON:
-            new = _as_python(token.token)
+            with explained(text):
+                new = _as_python(token.token)
         elif token.kind == Token.Kind.NAME:
             new = spellings[table.named(token.token, "The formula")]
+        elif token.token == "in":  # R's a %in% b is a:b, and formulaic's adds b.
+            right = right[: token.source_start] + ":" + right[token.source_end + 2 :]
+            continue
         else:
             continue
         start = right.index(token.token, token.source_start)

@@ -45,14 +45,20 @@ def minimize(
     patience = FIRTH_PATIENCE if likelihood.is_firth else PATIENCE * (not may_diverge)
     age, least, stalls = 0, np.inf, 0
     while not monitor.limit and stalls < 8:
+        # A direction with no curvature left magnifies rounding, which would move what is held.
+        gradient = basis @ (point.gradient @ basis)
+        reach = 4 * np.sqrt(likelihood.weights.sum()) + np.linalg.norm(point.gamma)
         if inverse is None or age > patience:
-            inverse, age = inverse_within(likelihood.information(point), basis), 0
-        step = -inverse @ point.gradient
-        decrement = -float(step @ point.gradient)
+            information = likelihood.information(point)
+            inverse, age = inverse_within(information, basis), 0
+            if not np.linalg.norm(inverse @ gradient) < reach:  # It would take the whole step.
+                damping = np.linalg.norm(gradient) / reach * np.eye(len(gradient))
+                inverse = inverse_within(information + damping, basis)
+        step = -basis @ (inverse @ gradient @ basis)
+        decrement = -float(step @ gradient)
         monitor.report(np.sqrt(abs(decrement)))
         if decrement <= target:
             break
-        reach = 4 * np.sqrt(likelihood.weights.sum()) + np.linalg.norm(point.gamma)
         t, noise = min(reach / float(np.linalg.norm(step)), 1.0), 1e-14 * (abs(point.value) + 1)
         while (
             not (trial := likelihood.at(point.gamma + t * step)).value

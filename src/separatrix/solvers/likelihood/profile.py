@@ -12,6 +12,7 @@ from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
 
 TARGET, MOST_STEPS, MOST_TRIALS = 1e-12, 500, 80
+FLAT = 1e10  # Where only the data's last digits prevent separation, no rise is seen this far.
 CLOSE = 1e-4  # To the height. One more Newton step then gives the limit.
 
 
@@ -92,6 +93,8 @@ class Profile:
             trial = at + (height - root) * root / (found.gradient @ tangent or np.nan)
             if abs(root - height) < CLOSE and np.isfinite(trial):
                 return float(trial)
+            if np.isinf(outside) and abs(found.gamma).max() > FLAT:
+                return outside
             if np.isinf(outside - inside):
                 way, stride = np.sign(outside if np.isinf(outside) else inside), 2 * stride
                 trial = trial if 0 < (trial - at) * way < stride else at + way * stride
