@@ -110,6 +110,44 @@ def test_few_clusters_reject_noise_at_about_the_stated_rate(rng):
     assert "3 df, from clustered errors over 4 clusters" in str(fit)
 
 
+@pytest.mark.parametrize(("treated", "is_tested"), [(2, False), (3, False), (8, True), (20, True)])
+def test_a_treatment_needs_several_clusters(treated, is_tested, rng):
+    site = np.arange(1200) % 40
+    data = {"site": site, "arm": 1 * (site < treated), "y": rng.integers(2, size=1200)}
+    fit = sx.logit("y ~ arm", pd.DataFrame(data), clusters="site")
+    assert np.isfinite([fit.table.p.iloc[1], fit.tests.p.iloc[0]]).tolist() == [is_tested] * 2
+
+
+def test_a_term_needs_more_clusters_than_its_coefficients_do(rng):
+    site = np.arange(3000) % 100
+    data = {"site": site, "region": site % 20, "y": rng.integers(2, size=3000)}
+    fit = sx.logit("y ~ C(region)", pd.DataFrame(data), clusters="site")
+    assert fit.table.p.notna().all() and fit.tests.p.isna().all()
+
+
+def test_robust_errors_cannot_test_a_saturated_table_of_counts():
+    data = pd.DataFrame({"arm": ["a", "b"], "wins": [20, 22], "losses": [80, 78]})
+    assert sx.logit("cbind(wins, losses) ~ arm", data, robust=True).table.p.isna().all()
+
+
+def test_an_identifier_that_repeats_is_offered_as_clusters(trial):
+    panel = trial.rename(columns={"site": "patient"})
+    with pytest.warns(UserWarning, match="--cluster patient"):
+        sx.logit("y ~ age", panel)
+    assert "clustered errors" in str(sx.logit("y ~ age", panel, clusters="patient"))
+
+
+def test_the_scale_of_sampling_weights_changes_nothing(trial, cli):
+    found = []
+    for scale in (1, 5000):
+        trial.assign(w=trial.n * scale)[["age", "w", "y"]].to_csv("w.csv", index=False)
+        flags = "--sampling-weight", "w", "--cv", "5"
+        assert "sharing out" not in cli("fit", "w.csv", *flags, "-o", "m.sx").out
+        cli("verify", "m.sx", "w.csv")
+        found.append(sx.load("m.sx").coef_)
+    assert_allclose(*found, 1e-6)
+
+
 def test_no_p_is_given_that_the_clusters_cannot_support(trial):
     fit = sx.logit("y ~ age + I(site == 1)", trial, clusters="site")
     assert np.isnan(fit.table[["p", "lower"]]).any(axis=1).tolist() == [False, False, True]

@@ -95,6 +95,7 @@ def test_surveymonkeys_second_header_and_tick_boxes(tick):
     data = read("Contact,Happy?", "Email,Response", *rows)
     assert data.feature_names == ["Contact=(blank)", f"Contact={tick}"]
     assert data.X[:4, 1].tolist() == [1, 0, 0, 1]
+    assert "Contact=(blank)" not in read("Contact,Happy?", *rows, na=[""]).feature_names
 
 
 def test_answers_that_a_database_has_retyped(cli):

@@ -150,7 +150,11 @@ def fit(
     has_folds = bool(searches or report) if folds is None else bool(folds)
     uses_folds = has_folds or searches or isinstance(cut, str)
     options = replace(
-        options, reference_levels=is_unpenalized, missing=missing, has_folds=uses_folds
+        options,
+        reference_levels=is_unpenalized,
+        missing=missing,
+        has_folds=uses_folds,
+        has_errors=is_unpenalized,
     )
     n_folds = FOLDS if is_loo or not folds else folds
     held_out: Any = "loo" if is_loo else "folds" if has_folds else None

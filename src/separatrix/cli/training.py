@@ -15,7 +15,7 @@ from separatrix.data.checks import as_weights
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit import comparison, finish
-from separatrix.fit.assessment import Assessment, assess, assess_each_row
+from separatrix.fit.assessment import Assessment, assess, assess_each_row, doubt_about_copies
 from separatrix.fit.importance import describe, leaks
 from separatrix.fit.recipe import Recipe
 from separatrix.fit.selection import held_out
@@ -202,6 +202,8 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
         notes += [f"In the test data: {note}" for note in found]
     X, labels, weights, gaps = rows.sample()
     model, importance = describe(model, data, X, weights)
+    if assessment and whole:
+        notes += doubt_about_copies(data, whole.groups)
     notes += leaks(rows.schema, X, labels, gaps)
     if message := finish.shortfall(model.certificate):
         terminal.warn(message, "Warning")
@@ -253,7 +255,7 @@ def compare(path: str, options: Options, recipe: Recipe, outputs: Outputs) -> No
         # Scaling rounds the numbers, and the verdict is about the stored ones.
         raw = dataset(whole.X, whole.y, whole.sample_weight) if recipe.standardize else rows.data
         verdict = comparison.verdict(raw)
-    notes = rows.notes + found.notes
+    notes = rows.notes + found.notes + doubt_about_copies(rows.data, whole.groups)
     summary = sections.comparison(found, verdict, rows.n_rows, notes)
 
     def page() -> str:

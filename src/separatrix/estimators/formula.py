@@ -18,7 +18,7 @@ from separatrix.fit.recipe import Recipe
 from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends
-from separatrix.readers.learning import learn_schema
+from separatrix.readers.learning import learn_schema, question_independence
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted
 from separatrix.readers.table import Table
@@ -175,6 +175,8 @@ def logit(
             )
     options = Options(
         weight=weights,
+        sampling_weight=sampling_weights,
+        has_errors=True,
         formula=formula,
         cluster=clusters,
         na=as_texts(na),
@@ -182,7 +184,8 @@ def logit(
         most_features=MAX_INFERENCE_COEFFICIENTS,
     )
     reader = Reader(source := _table(data, options), options)
-    table = reader.read(learn_schema(reader), labelled=True)
+    question_independence(reader, schema := learn_schema(reader))
+    table = reader.read(schema, labelled=True)
     assert table.y is not None and table.schema.formula is not None
     check_labels(np.unique(table.y), len(table.y), None)
     for note in table.notes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.blocks import add
+from separatrix.data.copies import LEAST_CELLS, row_keys
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, deal, stratified_splits
 from separatrix.fit.families import spec_of
@@ -123,8 +124,27 @@ def assess(
         method += f", keeping each of {counted(len(np.unique(groups)), 'group')} together"
     elif together is not None:
         method += ", keeping equal rows together"
+    elif data.counts is not None:
+        method += ", sharing out the count of each row"
     leads = np.concatenate([_leads(part) for part in parts])
     return Assessment(list(parts), method, np.concatenate(rows), leads, np.concatenate(rivals))
+
+
+def doubt_about_copies(data: Dataset, groups: Array | None) -> list[str]:
+    """Among few cells, oversampled rows cannot be told from rows that are equal by chance."""
+    if not data.in_memory or groups is not None or data.copies is not None:
+        return []
+    totals = data.totals / (1 if data.class_weight is None else data.class_weight)
+    if np.ptp(totals) > 0.01 * totals.max():
+        return []
+    n_cells = len(np.unique(row_keys(data.X)[data.weights > 0]))
+    if not LEAST_CELLS <= n_cells <= totals.sum() / 2:
+        return []
+    return [
+        "The classes are of one size and most rows repeat. If a class was oversampled, its copies "
+        "lie in several folds and the held-out scores are too high: fit the original rows with "
+        "--class-weight balanced."
+    ]
 
 
 def assess_each_row(model: Model, data: Dataset, monitor: Monitor) -> Assessment:

@@ -47,15 +47,18 @@ class Comparison:
 
 def _closest(model: Model, data: Dataset) -> float:
     assert model.coef is not None
-    scores, least = model.scores(data.X), np.inf
-    is_pairwise = model.rule == "pairs" or len(model.coef) == 1
-    members = [(data.labels == c) & (data.weights > 0) for c in range(len(model.classes))]
-    for plane, (i, j) in enumerate(pairs(len(model.classes))):
-        w = model.coef[plane] if is_pairwise else model.coef[i] - model.coef[j]
-        lead = scores[:, plane] if is_pairwise else scores[:, i] - scores[:, j]
-        worst = min(lead[members[i]].min(), -lead[members[j]].max())
-        least = min(least, float(worst / np.linalg.norm(w)))
-    return least
+    scores, k = model.scores(data.X), len(model.classes)
+    members = [np.flatnonzero((data.labels == c) & (data.weights > 0)) for c in range(k)]
+    least = []
+    if model.rule == "pairs" or len(model.coef) == 1:
+        for w, lead, (i, j) in zip(model.coef, scores.T, pairs(k), strict=True):
+            least.append(min(lead[members[i]].min(), -lead[members[j]].max()) / np.linalg.norm(w))
+    else:
+        for c, rows in enumerate(members):
+            leads = (scores[rows, c, None] - scores[rows]).min(axis=0)
+            lengths = np.linalg.norm(model.coef[c] - model.coef, axis=1)
+            least.append((np.delete(leads, c) / np.delete(lengths, c)).min())
+    return float(np.min(least))
 
 
 def _entry(name: str, recipe: Recipe, table: Data, data: Dataset, monitor: Monitor) -> Entry:

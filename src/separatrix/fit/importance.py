@@ -158,5 +158,7 @@ def leaks(schema: Schema, X: Matrix, labels: Array, gaps: list[Array]) -> list[s
                 f"Column {column.name!r} alone predicts the label, with a balanced accuracy of "
                 f"{share:.1%}. {LEAK_WARNING}: if it is not known before the outcome is, "
                 f"pass --drop {shlex.quote(column.name)}."
+                + " If it says whose row it is, pass it as --group."
+                * (len(own) >= 4)
             )
     return notes

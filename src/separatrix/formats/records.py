@@ -50,7 +50,8 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Scaling": (Scaling, "centre scale"),
     "Schema": (
         Schema,
-        "columns label weight header has_header missing index_base na formula outcomes not_na",
+        "columns label weight header has_header missing index_base na formula outcomes not_na "
+        "weight_unit",
     ),
     "Column": (
         Column,

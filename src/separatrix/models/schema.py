@@ -91,6 +91,7 @@ class Schema:
     formula: Formula | None = None
     outcomes: tuple[Column, ...] = ()  # For the label, or the columns on a formula's left.
     not_na: tuple[str, ...] = ()  # Words that are text, though they usually mean missing.
+    weight_unit: float = 1.0  # Sampling weights are read in units of their mean.
 
     @property
     def plans(self) -> list[Column]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.forking import can_use_polars
 from separatrix.models.schema import Column, Missing, Schema
 from separatrix.readers import frames, svmlight
-from separatrix.readers.learning import implied_groups, learn_schema
+from separatrix.readers.learning import implied_groups, learn_schema, question_independence
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options, clipped, find_column
 from separatrix.readers.source import Location
@@ -23,6 +24,10 @@ def open_source(source: Any, options: Options) -> Table | str:
     """A frame or a file as a table; or the text of an svmlight file."""
     if frames.is_frame(source):
         return frames.from_frame(source)
+    if not isinstance(source, str | PathLike):
+        raise TypeError(
+            f"The data must be a path or a pandas or polars frame, not a {type(source).__name__}."
+        )
     if can_use_polars():
         from separatrix.readers.opening import open_file
     else:
@@ -64,6 +69,7 @@ def read_training(
         else:
             reader = Reader(source, options)
             schema = learn_schema(reader)
+            question_independence(reader, schema)
             data = reader.read(schema, labelled=True, groups=implied_groups(reader, schema))
         if check and data.y is not None:
             check(np.unique(data.y), len(data.y), data.schema.label)

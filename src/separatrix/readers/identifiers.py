@@ -19,13 +19,15 @@ THINGS = f"{OWNERS}|acct|application|case|cust|employee|invoice|loan|member|orde
 THINGS += "|record|row|sample|serial|student|transaction"
 # These match a name's words, in lower case and joined by spaces.
 PLAIN_NAME = re.compile(
-    rf"(u|uu|gu|p|hh)?id|mrn|ssn|seqn|{OWNERS}|({THINGS}) ?(id|key|code|no|nr|num|number)"
+    rf"(u|uu|gu|p|hh)?id|id ?code|mrn|ssn|seqn|{OWNERS}|({THINGS}) ?(id|key|code|no|nr|num|number)"
 )
+PANEL_NAME = re.compile(rf"id|participant|patient|respondent|({OWNERS}) ?(id|no|nr|num|number)")
 ROW_NAME = re.compile(r"index|row ?names?|unnamed 0")  # An index that repeats is a measurement.
 PERIOD = re.compile(r"\d+:\d\d(:\d\d)?.{0,3}|\d{4}[- ]?[QqMmWw-] ?\d\d?")  # A time, or a quarter.
 LIKELY_NAME = re.compile(r".* (id|uuid|guid)|id .*")  # But a region_id may have a few levels.
 TIME_NAME = re.compile(r"t|.*\b(age|date|day|month|period|time|week|year)s?\b.*")
-FEW = 15  # So many values are levels, whatever the name.
+FEW = 15  # So many values are levels, unless the name leaves no doubt.
+LEAST_PANEL = 5
 # For each kind of evidence: the least number of values, and the most rows that share a typical one.
 NAMED, CODED, ANY_TEXT = (50, 1_000), (50, 100), (100, 10)
 
@@ -43,6 +45,8 @@ def _is_spread(sizes: Array, limits: tuple[int, int]) -> bool:
 
 def _is_named(name: str, sizes: Array) -> bool:
     words = _words(name)
+    if len(sizes) >= LEAST_PANEL and PANEL_NAME.fullmatch(words):
+        return True
     if len(sizes) <= FEW:
         return len(sizes) > 2 and sizes.max() == 1 and bool(re.search(r"\bid$", words))
     if PLAIN_NAME.fullmatch(words) or (ROW_NAME.fullmatch(words) and sizes.max() == 1):

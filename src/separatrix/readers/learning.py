@@ -169,21 +169,45 @@ def _table_schema(reader: ColumnReader) -> Schema:
     )
 
 
+def _weight_unit(reader: ColumnReader, name: str | None) -> float:
+    """The scale of sampling weights is arbitrary, and must not set the penalty or count rows."""
+    if name is None or not reader.options.sampling_weight:
+        return 1.0
+    weights = reader.weights(name, np.zeros(len(reader.table.lines), dtype=bool))
+    weights = weights[np.isfinite(weights) & (weights > 0)]
+    return float(weights.mean()) if len(weights) else 1.0
+
+
 def learn_schema(reader: ColumnReader) -> Schema:
     text = reader.options.formula
     schema = _table_schema(reader) if text is None else _formula_schema(reader, text)
-    return replace(schema, na=reader.na, not_na=reader.not_na)
+    unit = _weight_unit(reader, schema.weight)
+    return replace(schema, na=reader.na, not_na=reader.not_na, weight_unit=unit)
+
+
+def _repeating_identifier(reader: ColumnReader, schema: Schema) -> tuple[str, Array] | None:
+    used = {schema.weight, *(column.name for column in (*schema.columns, *schema.outcomes))}
+    return identifiers.grouping(reader, (n for n in reader.table.names if n not in used))
 
 
 def implied_groups(reader: ColumnReader, schema: Schema) -> Array | None:
     """For the folds: the values of an identifier that repeats, and that the model does not use."""
     if reader.options.group or not reader.options.has_folds:
         return None
-    used = {schema.weight, *(column.name for column in (*schema.columns, *schema.outcomes))}
-    found = identifiers.grouping(reader, (n for n in reader.table.names if n not in used))
-    if found is None:
+    if (found := _repeating_identifier(reader, schema)) is None:
         return None
     reader.note(
         f"Rows that share a value of {found[0]!r} stay in one fold; --group chooses another."
     )
     return found[1]
+
+
+def question_independence(reader: ColumnReader, schema: Schema) -> None:
+    options = reader.options
+    if not options.has_errors or options.cluster:
+        return
+    if found := _repeating_identifier(reader, schema):
+        reader.note(
+            f"The identifier {found[0]!r} repeats, but these errors take the rows as independent. "
+            f"If rows that share it are alike, pass --cluster {shlex.quote(found[0])}, or clusters."
+        )

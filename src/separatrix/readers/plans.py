@@ -70,17 +70,19 @@ def _note_words(reader: ColumnReader, name: str, cells: list[str], is_level: Arr
                 )
 
 
-def _has_ticks(cells: list[str], sizes: Array) -> bool:
+def _has_ticks(reader: ColumnReader, cells: list[str], sizes: Array) -> bool:
     """A survey's tick box holds its text or nothing. Imputing would make it constant."""
     n_blank = sum(size for cell, size in zip(cells, sizes, strict=True) if not cell)
-    return bool(n_blank > most_stray(sizes.sum()))
+    return "" not in reader.na and bool(n_blank > most_stray(sizes.sum()))
 
 
 def learn_levels(reader: ColumnReader, name: str, weights: Array) -> Column:
     source, text = reader.column(name), reader.text(name)
     cells, sizes = [*map(tidy, text.spellings)], text.counts(weights > 0)
     is_level = ~np.array([*map(reader.is_missing, cells, text.is_quoted)], dtype=bool)
-    is_ticked = len({*map(level_key, compress(cells, is_level))}) == 1 and _has_ticks(cells, sizes)
+    is_ticked = len({*map(level_key, compress(cells, is_level))}) == 1 and _has_ticks(
+        reader, cells, sizes
+    )
     if is_ticked:
         reader.note(f"Column {name!r} has one value or none, so a blank is a level of its own.")
         cells = [cell or BLANK for cell in cells]
@@ -281,7 +283,9 @@ def learn_column(
     if not len(known):
         return Learned(None, NO_ROWS)
     is_box = kind != "truth" and (known == 1).all() and not len(found.stray)
-    if is_box and _has_ticks([*map(tidy, reader.text(name).spellings)], reader.text(name).counts()):
+    if is_box and _has_ticks(
+        reader, [*map(tidy, reader.text(name).spellings)], reader.text(name).counts()
+    ):
         return Learned(learn_levels(reader, name, weights))
     if column.kind == "date":
         reader.note(f"Column {name!r} holds dates, read as days since 1970.")

@@ -188,7 +188,9 @@ class Reader(ColumnReader):
         clusters, kept = self._memberships(options.cluster, "--cluster", kept)
         groups = next((each for each in (named, groups, clusters) if each is not None), None)
         has_weights = labelled and schema.weight in found.found
-        weights = self.weights(found.found[str(schema.weight)], kept) if has_weights else None
+        weights = None
+        if has_weights:
+            weights = self.weights(found.found[str(schema.weight)], kept) / schema.weight_unit
         rows = np.flatnonzero(kept)
         if schema.formula and not len(rows):
             raise ValueError("No row is complete in the formula's columns.")

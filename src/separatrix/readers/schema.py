@@ -35,6 +35,7 @@ class Options:
     feature: Sequence[str] = ()  # Columns to use even if they look like identifiers.
     most_features: float = math.inf  # A formula with more is refused before they are made.
     has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
+    has_errors: bool = False  # Then one that repeats is suggested for `cluster`.
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ UNRESOLVED = (
     "The columns are too nearly collinear for float64, so these errors and tests may be wrong. "
     "Centre the columns, or replace near copies by their differences."
 )
+WEIGHTED = (
+    "The intercept and the deviances are those of the weighted classes, and the errors are robust. "
+    "Predicted probabilities have the weighting taken out again."
+)
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,8 @@ def summarize(
         caution = "The fit stopped short of its optimum, so these errors and tests may be wrong."
     if caution:
         warnings.warn(caution, stacklevel=3)
+    if model.prior_shift is not None:
+        given = f"{given} {WEIGHTED}".strip()
     classes = model.classes.tolist()
     base = reference_class(model.classes, reference)
     others = np.delete(np.arange(len(classes)), base)

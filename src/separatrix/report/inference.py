@@ -207,7 +207,8 @@ class Findings:
         if np.isinf(analysis.df):
             return "Wald intervals and tests, from robust (HC0) errors"
         errors = "a survey's" if request.is_survey else "clustered"
-        units = counted(analysis.n_units, "cluster" if request.is_clustered else "sampled row")
+        unit = "sampled row" if request.is_survey else "row"
+        units = counted(analysis.n_units, "cluster" if request.is_clustered else unit)
         df = max(analysis.df, 0)
         return f"Wald intervals and t tests on {df:,} df, from {errors} errors over {units}"
 
@@ -218,7 +219,7 @@ class Findings:
         lines = [f"{self._method()}. Deviance {self.deviance:.7g}{aic}, on {rows}."]
         if not analysis.is_testable.all():
             lines.append(
-                "Too few clusters bear on these to measure their errors, so they have no p or "
+                "Too few clusters bear on these, so their errors are too small and give no p or "
                 f"interval: {listed(self.labels(~analysis.is_testable[self.order]), 30)}."
             )
         if analysis.n_separated:
@@ -274,6 +275,8 @@ class Findings:
             )
         if np.isfinite(self.analysis.df):
             remarks.append("p allows for the number of independent units, by an F test.")
+            if (np.isnan(self.tests["p"]) & (self.tests["df"] > 0)).any():
+                remarks.append("A term has no p if too few units bear on it, or it is infinite.")
         return [
             Section("Coefficients", [*grids, *self.remarks()]),
             Section(

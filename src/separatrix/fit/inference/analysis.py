@@ -12,7 +12,7 @@ from separatrix.data.threads import own_threads, parallel_map
 from separatrix.fit.inference.design import Design, require_size
 from separatrix.fit.inference.hypotheses import constraints
 from separatrix.fit.inference.limit import Cone
-from separatrix.fit.inference.sandwich import Units, are_measurable
+from separatrix.fit.inference.sandwich import Support, Units
 from separatrix.fit.inference.student import two_sided_quantile
 from separatrix.models.model import Model
 from separatrix.problems.penalties import Penalty
@@ -105,11 +105,12 @@ class Analysis:
             self.covariance = V.T @ units.meat(likelihood, self.best) @ V
         self.covariance[~self.is_finite] = self.covariance[:, ~self.is_finite] = np.nan
         self.errors = np.sqrt(self.covariance.diagonal())
-        self.n_units, self.is_testable = units.count, np.ones(self.rank, dtype=bool)
-        if request.is_clustered and units.numbers is not None:
-            self.is_testable = ~self.is_finite | are_measurable(
-                likelihood, self.best, inverse, self.functionals, units.numbers
-            )
+        self.n_units, self.is_testable = units.n_independent, np.ones(self.rank, dtype=bool)
+        self._support = None
+        if request.is_robust and units.numbers is not None:
+            self._support = Support(likelihood, self.best, inverse, units)
+            for place in np.flatnonzero(self.is_finite):
+                self.is_testable[place] = self._support.allows(self.functionals[:, [place]])
         self.is_testable &= self.df > 0
 
     @property
@@ -117,7 +118,7 @@ class Analysis:
         """Of the t distribution that a coefficient is referred to. A survey's is R's `svyglm`'s."""
         if self.request.is_survey:
             return self.n_units - int(self.kept.sum())
-        return self.n_units - 1 if self.request.is_clustered else np.inf
+        return self.n_units - 1 if self._support else np.inf
 
     @cached_property
     def _whole(self) -> Profile:
@@ -206,7 +207,13 @@ class Analysis:
         if not (count := wider.shape[1] - narrower.shape[1]):
             return 0.0, 0
         statistic = self._wald if self.request.is_robust else self._ratio
-        return float(np.maximum(statistic(wider) - statistic(narrower), 0)), count
+        found = float(np.maximum(statistic(wider) - statistic(narrower), 0))
+        if self._support and np.isfinite(found):
+            is_supported = self._support.allows(
+                self.functionals @ wider, self.functionals @ narrower
+            )
+            return found if is_supported else np.nan, count
+        return found, count
 
     @own_threads()
     def tests(self, terms: Sequence[Term]) -> Array:
