@@ -25,19 +25,21 @@ def vectors(X: Matrix, labels: Array, k: int, fit_intercept: bool) -> Matrix:
     owner = np.repeat(np.arange(n), k - 1)
     rival = np.tile(np.arange(k - 1), n)
     rival += rival >= labels[owner]
-    signs = [(labels[owner] == c).astype(float) - (rival == c) for c in range(1, k)]
-    ones = np.full((n, 1), float(fit_intercept))
+    own, ones = labels[owner], np.full((n, 1), float(fit_intercept))
     if isinstance(X, np.ndarray) and (k == 2 or n * d * k * k < DENSE_ENTRIES):
         rows = np.hstack([X, ones])
+        signs = ((own == c).astype(float) - (rival == c) for c in range(1, k))
         return np.hstack([sign[:, None] * (rows if k == 2 else rows[owner]) for sign in signs])
     from scipy import sparse
 
+    def picks(classes: Array) -> Matrix:
+        places = np.flatnonzero(classes)
+        columns = (classes[places].astype(np.int64) - 1) * n + owner[places]
+        return sparse.csr_array((np.ones(len(places)), (places, columns)), (len(own), (k - 1) * n))
+
     rows = sparse.hstack([sparse.csr_array(X), sparse.csr_array(ones)], format="csr")
-    picks = [
-        sparse.csr_array((s[s != 0], (np.flatnonzero(s), owner[s != 0])), (len(s), n))
-        for s in signs
-    ]
-    return sparse.hstack([pick @ rows for pick in picks], format="csr").sorted_indices()
+    by_class = sparse.block_diag([rows] * (k - 1), format="csr")
+    return sparse.csr_array((picks(own) - picks(rival)) @ by_class).sorted_indices()
 
 
 def touched(Z: Matrix) -> Array:
