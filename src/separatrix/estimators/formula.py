@@ -70,7 +70,9 @@ class LogitResult(Pickled):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if held := state.pop("_findings", None):  # As format 2 pickled it.
-            state["_fit"] = held.model, held.table, held.analysis.request
+            request = held.analysis.request
+            vars(request)["counts_units"] = False
+            state["_fit"] = held.model, held.table, request
         super().__setstate__(state)
 
     @cached_property

@@ -64,7 +64,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "Request": (
         Request,
-        "reference is_profile level is_robust units is_clustered is_survey copies",
+        "reference is_profile level is_robust units is_clustered is_survey copies counts_units",
     ),
     "Path": (Path, "spec unit classes class_weight has_offset tol least_weight Cs points"),
     "Point": (Point, "shape places values loss primal dual doubtful steps limit"),

@@ -5,6 +5,7 @@ SEPARATRIX_VECTORS=portable or avx2 asks for narrower ones.
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,9 @@ BUILDS = ("portable", "avx2", "avx512")
 
 
 def builds() -> tuple[str, ...]:
-    """Those that can run here."""
-    return BUILDS[: import_module("separatrix.native._portable").vector_level() + 1]
+    """Those that can run here, and were built: a universal2 Python gets only the portable one."""
+    level = import_module("separatrix.native._portable").vector_level()
+    return tuple(name for name in BUILDS[: level + 1] if find_spec(f"separatrix.native._{name}"))
 
 
 if TYPE_CHECKING:

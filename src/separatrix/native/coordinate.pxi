@@ -55,7 +55,8 @@ def dual_sweeps(Rows X not None, const double[:, ::1] facts, int64_t[::1] order,
                     imbalance += change
             active, slack_allowed = kept, worst
             b += rho * imbalance
-            gap += fabs(imbalance)
+            if rho > 0:  # With no intercept, Σαy is free.
+                gap += fabs(imbalance)
             budget -= 1
         theta[X.d] = b
     return active, gap

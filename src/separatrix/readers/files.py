@@ -72,7 +72,9 @@ def read_training(
             question_independence(reader, schema)
             data = reader.read(schema, labelled=True, groups=implied_groups(reader, schema))
         if check and data.y is not None:
-            check(np.unique(data.y), len(data.y), data.schema.label)
+            causes = [note for note in data.notes if "is read as missing" in note]
+            with explained(" ".join(causes)):
+                check(np.unique(data.y), len(data.y), data.schema.label)
     return data
 
 

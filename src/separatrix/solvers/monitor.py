@@ -35,6 +35,11 @@ class Monitor:
     def out_of_time(self) -> bool:
         return time.perf_counter() >= self.deadline
 
+    @property
+    def time_left(self) -> float | None:
+        """In seconds, or None without a limit."""
+        return None if self.max_time is None else max(self.deadline - time.perf_counter(), 0.0)
+
     def require_time(self) -> None:
         """For a search that has no partial answer."""
         if self.out_of_time:

@@ -34,6 +34,7 @@ class Request:
     is_clustered: bool = False  # Whether units are clusters, and not the rows of a table of counts.
     is_survey: bool = False  # Whether the weights say how rows were sampled, and are not counts.
     copies: Array | None = None  # For a table of counts: how many times each of its rows counts.
+    counts_units: bool = True  # Whether tests allow for few units. Format 2's results did not.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Analysis:
         self.errors = np.sqrt(self.covariance.diagonal())
         self.n_units, self.is_testable = units.n_independent, np.ones(self.rank, dtype=bool)
         self._support = None
-        if request.is_robust and units.numbers is not None:
+        if request.is_robust and request.counts_units and units.numbers is not None:
             self._support = Support(likelihood, self.best, inverse, units)
             for place in np.flatnonzero(self.is_finite):
                 self.is_testable[place] = self._support.allows(self.functionals[:, [place]])

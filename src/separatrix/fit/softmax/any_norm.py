@@ -246,7 +246,10 @@ class NormFitter:
                 return lam, draft
             # Where the exact test is too big to run, it raises only once the loss is flat.
             if not is_known and loss > (0.7 if is_within_limit(self.data) else 0.999) * previous:
-                result, is_known = decide(self.data), True
+                try:
+                    result, is_known = decide(self.data, max_time=monitor.time_left), True
+                except TimeoutError:
+                    return lam, replace(draft, limit="time limit")
                 if not result.separable:
                     raise NotSeparableError(
                         "The classes are not linearly separable, so no λ separates them. "

@@ -1,6 +1,7 @@
 """Fits the softmax loss of one data set at one penalty after another, sharing what work it can."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -215,7 +216,12 @@ class SoftmaxFitter:
 
         @cache
         def refuse() -> None:
-            result = plainly(decide(data, has_intercept), data)
+            with suppress(TimeoutError):  # The fit then stops at its time limit, and says so.
+                require_overlap()
+
+        def require_overlap() -> None:
+            monitor.require_time()
+            result = plainly(decide(data, has_intercept, monitor.time_left), data)
             if result.kind != "overlap":
                 raise SeparationError(
                     f"The data shows {result.kind} separation, so the unpenalised fit has no "
@@ -239,8 +245,10 @@ class SoftmaxFitter:
         found = newton.minimize(
             self.loss, penalty.smooth_part(), theta, monitor, self._hessians, refuse
         )
-        if found.doubtful and not monitor.out_of_time:
+        if found.doubtful:
             refuse()
         draft = self.draft(found, penalty, monitor)
+        if found.doubtful and monitor.out_of_time:
+            draft = replace(draft, limit="time limit")
         inference = infer(self.loss, found.theta, self.start(), penalty.kept)
         return replace(draft, model=draft.model.with_results(inference))

@@ -55,7 +55,9 @@ def _require_separable(result: Separability, who: str) -> None:
         )
 
 
-def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Callable[[], None]:
+def _separability_guard(
+    data: Dataset, sides: Sides, fit_intercept: bool, monitor: Monitor
+) -> Callable[[], None]:
     @cache
     def require_separable() -> None:
         names = data.classes.tolist()
@@ -63,10 +65,12 @@ def _separability_guard(data: Dataset, sides: Sides, fit_intercept: bool) -> Cal
         if len(names) > 2:
             other = "the rest" if sides[1] is None else repr(names[sides[1]])
             who = f"Class {names[sides[0]]!r} and {other} are"
-        result = decide(data if len(names) == 2 else data.two_sides(*sides), fit_intercept)
-        if sides[1] is not None:
-            result.left_out = [name for c, name in enumerate(names) if c not in sides]
-        _require_separable(result, who)
+        rows = data if len(names) == 2 else data.two_sides(*sides)
+        with suppress(TimeoutError):  # The fit then stops at its time limit, and says so.
+            result = decide(rows, fit_intercept, monitor.time_left)
+            if sides[1] is not None:
+                result.left_out = [name for c, name in enumerate(names) if c not in sides]
+            _require_separable(result, who)
 
     return require_separable
 
@@ -132,7 +136,7 @@ class SvcSpec(Spec):
         self, data: Dataset, kernel: Kernel, threads: int, sides: Sides, monitor: Monitor
     ) -> PlaneFit:
         guard, C, is_linear = (
-            _separability_guard(data, sides, True),
+            _separability_guard(data, sides, True, monitor),
             self.C,
             self.kernel == "linear",
         )
@@ -166,10 +170,11 @@ class SvcSpec(Spec):
         planes = Planes(data, "pairs", MarginClaim(self.C, False, "free"), kernel)
         if self.solver != "newton" and routes.pairs_are_whole(data, self.C, kernel):
             whole.solve_pairs(planes, self.cache_size * 2**20, monitor, polishes)
-        if not planes.is_solved.all():
-            together = routes.side_by_side(data, self.C, kernel, int((~planes.is_solved).sum()))
+        if n_left := int((~planes.is_solved).sum()):
+            together = routes.side_by_side(data, self.C, kernel, n_left)
             rows = data.centred() if self.kernel == "linear" else data
-            plane = partial(self._plane, rows, kernel, threads_to_come() if together else 1)
+            running = min(threads_to_come(), n_left) if together else 1  # They share the cache.
+            plane = partial(self._plane, rows, kernel, running)
             planes.solve_rest(plane, monitor, together)
         return planes.draft(monitor)
 
@@ -237,7 +242,9 @@ class LinearSvcSpec(Spec):
             draft = _one_against_rest(data, doubled, monitor, may_pair=True)
             return draft.mapped(partial(joint.from_plane, claim=claim))
         if np.isinf(self.C):
-            _require_separable(decide(data, self.fit_intercept), "The classes are")
+            with suppress(TimeoutError):
+                result = decide(data, self.fit_intercept, monitor.time_left)
+                _require_separable(result, "The classes are")
         return joint.solve(data, claim, monitor)
 
     def without_rows(self, model: Model) -> Model:
@@ -258,7 +265,7 @@ def _one_against_rest(
 
     def solve(sides: Sides, monitor: Monitor) -> PlaneFit:
         plane = LinearPlane(centred, sides, C, claim.squared, is_free)
-        return plane.fit(monitor, _separability_guard(data, sides, is_free))
+        return plane.fit(monitor, _separability_guard(data, sides, is_free, monitor))
 
     if may_pair and is_free and routes.pairs_are_whole(data, C, Kernel()):
         steps = monitor.part()
