@@ -15,12 +15,13 @@ test: .venv-test/ready
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
+	.venv-test/bin/cython-lint $(filter %.pyx %.pxi,$(LOOPS))
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
 # It borrows the compiled core that .venv-test built in place.
 LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
-SLICE = cases docs inference releases tables
+SLICE = test_docs.py fit/test_inference.py formats/test_releases.py readers solvers/test_hard_cases.py
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \
@@ -28,7 +29,7 @@ SLICE = cases docs inference releases tables
 	touch $@
 
 oldest: .venv-test/ready .venv-oldest/ready
-	PYTHONPATH=$(CURDIR)/src .venv-oldest/bin/pytest -q -n 2 --dist worksteal $(SLICE:%=tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/src .venv-oldest/bin/pytest -q -n 2 --dist worksteal $(SLICE:%=tests/%)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks --data $(DATA) $(SUITES)
@@ -46,7 +47,7 @@ sanitize: .venv-test/ready
 	  .venv-test/bin/pip install --quiet --no-deps --target build/sanitized .
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitized .venv-test/bin/pytest -q -n 2 \
-	  --dist worksteal --ignore tests/test_process.py --ignore tests/test_packaging.py -k "not browser"
+	  --dist worksteal --ignore tests/cli/test_process.py --ignore tests/test_packaging.py -k "not browser"
 
 # scikit-learn's own tests, as installed, on our estimators. docs/scikit-learn.md explains the failures.
 THEIRS = linear_model.tests.test_logistic svm.tests.test_svm svm.tests.test_sparse \

@@ -26,6 +26,7 @@ from separatrix.formats import native
 from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
+from separatrix.models.results import Inference
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
@@ -158,6 +159,8 @@ def _assessment(
 def _inference(
     model: Model, rows: Training, job: Job, is_survey: bool
 ) -> Summary | Findings | None:
+    if job.inference == "summary" and model.result(Inference) is None:  # The time ran out.
+        return None
     if job.inference == "summary":
         is_imputed = any(note.startswith("Imputed") for note in rows.notes)
         return summarize(model, job.reference, caution=IMPUTED * is_imputed)

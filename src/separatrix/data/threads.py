@@ -3,16 +3,19 @@
 NumPy and SciPy each bring a BLAS pool, and the pools slow one another. During a fit BLAS
 runs on one thread and our pool spreads the rows, which also covers the elementwise work.
 Our pool has as many threads as BLAS had, so OMP_NUM_THREADS and threadpoolctl still apply.
+Nested work shares them out: each of five folds on 64 threads has a budget of 12.
 """
 
+import math
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -23,8 +26,18 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+CGROUP = Path("/sys/fs/cgroup")
+
+
+class _Share(threading.local):
+    """What a thread has while it works for `parallel_map`."""
+
+    budget: int | None = None
+    failures: tuple[list[BaseException], ...] = ()  # Of its job, and of the jobs around that.
+
+
 _lock, _asking = threading.Lock(), threading.Lock()
-_local = threading.local()
+_local = _Share()
 _users: WeakSet[Any] = WeakSet()  # Ctrl-C may come before a user has struck itself off.
 _threads = 1
 _taken: dict[Any, int] = {}  # BLAS libraries, with the thread counts to give back.
@@ -92,10 +105,22 @@ def _libraries() -> list[Any]:
     return _blas("scipy.linalg" in sys.modules).lib_controllers
 
 
+@cache
+def _quota() -> float:
+    """A container's CPU quota, in cores. joblib can tell it too, but takes 80 ms to import."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((CGROUP / f).read_text() for f in files).split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return math.inf
+
+
 def _allowed() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")  # threadpoolctl may see no BLAS.
     default = int(asked) if asked.isdigit() else os.cpu_count()
-    return min((library.num_threads for library in _libraries()), default=default or 1)
+    count = min((library.num_threads for library in _libraries()), default=default or 1)
+    return count if asked.isdigit() else int(min(count, _quota()))
 
 
 @contextmanager
@@ -131,35 +156,39 @@ def thread_count() -> int:
 
 def threads_to_come() -> int:
     """The same, for once `own_threads` has been entered."""
-    if getattr(_local, "failures", None) is not None:  # This thread is one of several already.
-        return 1
+    if _local.budget is not None:
+        return _local.budget
     return _threads if _users else _allowed()
 
 
 def is_abandoned() -> bool:
     """Whether another thread of this one's job has failed, or has had Ctrl-C."""
-    return bool(getattr(_local, "failures", None))
+    return any(_local.failures)
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Apply a function to each item. The calling thread works too, so Ctrl-C is felt."""
-    threads = min(thread_count(), len(items))
+    budget = thread_count()
+    threads = min(budget, len(items))
     if threads <= 1:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
     failures: list[BaseException] = []
 
+    chain = *_local.failures, failures
+
     def work() -> None:
+        before = _local.budget, _local.failures
         try:
-            _local.failures = failures
+            _local.budget, _local.failures = budget // threads, chain
             with np.errstate(all="ignore"):
                 while not failures and (index := next(waiting, None)) is not None:
                     results[index] = function(items[index])
         except BaseException as error:
             failures.append(error)
         finally:
-            _local.failures = None
+            _local.budget, _local.failures = before
 
     def help_under(lock: threading.Lock) -> None:
         with lock:  # A helper that starts late finds nothing left to do.
@@ -194,7 +223,7 @@ def take_turns(tasks: Sequence[Iterator[object]]) -> None:
                 return
             ready.extend([task] if next(task, task) is not task else islice(later, 1))
 
-    parallel_map(work, range(threads))
+    parallel_map(work, range(min(threads, len(tasks))))
 
 
 def slices(count: int, step: int) -> list[slice]:

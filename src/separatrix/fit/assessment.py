@@ -12,11 +12,12 @@ from separatrix.data.blocks import add
 from separatrix.data.copies import LEAST_CELLS, row_keys
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, deal, stratified_splits
+from separatrix.data.threads import parallel_map
 from separatrix.fit.families import spec_of
 from separatrix.fit.left_out import LeftOut
 from separatrix.fit.left_out.labels import left_out_labels
 from separatrix.fit.recipe import Recipe, for_folds
-from separatrix.fit.selection import held_out, stratified_folds
+from separatrix.fit.selection import MOST_ENTRIES_SIDE_BY_SIDE, held_out, stratified_folds
 from separatrix.models import metrics
 from separatrix.models.metrics import Tally, confusion_of, tally
 from separatrix.models.model import Model
@@ -74,9 +75,12 @@ def _leads(part: Tally) -> Array:
     return values[:, 0] * (2 * labels - 1) if part.n_classes == 2 else metrics.leads(values, labels)
 
 
+def _has_kernel(recipe: Recipe) -> bool:
+    return bool(vars(recipe.spec).get("kernel", "linear") != "linear")
+
+
 def _is_large(recipe: Recipe, data: Dataset) -> bool:
-    has_kernel = vars(recipe.spec).get("kernel", "linear") != "linear"
-    work = data.n_used**2 if has_kernel else data.n_entries * (len(data.classes) - 1)
+    work = data.n_used**2 if _has_kernel(recipe) else data.n_entries * (len(data.classes) - 1)
     rarest = np.bincount(data.labels[data.weights > 0]).min()
     is_common = rarest >= LARGE_CLASS or len(data.classes) > 10
     return bool(data.n_used >= LARGE_ROWS and work >= LARGE_WORK and is_common)
@@ -85,8 +89,15 @@ def _is_large(recipe: Recipe, data: Dataset) -> bool:
 def _scored(
     recipe: Recipe, table: Data, data: Dataset, splits: list[Split], monitor: Monitor
 ) -> Iterator[tuple[Array, Tally, Array]]:
-    for number, split in enumerate(splits):
-        model, X = _fold(recipe, table, data, split, monitor.part(f"held out, fold {number + 1}"))
+    def fold(number: int) -> tuple[Model, Array]:
+        own = monitor.part(f"held out, fold {number + 1}")
+        return _fold(recipe, table, data, splits[number], own)
+
+    # A kernel's cache, like a large table's copy, would be held once for each fold that runs.
+    is_small = data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE and not _has_kernel(recipe)
+    numbers = range(len(splits))
+    fitted = parallel_map(fold, numbers) if is_small else map(fold, numbers)
+    for split, (model, X) in zip(splits, fitted, strict=True):
         if monitor.out_of_time:
             raise ValueError("The time ran out.")
         known, labels = np.isin(data.classes, model.classes), data.labels[split.test]

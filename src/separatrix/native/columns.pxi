@@ -3,7 +3,6 @@
 DEF STRIP = 1024  # Rows of a table that stay in the cache while full columns pass by.
 
 
-
 cdef struct Column:
     const double* values
     const int32_t* rows  # NULL if no row is left out.

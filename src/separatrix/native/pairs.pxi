@@ -249,7 +249,10 @@ cdef class PairSolver(Scratch):
                 credit = min(free * free * free / 6.0 - self._solve_free(free), 0.0)
                 continue
             last, credit = <count>min(dual.steps + 50 + size // 4, most), credit - dual.steps * 25.0 * (size + 50)
-            while (wanted := step_pairs(dual, self.K, (0.2 if size > 64 else 0.02) * spread, last)) >= 0 and not watch.is_over():
+            while (
+                (wanted := step_pairs(dual, self.K, (0.2 if size > 64 else 0.02) * spread, last)) >= 0
+                and not watch.is_over()
+            ):
                 self._row(wanted)
             credit += dual.steps * 25.0 * (size + 50)
             stalls += dual.steps == plane.steps

@@ -136,7 +136,9 @@ cdef class Quadratic(Scratch):
             self.rows.form(self.columns, size, self.H)
         for a in range(size):
             self.springs[a] = 0
-            self.diagonal[a] = self.H[a * self.ld + a] if self.is_formed else self.rows.diagonal(self.given + a) + 1e-100
+            self.diagonal[a] = (
+                self.H[a * self.ld + a] if self.is_formed else self.rows.diagonal(self.given + a) + 1e-100
+            )
         if not self.is_formed and level > 0 and self._thin(level):
             for a in range(size):  # A spring makes up for a sample that missed most of a column.
                 entries = self.rows.diagonal(self.columns + a)
@@ -237,7 +239,10 @@ cdef class Quadratic(Scratch):
             if head != last and self.bends[a] > 0:
                 along = dot(v + head, self.x + head, self.terms[head].size)
                 along, last = along / dot(self.x + head, self.x + head, self.terms[head].size), head
-            self.product[a] += (self.terms[a].ridge + self.damping * self.diagonal[a]) * v[a] + self.bends[a] * (v[a] - along * self.x[a])
+            self.product[a] += (
+                (self.terms[a].ridge + self.damping * self.diagonal[a]) * v[a]
+                + self.bends[a] * (v[a] - along * self.x[a])
+            )
 
     cdef count _hardest(self) noexcept nogil:
         """Lists for the factor those that moved most, as many as a few passes would pay for."""

@@ -126,6 +126,8 @@ def summarize(
     model: Model, reference: Any = None, level: float = 0.95, caution: str = ""
 ) -> Summary:
     found, names = model.result(Inference), model.feature_names()
+    if found is None and model.certificate and model.certificate.status == "time limit":
+        raise ValueError("The fit ran out of time, and has no standard errors.")
     if found is None:
         raise ValueError("Standard errors hold only for an unpenalised fit. Refit with C=inf.")
     if not 0 < level < 1:

@@ -237,7 +237,9 @@ class SoftmaxFitter:
             )
         if data.n_used < routes.ROWS_PER_COLUMN_TO_OVERLAP * data.width:
             refuse()
-        penalty = without_aliases(data, penalty)
+        is_large = self._hessians.size > routes.MOST_COEFFICIENTS_PAST_TIME
+        if not (is_large and monitor.out_of_time):
+            penalty = without_aliases(data, penalty)
         theta = self.start() if theta[~penalty.kept].any() else theta
         if not theta[:-1].any() and (stride := routes.rough_stride(data, self.loss.n_scores)):
             theta = self._rough(penalty.kept, stride, monitor)
@@ -250,5 +252,7 @@ class SoftmaxFitter:
         draft = self.draft(found, penalty, monitor)
         if found.doubtful and monitor.out_of_time:
             draft = replace(draft, limit="time limit")
+        if is_large and draft.limit == "time limit":
+            return draft
         inference = infer(self.loss, found.theta, self.start(), penalty.kept)
         return replace(draft, model=draft.model.with_results(inference))

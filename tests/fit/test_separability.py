@@ -80,3 +80,19 @@ def test_complete_separation_stops_an_unpenalised_fit():
     with pytest.raises(sx.SeparationError, match=r"complete separation.*finite C") as caught:
         sx.LogisticRegression(C=np.inf).fit(X, y)
     assert caught.value.separability.separable
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sx.LogisticRegression(np.inf),
+        sx.SVC(C=np.inf, kernel="linear"),
+        sx.SVC(C=np.inf, kernel="linear", solver="smo"),
+        sx.LinearSVC(C=np.inf, multi_class="crammer_singer"),
+    ],
+    ids=repr,
+)
+def test_a_fit_out_of_time_does_not_wait_for_the_verdict(model, rng):
+    X, y = rng.normal(size=(300, 150)), rng.integers(3, size=300)
+    with pytest.warns(UserWarning, match="time limit"):
+        assert model.set_params(max_time=1e-9).fit(X, y).certificate_.status == "time limit"

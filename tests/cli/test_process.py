@@ -129,7 +129,7 @@ def test_empty_columns_cost_nothing(tmp_path):
 
 @pytest.mark.parametrize("build", builds()[:-1])
 def test_the_narrower_builds(build):
-    files = [ROOT / "tests" / name for name in ("test_arithmetic.py", "test_compiled.py")]
+    files = [ROOT / "tests" / name for name in ("data/test_blocks.py", "solvers/test_compiled.py")]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     result = subprocess.run(
         command, env=os.environ | {"SEPARATRIX_VECTORS": build}, capture_output=True
