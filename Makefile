@@ -15,7 +15,7 @@ test: .venv-test/ready
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
-	.venv-test/bin/cython-lint $(filter %.pyx %.pxi,$(LOOPS))
+	PATH="$(CURDIR)/.venv-test/bin:$$PATH" cython-lint $(filter %.pyx %.pxi,$(LOOPS))
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 

@@ -22,10 +22,9 @@ MOST_WORK_FOR_WHOLE_HESSIAN = 4e8
 # Entries of X times scores. Up to here the last digits cost milliseconds, so a fit is polished.
 MOST_WORK_TO_POLISH, MOST_WORK_TO_POLISH_LASSO = 5e5, 5e4
 # Under this many rows for each column, classes are usually separable: ask before fitting.
-MOST_COEFFICIENTS_PAST_TIME = (
-    500  # With more, aliases and errors would overrun max_time by seconds.
-)
 ROWS_PER_COLUMN_TO_OVERLAP = 2
+# With more, finding aliases and standard errors would overrun max_time by seconds.
+MOST_COEFFICIENTS_PAST_TIME = 500
 LEAST_ENTRIES_TO_START_ROUGHLY, ROUGH_ROWS_PER_COEFFICIENT = 10_000, 200
 # Of the Hessian. Its inverse loses twice the digits that a QR factor of the columns does.
 MOST_CONDITION_TO_INVERT = 1e7
