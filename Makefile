@@ -25,7 +25,7 @@ SLICE = test_docs.py fit/test_inference.py formats/test_releases.py readers solv
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \
-	  cvxpy hypothesis openpyxl pytest-xdist statsmodels
+	  cvxpy duckdb hypothesis openpyxl pytest-xdist statsmodels
 	touch $@
 
 oldest: .venv-test/ready .venv-oldest/ready

@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
@@ -15,6 +16,7 @@ import pyreadstat
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from support import FIXTURES
 
 import separatrix as sx
 
@@ -312,3 +314,11 @@ def test_control_codes_reach_a_file_but_not_a_terminal(cli, monkeypatch):
     shown = cli(*arguments).out
     assert "\x1b" not in shown
     assert "\\x1b[2J" in shown
+
+
+def test_sas_takes_its_labels_from_the_catalogue_beside_it(tmp_path):
+    """rated.zip holds generated data and its catalogue, as ReadStat's C library writes them."""
+    ZipFile(FIXTURES / "rated.zip").extractall(tmp_path)
+    data = sx.read_data(tmp_path / "rated.sas7bdat")
+    assert data.feature_names == ["health=poor", "health=fair", "health=good", "trust"]
+    assert data.X[:11, 3].tolist() == list(range(11))

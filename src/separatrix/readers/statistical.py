@@ -58,10 +58,15 @@ def _declared(ranges: Sequence[Mapping[str, Any]], labels: Mapping[Any, str]) ->
     return tuple(dict.fromkeys([*map(spelled_number, codes), *named]))
 
 
-def _catalogue(path: Location) -> dict[str, str]:
-    """SAS keeps value labels in a second file."""
+def _catalogued(path: Location, formats: dict[str, str], encoding: str | None) -> dict[str, Any]:
+    """Each column's value labels, which SAS keeps in a second file under its format's name."""
+    import pyreadstat
+
     beside = [Path(path).with_suffix(".sas7bcat"), Path(path).with_name("formats.sas7bcat")]
-    return next(({"catalog_file": str(file)} for file in beside if file.is_file()), {})
+    if (file := next(filter(Path.is_file, beside), None)) is None:
+        return {}
+    known = pyreadstat.read_sas7bcat(str(file), encoding, "dict")[1].value_labels
+    return {name: known[form] for name, form in formats.items() if form in known}
 
 
 def read(raw: bytes, path: Location, options: Options) -> Table | None:
@@ -79,15 +84,17 @@ def read(raw: bytes, path: Location, options: Options) -> Table | None:
         )
 
     try:
-        frame, facts = read_file(**(_catalogue(path) if function == "read_sas7bdat" else {}))
-        ranges = {}
+        frame, facts = read_file()
+        labels, ranges = facts.variable_value_labels, {}
+        if function == "read_sas7bdat":
+            labels = _catalogued(path, facts.variable_to_label, options.encoding)
         if program == "SPSS":
             ranges = read_file(metadataonly=True, user_missing=True)[1].missing_ranges
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         raise ValueError(f"{path} cannot be read as a {program} file: {error}.") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not in UTF-8. Name its encoding with --encoding.") from None
-    table, labels = table_of(frame), facts.variable_value_labels
+    table = table_of(frame)
 
     @cache
     def column(name: str) -> Cells:
