@@ -14,6 +14,10 @@ from sklearn.preprocessing import StandardScaler
 from support import blobs, write_csv
 
 import separatrix as sx
+from separatrix.data.dataset import dataset
+from separatrix.fit import finish
+from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.solvers.monitor import Monitor
 
 X, y = blobs(60, 3, 2, spread=1.5)
 IRIS = load_iris(return_X_y=True)
@@ -204,3 +208,13 @@ def test_a_bug_in_the_checker_does_not_reach_the_search(monkeypatch):
     result = sx.separability(X, y)
     assert result.kind == "overlap"
     assert not sx.verify(result, X, y).ok
+
+
+def test_a_check_that_runs_out_of_time_proves_nothing(monkeypatch):
+    X, y = blobs(60, k=2, spread=3)
+    data, spec = dataset(X, y), LogisticSpec()
+    doubtful = replace(spec.solve(data, Monitor()), doubtful=True)
+    assert finish.finish(spec, doubtful, data, Monitor(max_time=0)).certificate.succeeded
+    monkeypatch.setattr(finish, "LEAST_TIME_TO_CHECK", 0.0)
+    late = finish.finish(spec, doubtful, data, Monitor(max_time=0)).certificate
+    assert (late.status, late.relative_gap) == ("time limit", 1)

@@ -3,6 +3,7 @@
 Balls are NumPy arrays of Arb numbers, so `np.exp`, `np.log1p` and `@` work on both.
 """
 
+import time
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 
 UNIT_ROUNDOFF = 2.0**-53
+# FLINT heeds neither the clock nor Ctrl-C within a product, so it gets strips of rows.
+STRIP_WORK, LEAST_STRIP = 20_000_000, 512
 UNDERFLOW = 1e-300
 
 
@@ -64,15 +67,21 @@ class Balls(Floats):
     """With `tight`, products run in balls too; otherwise in float64 with an error bound.
 
     `blur` is the relative error of the rows themselves, which is zero unless they were scaled.
+    Past `deadline`, on the clock of `time.perf_counter`, it raises `TimeoutError`.
     """
 
-    def __init__(self, tight: bool, blur: float = 0.0) -> None:
+    def __init__(self, tight: bool, blur: float = 0.0, deadline: float = np.inf) -> None:
         import flint
 
-        self.tight, self.blur = tight, blur
+        self.tight, self.blur, self.deadline = tight, blur, deadline
         self._flint = flint
 
+    def _require_time(self) -> None:
+        if time.perf_counter() > self.deadline:
+            raise TimeoutError("The check in high precision ran out of time.")
+
     def lift(self, values: Any, radius: Any = 0.0) -> Any:
+        self._require_time()
         make = np.frompyfunc(self._flint.arb, 2, 1)
         return make(np.asarray(values, dtype=float), np.asarray(radius, dtype=float))
 
@@ -107,15 +116,20 @@ class Balls(Floats):
 
     def _tight_product(self, X: Matrix, V: Array) -> Array:
         if isinstance(X, np.ndarray):
-            matrix = self._flint.arb_mat
-            result = matrix(*X.shape, X.ravel().tolist()) * matrix(*V.shape, V.ravel().tolist())
-            return np.array(result.entries(), dtype=object).reshape(len(X), V.shape[1])
-        entries = X.tocoo()
+            matrix, entries = self._flint.arb_mat, []
+            right = matrix(*V.shape, V.ravel().tolist())
+            step = max(STRIP_WORK // max(V.size, 1), LEAST_STRIP)
+            for strip in (X[start : start + step] for start in range(0, len(X), step)):
+                self._require_time()
+                entries += (matrix(*strip.shape, strip.ravel().tolist()) * right).entries()
+            return np.array(entries, dtype=object).reshape(len(X), V.shape[1])
+        cells = X.tocoo()
         total = self.lift(np.zeros((X.shape[0], V.shape[1])))
-        np.add.at(total, entries.row, entries.data[:, None] * V[entries.col])
+        np.add.at(total, cells.row, cells.data[:, None] * V[cells.col])
         return total
 
     def solve(self, A: Array, b: Array, is_guess: bool = False) -> Array:
+        self._require_time()
         left, right = (self._flint.arb_mat(M.reshape(len(b), -1).tolist()) for M in (A, b))
         solution = left.solve(right, nonstop=True, algorithm="approx" if is_guess else None)
         return np.array(solution.entries(), dtype=object).reshape(b.shape)

@@ -48,11 +48,17 @@ def affordable(claim: Claim, chunks: Chunks, parameters: Parameters) -> tuple[bo
 
 
 def check(
-    claim: Claim, parameters: Parameters, chunks: Chunks, tol: float, exact: bool | None
+    claim: Claim,
+    parameters: Parameters,
+    chunks: Chunks,
+    tol: float,
+    exact: bool | None,
+    deadline: float = np.inf,
 ) -> tuple[float, float]:
     """Bounds on the model's objective from above and on the optimum from below, or `Refuted`.
 
     With `exact` they count every rounding error. None asks for that only where it is cheap.
+    Past `deadline`, doing so raises `TimeoutError`.
     """
     for values in (parameters.coef, parameters.intercept):
         require(values is None or np.isfinite(values), "a coefficient is not finite")
@@ -66,10 +72,10 @@ def check(
 
     with np.errstate(all="ignore"):
         if is_cheap and exact is not False:
-            return bounds(Balls(True, blur))
+            return bounds(Balls(True, blur, deadline))
         found = bounds(Floats())
         if not relative_gap(*found) <= tol:
-            return bounds(Balls(True, blur)) if is_cheap else found
+            return bounds(Balls(True, blur, deadline)) if is_cheap else found
         if exact:
-            found = bounds(Balls(False, blur))
-        return found if relative_gap(*found) <= tol else bounds(Balls(True, blur))
+            found = bounds(Balls(False, blur, deadline))
+        return found if relative_gap(*found) <= tol else bounds(Balls(True, blur, deadline))

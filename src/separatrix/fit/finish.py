@@ -1,5 +1,6 @@
 """The one step that sets a status, for the model that the user gets."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from separatrix.solvers.monitor import Monitor
 
 # Σ|w·centre|. Past this, rounding an unscaled intercept moves scores more than solvers allow for.
 FAR_CENTRES = 1e3
+LEAST_TIME_TO_CHECK = 1.0  # Seconds, even past max_time: most checks are brief, and save a proof.
 ADVICE = {
     "time limit": "Allow more time to go further.",
     "iteration limit": "Raise max_iter to go further.",
@@ -23,9 +25,10 @@ ADVICE = {
 }
 
 
-def judged(draft: Draft, data: Dataset, tol: float) -> Draft:
+def judged(draft: Draft, data: Dataset, monitor: Monitor) -> Draft:
     """The draft in the user's units, with the checker's bounds wherever rounding could matter."""
     model, doubtful, bounds = draft.model, draft.doubtful, (draft.primal, draft.dual)
+    tol, limit = monitor.tol, draft.limit
     if data.scaling is not None:
         model = model.in_user_units(data.scaling)
         if model.coef is not None:
@@ -34,13 +37,16 @@ def judged(draft: Draft, data: Dataset, tol: float) -> Draft:
     if doubtful and (draft.limit != "time limit" or draft.relative_gap <= tol):
         try:
             rows = with_offset(data.chunks, data.offset)
-            bounds = check(draft.claim, parameters_of(model), rows, tol, None)
+            deadline = max(monitor.deadline, time.perf_counter() + LEAST_TIME_TO_CHECK)
+            bounds = check(draft.claim, parameters_of(model), rows, tol, None, deadline)
+        except TimeoutError:
+            bounds, limit = (draft.primal, 0.0), "time limit"
         except Refuted:
             bounds = np.inf, 0.0
-    found = Draft(model, draft.claim, *bounds, False, draft.limit, draft.claims_optimum)
-    if found.relative_gap <= tol or draft.retry is None or draft.limit == "time limit":
+    found = Draft(model, draft.claim, *bounds, False, limit, draft.claims_optimum)
+    if found.relative_gap <= tol or draft.retry is None or limit == "time limit":
         return found
-    return min(found, judged(draft.retry(), data, tol), key=lambda each: each.relative_gap)
+    return min(found, judged(draft.retry(), data, monitor), key=lambda each: each.relative_gap)
 
 
 def stamped(
@@ -58,7 +64,7 @@ def stamped(
 
 
 def finish(spec: Spec, draft: Draft, data: Dataset, monitor: Monitor) -> Model:
-    draft = judged(draft, data, monitor.tol)
+    draft = judged(draft, data, monitor)
     return stamped(spec, draft, monitor.tol, data.class_weight, monitor.history)
 
 
@@ -78,13 +84,13 @@ def fit(spec: Spec, data: Dataset, monitor: Monitor, start: Array | None = None)
 def solved(spec: Spec, data: Dataset, monitor: Monitor) -> Draft:
     """A judged draft, for its dual point. Its coefficients may lack the empty columns."""
     narrow = _narrowed([spec], data)[0]
-    return judged(spec.solve(narrow, monitor), narrow, monitor.tol)
+    return judged(spec.solve(narrow, monitor), narrow, monitor)
 
 
 def fit_path(specs: Sequence[Spec], data: Dataset, monitor: Monitor) -> Iterator[Model]:
     narrow, columns = _narrowed(specs, data)
     for spec, draft in zip(specs, type(specs[0]).path(specs, narrow, monitor), strict=True):
-        draft = judged(draft, narrow, monitor.tol)
+        draft = judged(draft, narrow, monitor)
         model = stamped(spec, draft, monitor.tol, data.class_weight, np.empty((0, 2)))
         yield model if columns is None else model.widened(columns, data.n_features, data.scaling)
 

@@ -90,6 +90,8 @@ def solve_path(spec: LogisticSpec, Cs: int | Array, data: Dataset, monitor: Moni
     path = Path(spec, unit, *facts, Cs, points)
     for index, point in enumerate(points):
         if point.doubtful:
-            draft = judged(path.draft(index), data, monitor.tol)
-            points[index] = replace(point, primal=draft.primal, dual=draft.dual, doubtful=False)
+            draft = judged(path.draft(index), data, monitor)
+            points[index] = replace(
+                point, primal=draft.primal, dual=draft.dual, doubtful=False, limit=draft.limit
+            )
     return path
