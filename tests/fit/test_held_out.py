@@ -235,3 +235,12 @@ def test_the_words_are_about_the_rare_class_and_about_steps_that_exist(cli, rng)
     frame.assign(repaid=1 - is_bad).to_csv("f.csv", index=False)
     headline = cli("fit", "f.csv", "--cv", "5").out.splitlines()[0]
     assert headline.index("'0'") < headline.index("'1'")
+
+
+def test_copies_among_few_cells_are_questioned_if_they_balance_the_classes(cli, rng):
+    rows = pd.DataFrame({"state": rng.choice([f"s{c}" for c in "abcdefghijklmnopqrst"], 600)})
+    rows = rows.assign(sex=rng.choice(["f", "m"], 600), y=np.arange(600) % 12 == 0)
+    rows.to_csv("plain.csv", index=False)
+    pd.concat([rows, *[rows[rows.y]] * 10]).to_csv("over.csv", index=False)
+    assert "oversampled" in cli("fit", "over.csv", "--cv", "5").out
+    assert "oversampled" not in cli("fit", "plain.csv", "--cv", "5").out

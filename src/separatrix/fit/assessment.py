@@ -146,7 +146,7 @@ def doubt_about_copies(data: Dataset, groups: Array | None) -> list[str]:
     if not data.in_memory or groups is not None or data.copies is not None:
         return []
     totals = data.totals / (1 if data.class_weight is None else data.class_weight)
-    if np.ptp(totals) > 0.01 * totals.max():
+    if np.ptp(totals) > 1e-9 * totals.max():
         return []
     n_cells = len(np.unique(row_keys(data.X)[data.weights > 0]))
     if not LEAST_CELLS <= n_cells <= totals.sum() / 2:

@@ -19,6 +19,7 @@ from separatrix.models.predictor import pairs
 from separatrix.readers.schema import Data
 from separatrix.solvers.monitor import Monitor
 
+MANY_CLASSES, MOST_WITNESS_CELLS = 30, 2e8
 METHODS = {"logistic": LogisticSpec(), "svm": SvcSpec(kernel="linear"), "lda": DiscriminantSpec()}
 
 
@@ -86,4 +87,7 @@ def compare(recipe: Recipe, table: Data, data: Dataset, monitor: Monitor) -> Com
 
 
 def verdict(data: Dataset) -> Separability | None:
-    return decide(data) if is_within_limit(data) else None
+    """None if it is too large: with many classes, a witness needs a large dense matrix."""
+    cells = data.n_used * data.width * (len(data.classes) - 1) ** 2
+    is_too_wide = len(data.classes) > MANY_CLASSES and cells > MOST_WITNESS_CELLS
+    return decide(data) if is_within_limit(data) and not is_too_wide else None
