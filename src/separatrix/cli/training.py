@@ -116,7 +116,7 @@ def _looks_for_the_first(rows: Training, job: Job) -> bool:
         or data.classes.dtype.kind not in "UO"
     ):
         return False
-    totals = data.totals / (1 if data.class_weight is None else data.class_weight)
+    totals = data.own_totals
     is_declared = (
         any(c.is_ordered for c in outcomes) or str(data.classes[-1]).casefold() in AFFIRMATIVE
     )
@@ -180,7 +180,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     needs_table = (
         options.formula or options.group or job.cv == "loo" or job.inference in ("profile", "wald")
     )
-    can_stream = vars(recipe.spec).get("kernel", "linear") == "linear" and not needs_table
+    can_stream = not (recipe.has_kernel or needs_table)
     rows = training_rows(path, options, recipe, can_stream, job.scheduler)
     data, whole, notes = rows.data, rows.whole, list(rows.notes)
     recipe, job = _with_classes(rows, job)

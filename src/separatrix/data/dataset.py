@@ -83,6 +83,11 @@ class Dataset:
         return float(self.totals.sum())
 
     @property
+    def own_totals(self) -> Array:
+        """The weight of each class, without the class weights."""
+        return self.totals / (1 if self.class_weight is None else self.class_weight)
+
+    @property
     def in_memory(self) -> bool:
         return self.X is not None and self.blocks.can_copy and not is_device_array(self.X)
 

@@ -75,12 +75,8 @@ def _leads(part: Tally) -> Array:
     return values[:, 0] * (2 * labels - 1) if part.n_classes == 2 else metrics.leads(values, labels)
 
 
-def _has_kernel(recipe: Recipe) -> bool:
-    return bool(vars(recipe.spec).get("kernel", "linear") != "linear")
-
-
 def _is_large(recipe: Recipe, data: Dataset) -> bool:
-    work = data.n_used**2 if _has_kernel(recipe) else data.n_entries * (len(data.classes) - 1)
+    work = data.n_used**2 if recipe.has_kernel else data.n_entries * (len(data.classes) - 1)
     rarest = np.bincount(data.labels[data.weights > 0]).min()
     is_common = rarest >= LARGE_CLASS or len(data.classes) > 10
     return bool(data.n_used >= LARGE_ROWS and work >= LARGE_WORK and is_common)
@@ -94,7 +90,7 @@ def _scored(
         return _fold(recipe, table, data, splits[number], own)
 
     # A kernel's cache, like a large table's copy, would be held once for each fold that runs.
-    is_small = data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE and not _has_kernel(recipe)
+    is_small = data.n_entries <= MOST_ENTRIES_SIDE_BY_SIDE and not recipe.has_kernel
     numbers = range(len(splits))
     fitted = parallel_map(fold, numbers) if is_small else map(fold, numbers)
     for split, (model, X) in zip(splits, fitted, strict=True):
@@ -145,7 +141,7 @@ def doubt_about_copies(data: Dataset, groups: Array | None) -> list[str]:
     """Among few cells, oversampled rows cannot be told from rows that are equal by chance."""
     if not data.in_memory or groups is not None or data.copies is not None:
         return []
-    totals = data.totals / (1 if data.class_weight is None else data.class_weight)
+    totals = data.own_totals
     if np.ptp(totals) > 1e-9 * totals.max():
         return []
     n_cells = len(np.unique(row_keys(data.X)[data.weights > 0]))

@@ -57,6 +57,10 @@ class Recipe:
     threshold: float | Criterion | None = None
     n_folds: int = FOLDS
 
+    @property
+    def has_kernel(self) -> bool:
+        return bool(vars(self.spec).get("kernel", "linear") != "linear")
+
     def prepared(self, table: Data) -> Dataset:
         """A formula's offset leaves the features here, and `fit` puts it back."""
         X, offset = table.X, None
@@ -115,5 +119,6 @@ class Recipe:
 
 def for_folds(spec: Spec, data: Dataset) -> Spec:
     """Leaving rows out may separate a rare level, and the limit still predicts."""
-    is_plain = type(spec) is LogisticSpec and np.inf == spec.C and is_within_size(data)
-    return LimitSpec.of(vars(spec)) if is_plain else spec
+    is_plain = type(spec) is LogisticSpec and np.inf == spec.C
+    has_limit = is_plain and data.in_memory and is_within_size(data)
+    return LimitSpec.of(vars(spec)) if has_limit else spec

@@ -61,11 +61,11 @@ def is_counter(values: Array) -> bool:
 
 def _numbers_identify(reader: ColumnReader, name: str, values: Array) -> bool:
     words, is_first = _words(name), name == reader.table.names[0]
+    is_unnamed = is_first and name == "column1" and reader.table.has_header  # As pandas writes it.
     if is_first and is_counter(values) and values[0] in (0, 1):
         is_long = len(values) >= ANY_TEXT[0] and not TIME_NAME.fullmatch(words)
-        if is_long or (name == "column1" and reader.table.has_header):
+        if is_long or is_unnamed:
             return True
-    is_unnamed = is_first and name == "column1" and reader.table.has_header  # As pandas writes it.
     if not (is_unnamed or any(n.fullmatch(words) for n in (PLAIN_NAME, ROW_NAME, LIKELY_NAME))):
         return False
     values = values[np.isfinite(values)]

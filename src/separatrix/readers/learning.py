@@ -86,7 +86,8 @@ def _formula_schema(reader: ColumnReader, text: str) -> Schema:
     unused = {*outcome, *table.index, *_named(reader, "weight", "drop", "group", "cluster")}
     others = [name for name in table.names if name not in unused]
     if syntax.has_dot(text):
-        left_out = _identifiers(reader, [n for n in others if n not in syntax.named(text, table)])
+        typed = syntax.named(text, table)
+        left_out = _identifiers(reader, [name for name in others if name not in typed])
         others = [name for name in others if name not in left_out]
     formula = syntax.begin(text, left, others, table)
     names, discrete = (

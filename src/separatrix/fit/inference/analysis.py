@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -198,8 +198,7 @@ class Analysis:
         lower, upper, statistics = np.array(parallel_map(self._interval, range(self.rank))).T
         return np.array([lower, upper, self._p(statistics, np.ones(self.rank))])
 
-    def _test(self, term: Term) -> tuple[float, int]:
-        sizes = np.linalg.norm(np.linalg.inv(self.design.basis), axis=0)
+    def _test(self, sizes: Array, term: Term) -> tuple[float, int]:
         classes = np.eye(self.design.likelihood.n_classes - 1)
         wider, narrower = (
             np.kron(classes, constraints(features, self.kept, self._aliases, sizes))
@@ -222,5 +221,6 @@ class Analysis:
 
         These are type II tests: the terms that contain it are left out on both sides.
         """
-        statistics, counts = np.reshape(parallel_map(self._test, terms), (-1, 2)).T
+        sizes = np.linalg.norm(np.linalg.inv(self.design.basis), axis=0)
+        statistics, counts = np.reshape(parallel_map(partial(self._test, sizes), terms), (-1, 2)).T
         return np.array([statistics, counts, self._p(statistics, counts)])

@@ -10,6 +10,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.errors import MAX_INFERENCE_COEFFICIENTS, MAX_SEPARATION_ENTRIES
 from separatrix.problems.likelihood import Likelihood, orthonormal
 
+MOST_CELLS = 2 * MAX_SEPARATION_ENTRIES
 MOST_CONDITION_UNCHECKED = 1e3  # The checker works in the user's columns, and squares this.
 
 
@@ -19,20 +20,16 @@ def _size(data: Dataset) -> tuple[int, int]:
 
 def is_within_size(data: Dataset) -> bool:
     size, entries = _size(data)
-    return (
-        data.in_memory
-        and size <= MAX_INFERENCE_COEFFICIENTS
-        and entries <= 2 * MAX_SEPARATION_ENTRIES
-    )
+    return size <= MAX_INFERENCE_COEFFICIENTS and entries <= MOST_CELLS
 
 
 def require_size(data: Dataset) -> None:
     data.require_memory("This inference")
-    size, entries = _size(data)
-    if size > MAX_INFERENCE_COEFFICIENTS or entries > 2 * MAX_SEPARATION_ENTRIES:
+    if not is_within_size(data):
+        size, entries = _size(data)
         raise ValueError(
             f"{size:,} coefficients and {entries:,} cells are past this inference's limits of "
-            f"{MAX_INFERENCE_COEFFICIENTS:,} and {2 * MAX_SEPARATION_ENTRIES:,}."
+            f"{MAX_INFERENCE_COEFFICIENTS:,} and {MOST_CELLS:,}."
         )
 
 
