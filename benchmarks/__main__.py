@@ -4,14 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import costs, everyday, gpu, inference, paths, races, storage, stress
+from benchmarks import cores, costs, everyday, gpu, inference, paths, races, storage, stress
 from benchmarks.datasets import Sources
 
 SUITES = {
     "everyday": everyday.everyday,
     "svms": everyday.svms,
     "sizes": everyday.sizes,
-    "threads": everyday.threads,
+    "threads": cores.threads,
+    "busy": cores.busy,
+    "sparse": cores.sparse_rows,
     "workloads": races.workloads,
     "general": races.general,
     "lasso": races.lasso,
@@ -28,12 +30,12 @@ SUITES = {
     "storage": storage.run,
     "stress": stress.run,
 }
-ON_REQUEST = {"gpu": gpu.run}
+ON_REQUEST = {"gpu": gpu.run, "many": cores.many_threads}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
-    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} (the default), or gpu")
+    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} (the default), gpu or many")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as scratch:
         sources = Sources(arguments.data.resolve(), Path(scratch).resolve())

@@ -178,24 +178,6 @@ def sizes(_sources):
     )
 
 
-def threads(sources):
-    yield ["call", "data", "one thread, s", "two, s", "ratio"]
-    for name, data in (
-        ("SVC", "scaled letter"),
-        ("SVC", "scaled pendigits"),
-        ("LogisticCV", "scaled digits"),
-        ("LogisticCV", "scaled letter"),
-        ("LogisticCV", "a9a"),
-    ):
-        (X, y), seconds = sources.load(data), []
-        for count in (1, 2):
-            with threadpool_limits(count):
-                seconds.append(
-                    timed(lambda X=X, y=y, name=name: MODELS[name](sx).fit(X, y), 10, 3)[0]
-                )
-        yield [name, data, *(f"{s:.3g}" for s in seconds), f"{seconds[0] / seconds[1]:.2f}×"]
-
-
 def first_use():
     """Seconds to import and fit, in a process that has imported only scikit-learn."""
     return float(
