@@ -67,10 +67,11 @@ def test_loss_and_its_derivatives(store, n, k, scores, rng):
     table = np.c_[np.zeros((n, k - scores)), X @ theta[:-1] + theta[-1]]
     assert_close(point.loss, -weights @ log_softmax(table, axis=1)[np.arange(n), y], 1e-13)
     assert_close(np.vdot(loss.gradient(point), step), (ahead.loss - behind.loss) / 2e-5, 1e-7)
-    bend = (loss.gradient(ahead) - loss.gradient(behind)) / 2e-5
-    curvature = loss.curvature(point)
-    assert_close(curvature.product(step), bend, 1e-7)
-    assert_close(np.einsum("aibj,jb->ia", curvature.matrix(np.arange(scores)), step), bend, 1e-7)
+    change = (loss.gradient(ahead) - loss.gradient(behind)) / 2e-5
+    hessian = loss.hessian(point)
+    assert_close(hessian.product(step), change, 1e-7)
+    assert_close(np.einsum("aibj,jb->ia", hessian.among(np.arange(scores)), step), change, 1e-7)
+    assert_close(hessian.full() @ step.T.ravel(), change.T.ravel(), 1e-7)
 
 
 @pytest.mark.parametrize(("dtype", "least"), [(np.float64, -700), (np.float32, -59)])

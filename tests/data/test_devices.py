@@ -11,7 +11,8 @@ from support import blobs
 
 import separatrix as sx
 from separatrix.solvers.margin import free_hessian
-from separatrix.solvers.newton.hessians import Fidelity, Hessians
+from separatrix.solvers.newton.hessians import Fidelity
+from separatrix.solvers.newton.softmax import SoftmaxHessians
 
 
 @pytest.fixture(params=["array_api_strict", "torch", "cupy"])
@@ -70,8 +71,8 @@ def test_on_each_rung_of_the_ladder(fidelity, n, d, k, monkeypatch, on_device):
         begin(hessians, *arguments)
         hessians.fidelity = fidelity
 
-    begin = Hessians.__init__
-    monkeypatch.setattr(Hessians, "__init__", begin_there)
+    begin = SoftmaxHessians.__init__
+    monkeypatch.setattr(SoftmaxHessians, "__init__", begin_there)
     rows, labels = blobs(n, d, k, spread=8)
     model = sx.LogisticRegression(0.01).fit(on_device(rows), labels)
     assert sx.verify(model, rows, labels).ok

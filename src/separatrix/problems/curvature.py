@@ -1,9 +1,10 @@
-"""The Hessian of the softmax loss, whole or from a sample of the rows.
+"""The Hessian of the softmax loss, from all rows or from a sample.
 
 H = Σ w (diag(p) − ppᵀ) ⊗ xxᵀ. A sample keeps each row with a chance in proportion to its
 curvature and divides its weight by that chance, so it is right on average.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,17 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
 from separatrix.native import core, padded
+from separatrix.problems.penalties import Ridge
 
+# A thinned product skips a row's small probabilities. With fewer of either, that saves too little.
 THIN_FROM_CLASSES, THIN_FROM_WIDTH = 4, 64
+MOST_SHARE_TO_COPY = 0.8  # Of a block's rows. A larger sample would not repay its copy.
+# Products of smaller probabilities near the subnormal numbers, which are slow and add nothing.
+LEAST_IN_FLOAT32, LEAST_IN_FLOAT64 = 1e-12, 1e-150
+# With more columns than rows, most directions feel only the ridge, and a full diagonal
+# would spread out their one eigenvalue.
+DIAGONAL_SHARE = 0.1
+LEAST_VARIANCE = 1e-6  # Of a column's second moment. Less is lost to cancellation in float32.
 
 
 def one_hot(block: Block, scores: int) -> Matrix:
@@ -55,11 +65,12 @@ def _importance(block: Block, R: Matrix) -> Matrix:
     return block.weights * (wrong * (1 - wrong) + wrong * (1 - rival))
 
 
-def _thin(block: Block, R: Matrix, threshold: float, single: bool) -> tuple[Block, Matrix]:
+def _sample(block: Block, R: Matrix, threshold: float, single: bool) -> tuple[Block, Matrix]:
     xp = block.xp
     rows, chances = _draw(block, _importance(block, R) / threshold)
-    if rows.shape[0] > 0.8 * block.n_rows and single and _precision(block) == np.float32:
-        R = block.like_scores(R, xp.float32)  # Too few rows would go to repay a copy.
+    is_most = rows.shape[0] > MOST_SHARE_TO_COPY * block.n_rows
+    if is_most and single and _precision(block) == np.float32:
+        R = block.like_scores(R, xp.float32)
         return block, R if _is_thinnable(block, R) else _without_subnormals(block, R)
     sample = block.select(rows) if single and _is_thinnable(block, R) else block.take(rows, single)
     dtype = sample.weights.dtype
@@ -69,8 +80,7 @@ def _thin(block: Block, R: Matrix, threshold: float, single: bool) -> tuple[Bloc
 
 
 def _without_subnormals(block: Block, R: Matrix) -> Matrix:
-    """They are slow, and add nothing."""
-    return R * block.xp.astype(block.xp.abs(R) > 1e-12, R.dtype)
+    return R * block.xp.astype(block.xp.abs(R) > LEAST_IN_FLOAT32, R.dtype)
 
 
 def _is_thinnable(block: Block, R: Matrix) -> bool:
@@ -119,13 +129,13 @@ def _class_grams(block: Block, R: Matrix, classes: range, rates: Array | None) -
         weights = block.weights * row_curvature(block, R[:, c])
         if rates is not None:
             chances = float(rates[c]) * weights
-            grams[slot] = _sampled(block, chances, weights)
+            grams[slot] = _sampled_gram(block, chances, weights)
         else:
             grams[slot] = block.gram(weights)
     return grams
 
 
-def _sampled(block: Block, chances: Matrix, weights: Matrix) -> Array:
+def _sampled_gram(block: Block, chances: Matrix, weights: Matrix) -> Array:
     rows, chances = _draw(block, chances)
     return block.gram(block.pick(weights, rows) / block.xp.astype(chances, weights.dtype), rows)
 
@@ -137,11 +147,13 @@ def _precision(block: Block) -> Any:
 def _cross_gram(block: Block, R: Matrix) -> Array:
     xp = block.xp
     P = probabilities(block, R)
-    P = P * xp.astype((1e-12 if _precision(block) == np.float32 else 1e-150) < P, P.dtype)
+    least = LEAST_IN_FLOAT32 if _precision(block) == np.float32 else LEAST_IN_FLOAT64
+    P = P * xp.astype(least < P, P.dtype)
     return block.cross_gram(P if block.is_unweighted else xp.sqrt(block.weights)[:, None] * P)
 
 
 def _moments(block: Block, R: Matrix) -> tuple[Array, Array]:
+    """Σ h x and Σ h x² for each column and score, where h = w p (1 − p)."""
     weights = row_curvature(block, R)
     weights *= block.weights[:, None]
     return block.rmatmul(weights), block.squares(weights)
@@ -149,11 +161,11 @@ def _moments(block: Block, R: Matrix) -> tuple[Array, Array]:
 
 def _pooled_gram(block: Block, R: Matrix, rate: float) -> Array:
     weights = block.weights * block.xp.mean(row_curvature(block, R), axis=1)
-    return _sampled(block, rate * weights, weights)
+    return _sampled_gram(block, rate * weights, weights)
 
 
 @dataclass(frozen=True)
-class Curvature:
+class SoftmaxHessian:
     blocks: Blocks
     residuals: Beside
     factors: Beside
@@ -161,11 +173,11 @@ class Curvature:
     dtype: Any
 
     @classmethod
-    def exact(cls, blocks: Blocks, residuals: Beside, totals: Array) -> "Curvature":
+    def exact(cls, blocks: Blocks, residuals: Beside, totals: Array) -> "SoftmaxHessian":
         return cls(blocks, residuals, blocks.map(_factors, residuals), totals, np.float64)
 
-    def sample(self, rows: float, single: bool) -> "Curvature":
-        return sampled(self.blocks, self.residuals, self.totals, rows, single)
+    def sample(self, rows: float) -> "SoftmaxHessian":
+        return sampled(self.blocks, self.residuals, self.totals, rows, self.dtype == np.float32)
 
     def product(self, V: Array) -> Array:
         return self.blocks.sum(_product, self.factors, V)
@@ -175,7 +187,7 @@ class Curvature:
         rates = rows / np.maximum(self.totals, 1e-30) if np.isfinite(rows) else None
         return self.blocks.sum(_class_grams, self.residuals, classes, rates)
 
-    def matrix(self, classes: Array) -> Array:
+    def among(self, classes: Array) -> Array:
         """H among some classes, with the shape (classes, d + 1, classes, d + 1)."""
         k = len(self.totals)
         if k == 1:
@@ -188,9 +200,32 @@ class Curvature:
         H[own, :, own] = -H.sum(axis=2)
         return H.take(classes, axis=0).take(classes, axis=2)
 
-    def moments(self) -> tuple[Array, Array]:
-        """Σ h x and Σ h x² for each column and score, where h = w p (1 − p)."""
-        return self.blocks.sum(_moments, self.residuals)
+    def full(self) -> Array:
+        H = self.among(np.arange(len(self.totals)))
+        return H.reshape(H.shape[0] * H.shape[1], -1)
+
+    def preconditioner(self, ridge: Ridge) -> Callable[[Array], Array]:
+        """The diagonal, with each class's columns centred on their curvature-weighted means."""
+        first, second = self.blocks.sum(_moments, self.residuals)
+        mass = np.maximum(first[-1] + ridge.curvature[-1], 1e-30).astype(first.dtype)
+        means = first / mass * ridge.kept[-1]
+        means[-1] = 0
+        diagonal = np.maximum(second - first * means, LEAST_VARIANCE * second)
+        diagonal *= DIAGONAL_SHARE
+        diagonal += ridge.curvature[:, None]
+        diagonal[-1] = mass * DIAGONAL_SHARE
+        inverse = (ridge.kept[:, None] / np.maximum(diagonal, 1e-30)).astype(
+            first.dtype, copy=False
+        )
+
+        def apply(residual: Array) -> Array:
+            step = means * -residual[-1]
+            step += residual
+            step *= inverse
+            step[-1] -= np.einsum("ij,ij->j", means, step)
+            return step.astype(residual.dtype, copy=False)
+
+        return apply
 
     def pooled_gram(self, rows: float) -> Array:
         """The mean of the diagonal blocks, from about this many rows at most."""
@@ -206,14 +241,15 @@ def sampled(
     rows: float,
     single: bool,
     per_class: float | None = None,
-) -> Curvature:
+) -> SoftmaxHessian:
     """A copy of about `rows` rows, or fewer if the curvature sits in few.
 
     With `per_class`, dense products may also keep only that many probabilities of each class.
     """
     threshold = max(float(totals.sum()), 1e-300) / float(rows)
-    pairs = blocks.map(_thin, residuals, threshold, single)
+    pairs = blocks.map(_sample, residuals, threshold, single)
     sample, residuals = blocks.derive(_first, pairs), blocks.map(_second, pairs)
     floors = None if per_class is None else np.maximum(totals / per_class, 1e-30)
-    factors = sample.map(_factors, residuals, floors, threshold * 1e6 % 1)
-    return Curvature(sample, residuals, factors, totals, np.float32 if single else np.float64)
+    phase = threshold * 1e6 % 1  # It differs from one sample to the next, and needs no seed.
+    factors = sample.map(_factors, residuals, floors, phase)
+    return SoftmaxHessian(sample, residuals, factors, totals, np.float32 if single else np.float64)

@@ -1,60 +1,83 @@
-"""What Newton's methods ask of a smooth loss. θ has shape (d + 1, scores)."""
+"""What Newton's method asks of a smooth convex loss L(θ).
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+The loss chooses θ's layout: a vector or a table. A `Ridge` has one entry for each row of θ, and
+takes any intercepts or thresholds to come last.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from separatrix.certificate import Array
-from separatrix.data.blocks import Beside
-from separatrix.data.dataset import Dataset
-from separatrix.problems.curvature import Curvature
+from separatrix.problems.penalties import Ridge
 
 
-@dataclass(frozen=True)
-class Point:
-    theta: Array
-    scores: Beside
-    residuals: Beside
-    loss: float
-    surplus: Array  # Σ w (p − y): the intercept's gradient.
-    curvature: Array  # Σ w p (1 − p), for each score.
+class Evaluation(Protocol):
+    """The loss at one θ. A loss adds whatever its gradient and Hessian can reuse."""
+
+    @property
+    def theta(self) -> Array: ...
+
+    @property
+    def loss(self) -> float: ...
 
 
-class Line(Protocol):
+E = TypeVar("E", bound=Evaluation)
+E_co = TypeVar("E_co", bound=Evaluation, covariant=True)
+
+
+class Probe(NamedTuple):
+    """A function at one step size along a line. Outside its domain, both numbers are infinite."""
+
+    value: float
+    slope: float
+    state: Any = None  # Work that need not be repeated if this step size is accepted.
+
+
+class Line(Protocol[E_co]):
     """The loss at θ + t·step."""
 
-    @property
-    def step(self) -> Array: ...
+    def probe(self, t: float) -> Probe: ...
 
-    def probe(self, t: float) -> tuple[float, float, tuple[Any, ...]]:
-        """The loss and its slope at t, and what `accept` needs to move there."""
+    def accept(self, t: float, state: Any) -> E_co:
+        """The point at t. This may use up the line, and the point that it began at."""
 
-    def accept(self, t: float, probed: tuple[Any, ...]) -> Point:
-        """The point at t. This uses up the line, and the scores of the point that it began at."""
-
-    def spread(self) -> float:
-        """The most that a full step moves two scores of one row apart."""
+    def is_short(self) -> bool:
+        """Whether the Hessian changes so little up to t = 1 that the decrement bounds the gap."""
 
 
-class Objective(Protocol):
-    @property
-    def data(self) -> Dataset: ...
+class Hessian(Protocol):
+    """The Hessian H of the loss at one point."""
 
-    @property
-    def n_scores(self) -> int: ...
+    def product(self, V: Array) -> Array:
+        """HV, where V has θ's shape."""
 
-    def at(self, theta: Array) -> Point: ...
+    def preconditioner(self, ridge: Ridge) -> Callable[[Array], Array]:
+        """A cheap approximation of (H + ridge)⁻¹, which is zero outside `ridge.kept`."""
 
-    def gradient(self, point: Point) -> Array: ...
+    def full(self) -> Array:
+        """H as a new square matrix, in the order of `theta.T.ravel()`."""
 
-    def curvature(self, point: Point) -> Curvature: ...
 
-    def line(self, point: Point, step: Array) -> Line: ...
+class Noise(NamedTuple):
+    """Generous guesses at how far the checker's numbers may be from ours."""
 
-    def in_single(self) -> "Objective":
-        """The same loss on a float32 copy of the rows."""
+    value: float
+    gradient: Array  # One bound for each row of θ.
 
-    def balance(self, point: Point, uses_up: bool = False) -> Point:
-        """Solve for the intercept alone. With `uses_up`, the given point may lose its tables."""
 
-    def noise(self, point: Point, free_intercept: bool) -> tuple[float, Array]:
-        """Generous guesses at how far the checker's values, and its gradient, may be from ours."""
+class Objective(Protocol[E]):
+    """With `uses_up`, a method may free the point's tables: all but its θ and its loss."""
+
+    def at(self, theta: Array) -> E: ...
+
+    def gradient(self, point: E) -> Array:
+        """A new float64 array in θ's shape."""
+
+    def line(self, point: E, step: Array, uses_up: bool = False) -> Line[E]: ...
+
+    def hessian(self, point: E) -> Hessian: ...
+
+    def solve_intercepts(self, point: E, uses_up: bool = False) -> E:
+        """Minimise over the intercepts alone. Only then does the gradient bound the gap."""
+
+    def noise(self, point: E, free_intercept: bool) -> Noise: ...

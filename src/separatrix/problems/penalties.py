@@ -10,39 +10,50 @@ from separatrix.certificate import PLAIN, Array, ColumnTerms, Intercept, Logisti
 
 
 def _row_squares(A: Array) -> Array:
-    return np.einsum("ij,ij->i", A, A)
+    rows = A.reshape(len(A), -1)
+    return np.einsum("ij,ij->i", rows, rows)
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """g(θ) = Σ curvature_j·‖θ_j‖²/2: all that Newton's method knows of a penalty."""
+    """g(θ) = Σ curvature_j·‖θ_j‖²/2: all that Newton's method knows of a penalty.
+
+    θ_j is a row of a table, or an entry of a vector.
+    """
 
     curvature: Array
     kept: Array  # The other rows of θ stay at zero.
+    n_intercepts: int = 1  # The last rows, which the loss can solve for. Thresholds count.
+
+    @cached_property
+    def _is_unpenalized(self) -> Array:
+        return self.kept & (self.curvature == 0)
 
     @cached_property
     def free_intercept(self) -> bool:
-        return bool(self.kept[-1] and not self.curvature[-1])
+        return bool(self._is_unpenalized[len(self.kept) - self.n_intercepts :].any())
 
     @cached_property
     def is_strongly_convex(self) -> bool:
-        is_flat = self.kept[:-1] & (self.curvature[:-1] == 0)
+        """Once any free intercepts have been solved for."""
+        is_flat = self._is_unpenalized[: len(self.kept) - self.n_intercepts]
         return not is_flat.any() and bool(self.curvature.any())
 
     @cached_property
-    def _softness(self) -> Array:
+    def _half_inverse(self) -> Array:
         return self.kept / np.where(self.curvature > 0, 2 * self.curvature, np.inf)
 
     def value(self, theta: Array) -> float:
         return float(self.curvature @ _row_squares(theta)) / 2
 
-    def pull(self, theta: Array) -> Array:
-        """The gradient."""
-        return self.curvature.astype(theta.dtype, copy=False)[:, None] * theta
+    def gradient(self, theta: Array) -> Array:
+        return (self.curvature.astype(theta.dtype, copy=False) * theta.T).T
 
     def gap(self, gradient: Array) -> float:
         """The duality gap that the objective's gradient gives."""
-        return float(self._softness @ _row_squares(gradient)) if self.is_strongly_convex else np.inf
+        if not self.is_strongly_convex:
+            return np.inf
+        return float(self._half_inverse @ _row_squares(gradient))
 
 
 @dataclass(frozen=True)
@@ -81,8 +92,9 @@ class Penalty:
     @cached_property
     def kept(self) -> Array:
         kept = np.append(np.ones(self.width - 1, dtype=bool), self.intercept != "none")
-        for alias in () if self.aliases is None else self.aliases.T:
-            kept[np.flatnonzero(alias[:-1])[-1]] = False
+        if self.aliases is not None:
+            for alias in self.aliases.T:
+                kept[np.flatnonzero(alias[:-1])[-1]] = False
         return kept
 
     @property

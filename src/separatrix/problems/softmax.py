@@ -1,4 +1,4 @@
-"""The softmax loss along lines of parameters.
+"""The softmax loss as an `Objective`.
 
 θ has shape (d + 1, K), where K is the number of classes, or 1 for a two-class model with a
 single weight vector. Beside each block we keep the scores Z and the residuals R = P − Y.
@@ -17,8 +17,27 @@ from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
 from separatrix.native import core
-from separatrix.problems.curvature import Curvature, one_hot, probabilities, row_curvature
-from separatrix.problems.objective import Point
+from separatrix.problems.curvature import SoftmaxHessian, one_hot, probabilities, row_curvature
+from separatrix.problems.objective import Noise, Probe
+
+# While no two scores of a row move this far apart, the linearised probabilities stay positive.
+SHORT_SPREAD = 0.5
+ROUNDING = 2.0**-50  # Four units in the last place.
+# Newton's method on the intercepts. The sizes are of its steps, in units of the scores.
+MOST_INTERCEPT_STEPS = 50
+DAMPED_SIZE = 0.1  # A longer step is shortened, so that it surely descends.
+SAME_HESSIAN_SIZE = 1e-3  # After a shorter step, the last Hessian still serves.
+SETTLED_SIZE, NEGLIGIBLE_SIZE = 1e-6, 1e-9  # After these, what is left may be, and is, rounding.
+
+
+@dataclass(frozen=True)
+class SoftmaxPoint:
+    theta: Array
+    scores: Beside
+    residuals: Beside
+    loss: float
+    intercept_gradient: Array  # Σ w (p − y), for each score.
+    curvature: Array  # Σ w p (1 − p), for each score.
 
 
 def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
@@ -39,6 +58,7 @@ def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix, tuple[Any, ...]]:
+    """At Z + t·moves: R; and the loss, its slope, the intercepts' gradient and the curvature."""
     w = block.weights
     if block.xp is np:
         scores, change, weights = (np.ascontiguousarray(a.T, Z.dtype) for a in (Z, moves, w))
@@ -59,9 +79,9 @@ def _sums(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Any, ...]:
     return _evaluate(block, Z, moves, t)[1]
 
 
-def _point(blocks: Blocks, theta: Array, scores: Beside) -> Point:
+def _point(blocks: Blocks, theta: Array, scores: Beside) -> SoftmaxPoint:
     residuals, (loss, _, *sums) = blocks.map_sum(_evaluate, scores, scores, 0.0)
-    return Point(theta, scores, residuals, loss, *sums)
+    return SoftmaxPoint(theta, scores, residuals, loss, *sums)
 
 
 def _scores(block: Block, theta: Array) -> Matrix:
@@ -91,6 +111,7 @@ def _gradients(block: Block, stack: Array, k: int) -> Array:
 
 
 def _spread(block: Block, moves: Matrix) -> Largest:
+    """The most that a full step moves two scores of one row apart."""
     xp = block.xp
     if block.n_rows == 0:
         return Largest(0.0)
@@ -114,26 +135,46 @@ class SoftmaxLine:
     step: Array
     moves: Beside
 
-    def probe(self, t: float) -> tuple[float, float, tuple[Any, ...]]:
+    def probe(self, t: float) -> Probe:
         if not self.blocks.can_copy:  # Two tables are all the room there is.
             loss, slope, *_ = self.blocks.sum(_sums, self.scores, self.moves, t)
-            return loss, slope, ()
+            return Probe(loss, slope)
         residuals, (loss, slope, *sums) = self.blocks.map_sum(_evaluate, self.scores, self.moves, t)
-        return loss, slope, (residuals, loss, *sums)
+        return Probe(loss, slope, (residuals, loss, *sums))
 
-    def accept(self, t: float, probed: tuple[Any, ...]) -> Point:
+    def accept(self, t: float, state: tuple[Any, ...] | None) -> SoftmaxPoint:
         scores = self.blocks.map(_advance, self.scores.for_last_use(), self.moves.for_last_use(), t)
         theta = self.theta + t * self.step
-        return Point(theta, scores, *probed) if probed else _point(self.blocks, theta, scores)
+        if state is None:
+            return _point(self.blocks, theta, scores)
+        return SoftmaxPoint(theta, scores, *state)
 
-    def spread(self) -> float:
-        return float(self.blocks.sum(_spread, self.moves).value)
+    def is_short(self) -> bool:
+        return bool(self.blocks.sum(_spread, self.moves).value < SHORT_SPREAD)
+
+
+def _intercept_step(hessian: Array, point: SoftmaxPoint) -> Array:
+    """Newton's step, with the class of greatest curvature held still and no common shift."""
+    k = len(hessian)
+    free = np.ones(k, dtype=bool)
+    if k > 1:
+        free[point.curvature.argmax()] = False
+    scale = np.sqrt(hessian.diagonal()[free])
+    scaled = hessian[free][:, free] / scale / scale[:, None] + 1e-14 * np.eye(len(scale))
+    step = np.zeros(k)
+    step[free] = -np.linalg.solve(scaled, point.intercept_gradient[free] / scale) / scale
+    return step - step.mean() if k > 1 else step
 
 
 @dataclass(frozen=True)
 class SoftmaxLoss:
     data: Dataset
     n_scores: int
+
+    @property
+    def separating_loss(self) -> float:
+        """Below this, every row gives its own class over half its probability."""
+        return float(np.log(2) * self.data.least_weight)
 
     def start(self, free_intercept: bool) -> Array:
         """The best θ that uses no feature; or with an offset, one that undoes its mean."""
@@ -143,7 +184,7 @@ class SoftmaxLoss:
             theta[-1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
             if self.data.offset is not None:
                 shift = np.average(self.data.offset, axis=0, weights=self.data.weights)
-                theta[-1] -= shift - shift.mean() * (self.n_scores > 1)
+                theta[-1] -= shift - shift.mean() if self.n_scores > 1 else shift
         return theta
 
     @cached_property
@@ -151,7 +192,7 @@ class SoftmaxLoss:
         blocks: Any = self.data.blocks
         return blocks.scatter(self.data.offset[self.data.weights > 0])
 
-    def at(self, theta: Array) -> Point:
+    def at(self, theta: Array) -> SoftmaxPoint:
         scores = self.data.blocks.map(_scores, theta)
         if self.data.offset is not None:
             scores = self.data.blocks.map(_advance, scores, self._offset, 1.0)
@@ -162,40 +203,38 @@ class SoftmaxLoss:
         stack = thetas.reshape(-1, self.data.width).T
         return self.data.blocks.sum(_gradients, stack, self.n_scores).T.reshape(thetas.shape)
 
-    def line(self, point: Point, step: Array) -> SoftmaxLine:
+    def line(self, point: SoftmaxPoint, step: Array, uses_up: bool = False) -> SoftmaxLine:
+        if uses_up:
+            point.residuals.release()  # Room for the line's table.
         blocks = self.data.blocks
         return SoftmaxLine(blocks, point.theta, point.scores, step, blocks.map(_scores, step))
 
-    def gradient(self, point: Point) -> Array:
+    def gradient(self, point: SoftmaxPoint) -> Array:
         return np.ascontiguousarray(self.data.blocks.sum(_gradient, point.residuals), float)
 
-    def curvature(self, point: Point) -> Curvature:
-        return Curvature.exact(self.data.blocks, point.residuals, point.curvature)
+    def hessian(self, point: SoftmaxPoint) -> SoftmaxHessian:
+        return SoftmaxHessian.exact(self.data.blocks, point.residuals, point.curvature)
 
     def in_single(self) -> "SoftmaxLoss":
+        """The same loss on a float32 copy of the rows."""
         return replace(self, data=replace(self.data, blocks=self.data.blocks.derive(in_single)))
 
-    def balance(self, point: Point, uses_up: bool = False) -> Point:
+    def solve_intercepts(self, point: SoftmaxPoint, uses_up: bool = False) -> SoftmaxPoint:
         """This makes the probabilities a feasible dual point."""
         blocks, k = self.data.blocks, self.n_scores
         size = previous = np.inf
-        for _ in range(50):
-            imbalance = self.imbalance(point)
-            is_noise = size < 1e-9 or (size < 1e-6 and not imbalance < previous / 2)
-            if is_noise or not imbalance > 1e-15 * point.loss:
+        for _ in range(MOST_INTERCEPT_STEPS):
+            imbalance = self._imbalance(point)
+            has_stalled = size < SETTLED_SIZE and not imbalance < previous / 2
+            if size < NEGLIGIBLE_SIZE or has_stalled or not imbalance > 1e-15 * point.loss:
                 break
-            if size > 1e-3:  # Otherwise the last Hessian still serves.
+            if size > SAME_HESSIAN_SIZE:
                 hessian = -blocks.sum(_overlap, point.residuals)
             np.fill_diagonal(hessian, point.curvature + 1e-300)
-            free = np.arange(k) != (point.curvature.argmax() if k > 1 else -1)
-            scale = np.sqrt(hessian.diagonal()[free])
-            scaled = hessian[free][:, free] / scale / scale[:, None] + 1e-14 * np.eye(len(scale))
-            step = np.zeros(k)
-            step[free] = -np.linalg.solve(scaled, point.surplus[free] / scale) / scale
-            step -= step.mean() if k > 1 else 0
+            step = _intercept_step(hessian, point)
             size, previous = np.ptp(step) if k > 1 else abs(step[0]), imbalance
-            # The loss is self-concordant enough that this step always descends.
-            step *= np.log1p(size) / size if size > 0.1 else 1
+            if size > DAMPED_SIZE:  # The loss is self-concordant enough for this to descend.
+                step *= np.log1p(size) / size
             theta, scores = np.vstack([point.theta[:-1], point.theta[-1] + step]), point.scores
             if uses_up:
                 point.residuals.release()
@@ -203,18 +242,21 @@ class SoftmaxLoss:
             point = _point(blocks, theta, blocks.map(_shifted, scores, step))
         return point
 
-    def imbalance(self, point: Point) -> float:
+    def _imbalance(self, point: SoftmaxPoint) -> float:
         """The weight of constant rows that must be mixed in to balance the classes."""
         shares = self.data.totals / self.data.total_weight
-        return float((abs(point.surplus) / (shares.min() if self.n_scores == 1 else shares)).max())
+        if self.n_scores == 1:
+            shares = shares.min()
+        return float((abs(point.intercept_gradient) / shares).max())
 
-    def noise(self, point: Point, free_intercept: bool) -> tuple[float, Array]:
+    def noise(self, point: SoftmaxPoint, free_intercept: bool) -> Noise:
         data = self.data
         score_size = 1 + float((abs(data.to_user(point.theta)) @ data.given_reach).max())
-        score_size += 0 if data.offset is None else abs(data.offset).max()
-        rounding = 2.0**-50 * score_size * min(point.loss, data.total_weight)
-        imbalance = 2 * self.imbalance(point) if free_intercept else 0.0
-        return (
-            4 * len(data.classes) * rounding + 30 * imbalance,
-            data.reach * (rounding / data.n_used**0.25 + imbalance),
+        if data.offset is not None:
+            score_size += abs(data.offset).max()
+        rounding = ROUNDING * score_size * min(point.loss, data.total_weight)
+        imbalance = 2 * self._imbalance(point) if free_intercept else 0.0
+        return Noise(
+            value=4 * len(data.classes) * rounding + 30 * imbalance,
+            gradient=data.reach * (rounding / data.n_used**0.25 + imbalance),
         )

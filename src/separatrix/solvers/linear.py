@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from separatrix.certificate import Array
 
 Operator = Callable[[Array], Array]
-LEAF = 48
+LEAF = 48  # A matrix this small is quicker to invert directly than to halve or hand to SciPy.
+NUDGE_GROWTH = 30  # After each failure to factor. Every try costs a factorisation.
 
 
 def _inverse_factor(A: Array, out: Array) -> None:
@@ -51,10 +53,32 @@ class Inverse:
                 return cls(factor, largest if nudge == 0 and usable.all() else np.inf)
             if nudge > 1:
                 A[:] = 0  # Only overflow gets here.
-            nudge = max(30 * nudge, 16 * float(np.finfo(A.dtype).eps))
+            nudge = max(NUDGE_GROWTH * nudge, 16 * float(np.finfo(A.dtype).eps))
 
     def __call__(self, b: Array) -> Array:
         return self.factor.T @ (self.factor @ b.astype(self.factor.dtype, copy=False))
+
+
+@dataclass(frozen=True)
+class PartialInverse:
+    """The inverse of a Hessian among some entries of θ. It leaves the others at zero."""
+
+    inverse: Inverse
+    is_free: Array  # In the order of `theta.T.ravel()`, as the Hessian is.
+
+    @classmethod
+    def of(cls, A: Array, is_free: Array, nudge: float = 0.0) -> Self:
+        """A is the Hessian among the free entries, and is overwritten."""
+        return cls(Inverse.of(A, nudge), is_free)
+
+    @property
+    def condition(self) -> float:
+        return self.inverse.condition
+
+    def __call__(self, b: Array) -> Array:
+        x, is_free = np.zeros_like(b), self.is_free.reshape(b.T.shape)
+        x.T[is_free] = self.inverse(b.T[is_free])
+        return x
 
 
 def solve_once(A: Array, b: Array, diagonal: Array) -> Array:
@@ -91,6 +115,11 @@ def half_solver(A: Array) -> Callable[[Array, bool], Array]:
     return lambda B, transposed: (F.T if transposed else F) @ B
 
 
+class IterativeSolve(NamedTuple):
+    x: Array
+    n_products: int
+
+
 def conjugate_gradients(
     product: Operator,
     precondition: Operator,
@@ -98,7 +127,7 @@ def conjugate_gradients(
     forcing: float,
     max_steps: int,
     stop: Callable[[], bool],
-) -> tuple[Array, int]:
+) -> IterativeSolve:
     """Solve Ax = b until the preconditioned residual has shrunk by `forcing`."""
     x, residual = np.zeros_like(b), b.copy()
     direction = precondition(residual)
@@ -107,18 +136,18 @@ def conjugate_gradients(
         image = product(direction)
         curvature = float(np.vdot(direction, image))
         if not (curvature > 0 and size > 0):
-            return (direction if step == 1 else x), step
+            return IterativeSolve(direction if step == 1 else x, step)
         length = size / curvature
         image *= length
         residual -= image
         x += np.multiply(direction, length, out=image)
-        smoothed = precondition(residual)
-        previous, size = size, float(np.vdot(residual, smoothed))
+        preconditioned = precondition(residual)
+        previous, size = size, float(np.vdot(residual, preconditioned))
         if size <= forcing**2 * first or stop():
             break
         direction *= size / previous
-        direction += smoothed
-    return x, step
+        direction += preconditioned
+    return IterativeSolve(x, step)
 
 
 def independent_columns(gram: Array, tolerance: float) -> Array:

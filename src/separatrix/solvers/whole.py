@@ -7,8 +7,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.blocks import Beside
 from separatrix.native import core
-from separatrix.problems.objective import Objective, Point
 from separatrix.problems.penalties import Ridge
+from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
 
@@ -66,7 +66,7 @@ class Smooth:
 class WholeSolver:
     """It outlives one fit, so that a path keeps its copy of the rows and its preconditioner."""
 
-    def __init__(self, loss: Objective, has_intercept: bool, is_free: bool) -> None:
+    def __init__(self, loss: SoftmaxLoss, has_intercept: bool, is_free: bool) -> None:
         X, labels, weights = loss.data.used_rows()
         rows = Prepared(X, has_intercept, is_free, MOST_ROWS_TO_SPAN)
         self._loss, self._smooth = loss, Smooth(rows, labels, weights, loss.n_scores)
@@ -78,7 +78,7 @@ class WholeSolver:
         theta, gradient, loss = self._smooth.solve(theta, penalty.curvature, polishes, monitor)
         if penalty.free_intercept and len(theta.T) > 1:  # Their common shift is arbitrary.
             theta[-1] -= theta[-1].sum() / len(theta.T)
-        point = Point(theta, Beside([]), Beside([]), loss, gradient[-1], np.zeros(0))
+        point = SoftmaxPoint(theta, Beside([]), Beside([]), loss, gradient[-1], np.zeros(0))
         return newton.certified(
-            self._loss, penalty, point, gradient + penalty.pull(theta), monitor.tol
+            self._loss, penalty, point, gradient + penalty.gradient(theta), monitor.tol
         )

@@ -70,7 +70,7 @@ class FirthSpec(Spec):
         )
         covariance[penalty.kept] = np.pad(by_class, [(0, 0), (1, 0), (1, 0)])
         null = fitter.loss.at(fitter.start())
-        null = fitter.loss.balance(null) if self.fit_intercept else null
+        null = fitter.loss.solve_intercepts(null) if self.fit_intercept else null
         model = softmax_model(data.classes, rows, monitor.iterations)
         model = model.with_results(
             Inference(covariance, 2 * point.loss, 2 * null.loss, survey_df=df)

@@ -35,10 +35,9 @@ from separatrix.models.results import Separating
 from separatrix.problems import norms
 from separatrix.problems.curvature import one_hot
 from separatrix.problems.growth import GrowthFunction
-from separatrix.problems.objective import Point
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.norms.ball import BallSolver
-from separatrix.solvers.norms.radius_search import Oracle, RadiusSearch
+from separatrix.solvers.norms.radius_search import Oracle, OracleAnswer, RadiusSearch
 
 MAX_DECADES = 60
 
@@ -71,13 +70,13 @@ class _PenaltyOracle:
         share = float(np.clip((radius - below[0]) / (above[0] - below[0]), 0.05, 0.95))
         return below[1] + share * (above[1] - below[1]), (below if share < 0.5 else above)[2]
 
-    def __call__(self, radius: float, accuracy: float, monitor: Monitor) -> tuple[Array, Point]:
+    def __call__(self, radius: float, accuracy: float, monitor: Monitor) -> OracleAnswer:
         log_strength, start = self._guess(radius)
         strength = float(np.exp(log_strength))
         penalty = self._fitter.penalty(strength * (not self._is_lasso), strength * self._is_lasso)
         theta = self._fitter.solve(penalty, start, monitor.inner(monitor.tol / 10, 200)).theta
         self._known.append((self._norm.value(theta[self._normed].T), log_strength, theta))
-        return theta, self._fitter.loss.at(theta)
+        return OracleAnswer(theta, self._fitter.loss.at(theta))
 
 
 def _worst_lead(block: Block, scores: Matrix) -> Largest:
@@ -192,7 +191,7 @@ class NormFitter:
             solution.knots,
             solution.lines,
             self._floor,
-            np.reshape([pull.T for pull in solution.pulls], (-1, *rows.shape))
+            np.reshape([each.T for each in solution.gradients], (-1, *rows.shape))
             if is_steered
             else None,
         )

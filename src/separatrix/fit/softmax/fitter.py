@@ -24,7 +24,7 @@ from separatrix.solvers.lasso.columns import Columns
 from separatrix.solvers.lasso.path import LassoPath, Point, target_for
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
-from separatrix.solvers.newton.hessians import Hessians
+from separatrix.solvers.newton.softmax import SoftmaxHessians
 from separatrix.solvers.whole import Prepared, Smooth, WholeSolver
 
 REMEDY = (
@@ -64,8 +64,8 @@ class SoftmaxFitter:
         self._remedy = REMEDY
 
     @cached_property
-    def _hessians(self) -> Hessians:
-        return Hessians(self.loss, routes.forms_hessian(self.data, self.loss.n_scores))
+    def _hessians(self) -> SoftmaxHessians:
+        return SoftmaxHessians(self.loss, routes.forms_hessian(self.data, self.loss.n_scores))
 
     @cached_property
     def _whole(self) -> WholeSolver:
@@ -245,7 +245,13 @@ class SoftmaxFitter:
             theta = self._rough(penalty.kept, stride, monitor)
         monitor.route("Newton's method on blocks of rows, without a penalty")
         found = newton.minimize(
-            self.loss, penalty.smooth_part(), theta, monitor, self._hessians, refuse
+            self.loss,
+            penalty.smooth_part(),
+            theta,
+            monitor,
+            self._hessians,
+            refuse,
+            self.loss.separating_loss,
         )
         if found.doubtful:
             refuse()

@@ -14,9 +14,8 @@ from separatrix.fit.inference.sandwich import are_sampling_weights
 from separatrix.fit.separability import Separability
 from separatrix.fit.softmax.routes import MOST_CONDITION_TO_INVERT
 from separatrix.models.results import Inference
-from separatrix.problems.curvature import Curvature, row_curvature
-from separatrix.problems.objective import Point
-from separatrix.problems.softmax import SoftmaxLoss
+from separatrix.problems.curvature import SoftmaxHessian, row_curvature
+from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
 from separatrix.solvers.linear import Inverse, independent_columns
 
 RELIABLE = 1e-3  # The relative error that a standard error may have without a warning.
@@ -87,12 +86,14 @@ def _hessian_in(block: Block, R: Matrix, basis: Array, classes: Array) -> Array:
     total: Any = 0.0
     for part, rows in block.dense_tiles():
         tile = DenseBlock(to_host(rows) @ basis[:-1] + basis[-1], labels[part], weights[part])
-        curvature = Curvature.exact(LocalBlocks([tile]), Beside([R[part]]), np.ones(R.shape[1]))
-        total += curvature.matrix(classes)[:, :-1, :, :-1]
+        curvature = SoftmaxHessian.exact(
+            LocalBlocks([tile]), Beside([R[part]]), np.ones(R.shape[1])
+        )
+        total += curvature.among(classes)[:, :-1, :, :-1]
     return np.asarray(total)
 
 
-def _inverse_factor(loss: SoftmaxLoss, point: Point, kept: Array) -> tuple[Array, float]:
+def _inverse_factor(loss: SoftmaxLoss, point: SoftmaxPoint, kept: Array) -> tuple[Array, float]:
     """F with FᵀF = H⁻¹, in the shape (rows, classes but the first, d + 1), and its relative error.
 
     Forming H squares the condition number of the columns. Where that would cost digits, they
@@ -101,7 +102,7 @@ def _inverse_factor(loss: SoftmaxLoss, point: Point, kept: Array) -> tuple[Array
     data, classes = loss.data, np.arange(loss.n_scores)[1 - len(loss.data.classes) :]
     kept, size = np.flatnonzero(kept), len(classes) * int(kept.sum())
     basis, condition = np.eye(data.width)[:, kept], 0.0
-    hessian = loss.curvature(point).matrix(classes)[:, kept][..., kept]
+    hessian = loss.hessian(point).among(classes)[:, kept][..., kept]
     inverse = Inverse.of(hessian.reshape(size, size))
     if inverse.condition > MOST_CONDITION_TO_INVERT:
         factor = np.linalg.qr(np.vstack(data.blocks.sum(_triangle, point.residuals, kept)), "r")
@@ -142,7 +143,7 @@ def _meat(
     return total
 
 
-def _with_sandwich(factor: Array, data: Dataset, point: Point, are_counts: bool) -> Array:
+def _with_sandwich(factor: Array, data: Dataset, point: SoftmaxPoint, are_counts: bool) -> Array:
     """From a factor of H⁻¹ to one of H⁻¹MH⁻¹."""
     meat = data.blocks.sum(_meat, point.residuals, factor, data.class_weight, are_counts)
     values, axes = np.linalg.eigh(meat * (1 if are_counts else data.n_used / (data.n_used - 1)))
@@ -160,5 +161,5 @@ def infer(loss: SoftmaxLoss, theta: Array, null: Array, kept: Array) -> Inferenc
         factor[..., -1] -= factor[..., :-1] @ shift
     covariance = np.where(kept[:, None, None], np.einsum("saj,sbj->jab", factor, factor), np.nan)
     least = loss.at(null)
-    least = loss.balance(least) if kept[-1] and loss.data.offset is not None else least
+    least = loss.solve_intercepts(least) if kept[-1] and loss.data.offset is not None else least
     return Inference(covariance, 2 * point.loss, 2 * least.loss, bool(error < RELIABLE), df)

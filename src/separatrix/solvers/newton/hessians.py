@@ -1,141 +1,133 @@
-"""Newton steps for the softmax loss, from the cheapest Hessian that still makes progress.
+"""Newton steps: solve (H + ridge)·step = −gradient, by factoring or by conjugate gradients.
 
-Hessians are sampled by curvature, as in Xu et al. (NeurIPS 2016). A preconditioner is kept
-until the extra products that it has cost would have paid for a new one.
+`Hessians` serves any `Objective`. A subclass may offer cheaper Hessians for its own loss.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
-from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.problems.curvature import Curvature, sampled
-from separatrix.problems.objective import Objective, Point
+from separatrix.problems.objective import Objective
 from separatrix.problems.penalties import Ridge
-from separatrix.solvers.linear import Operator, conjugate_gradients
+from separatrix.solvers.linear import Operator, PartialInverse, conjugate_gradients
 from separatrix.solvers.monitor import Monitor
-from separatrix.solvers.newton import preconditioners
-from separatrix.solvers.newton.preconditioners import SharedBasis, WholeHessian
 
-SAMPLE_ENTRIES = 1 << 25  # Where the rows cannot be copied, a sample of this size still can.
-WHOLE_SAMPLED_SIZE = 700
-WHOLE_EXACT_SIZE = 3_000
-MIN_CG_STEPS, MAX_CG_STEPS = 10, 400
+MOST_PARAMETERS_TO_FACTOR = 3_000  # The cost is cubic. With no ridge it must be paid at any size.
+# Past this condition number the factor gives few digits, so it only preconditions a short solve.
+MOST_CONDITION_TO_SOLVE = 1e11
+REFINING_FORCING, REFINING_CG_STEPS = 1e-3, 30
+LEAST_CG_STEPS, MOST_CG_STEPS = 10, 400  # A solve that needs the most calls for a better Hessian.
+LONG_STEP, SHORT_STEP = 0.7, 0.35  # Step sizes that show a good and a poor quadratic model.
+CG_GROWTH, CG_SHRINKAGE = 2, 0.7  # Of the limit on steps, after each of those.
 
 
 class Fidelity(IntEnum):
-    SINGLE = 0  # Values and gradients in float32 too, until the end.
-    SAMPLED = 1  # Products from a float32 sample of the rows.
+    """A ladder, climbed whenever progress stalls. Only a subclass starts below `PRODUCTS`."""
+
+    FLOAT32 = 0  # Values and gradients in float32 too, until the end.
+    SAMPLED = 1  # Products from a sample of the rows.
     PRODUCTS = 2  # Exact products, approximate preconditioner.
-    WHOLE = 3  # The whole Hessian, factored.
+    FULL = 3  # The full Hessian, factored.
+
+
+class NewtonSystem(NamedTuple):
+    product: Operator  # By the loss's Hessian, without the ridge.
+    precondition: Operator
+    inverse: PartialInverse | None = None  # Of the full Hessian with the ridge, if it was formed.
+    dtype: Any = np.float64
+
+
+class NewtonStep(NamedTuple):
+    direction: Array
+    decrement: float  # ∇fᵀH⁻¹∇f, the square of Newton's decrement.
+    condition: float  # Of the full Hessian; infinite if that was not formed.
 
 
 class Hessians:
-    """Supplies Newton steps. It outlives one fit, so a path can reuse its preconditioner."""
+    """Supplies Newton steps. It outlives one fit, so a path keeps what it has learned."""
 
-    def __init__(self, loss: Objective, polishes: bool) -> None:
-        data = self._data = loss.data
-        self._loss, self._scores, self.polishes = loss, loss.n_scores, polishes
-        self.size = max(loss.n_scores - 1, 1) * data.width
-        self._has_copy = data.suits_single and data.blocks.can_copy
-        self.fidelity = Fidelity.SINGLE if self._has_copy else Fidelity.SAMPLED
-        self.fidelity = Fidelity.WHOLE if polishes else self.fidelity
-        self._preconditioner: Operator | None = None
-        self._built_at = self._ridge_then = self._rent = 0.0
-        self.condition = np.inf
-        self._cg_steps = MIN_CG_STEPS
+    def __init__(self, loss: Objective[Any], size: int, polishes: bool) -> None:
+        """For `size` parameters. To polish is to factor at each step, down to the last digits."""
+        self.loss, self.size, self.polishes = loss, size, polishes
+        self.fidelity = Fidelity.FULL if polishes else Fidelity.PRODUCTS
+        self._cg_steps = LEAST_CG_STEPS
 
-    def note_length(self, t: float) -> None:
+    def system(self, point: Any, ridge: Ridge) -> NewtonSystem:
+        """The equations at this point, at the present fidelity."""
+        hessian = self.loss.hessian(point)
+        if self.fidelity < Fidelity.FULL:
+            return NewtonSystem(hessian.product, hessian.preconditioner(ridge))
+        copies = point.theta.size // len(point.theta)
+        matrix, kept = hessian.full(), np.tile(ridge.kept, copies)
+        matrix[np.diag_indices_from(matrix)] += np.tile(ridge.curvature, copies)
+        inverse = PartialInverse.of(matrix[np.ix_(kept, kept)], kept)
+        return NewtonSystem(hessian.product, inverse, inverse)
+
+    def float32_loss(self) -> Objective[Any]:
+        """The loss to use at the fidelity `FLOAT32`."""
+        return self.loss
+
+    def suits_float32(self, point: Any) -> bool:
+        return False
+
+    def note_products(self, count: int) -> None:
+        """A solve took this many. That tells a subclass how its preconditioner is wearing."""
+
+    def note_step_size(self, t: float) -> None:
         """Where the line search cuts steps short, solving for them more exactly is wasted."""
-        factor = 2 if t > 0.7 else 0.7 if t < 0.35 else 1
-        self._cg_steps = int(np.clip(factor * self._cg_steps, MIN_CG_STEPS, MAX_CG_STEPS))
+        if t > LONG_STEP:
+            self._cg_steps = min(CG_GROWTH * self._cg_steps, MOST_CG_STEPS)
+        elif t < SHORT_STEP:
+            self._cg_steps = max(int(CG_SHRINKAGE * self._cg_steps), LEAST_CG_STEPS)
 
-    @cached_property
-    def single(self) -> Objective:
-        return self._loss.in_single()
-
-    def suits_single(self, point: Point) -> bool:
-        """Near zero loss, 1 − p is too small for float32."""
-        return self._data.suits_single and 1e-4 < point.loss / self._data.total_weight < 1e4
-
-    def climb(self, penalty: Ridge) -> bool:
-        affordable = self.size <= WHOLE_EXACT_SIZE or not penalty.is_strongly_convex
-        if self.fidelity >= (Fidelity.WHOLE if affordable else Fidelity.PRODUCTS):
+    def climb(self, ridge: Ridge) -> bool:
+        """Go up one fidelity, if there is one that this size affords."""
+        may_factor = self.size <= MOST_PARAMETERS_TO_FACTOR or not ridge.is_strongly_convex
+        if self.fidelity >= (Fidelity.FULL if may_factor else Fidelity.PRODUCTS):
             return False
-        self.fidelity, self._preconditioner = Fidelity(self.fidelity + 1), None
-        if self.fidelity > Fidelity.SAMPLED:
-            self.__dict__.pop("single", None)
+        self.fidelity = Fidelity(self.fidelity + 1)
         return True
 
-    def _curvature(self, point: Point) -> Curvature:
-        data, single = self._data, self.suits_single(point)
-        if self.fidelity > Fidelity.SAMPLED:
-            return self._loss.curvature(point)
-        rows = max(12 * self.size, min(data.n_used / 8, 300 * self.size))
-        rows = min(rows, 12 * point.curvature.sum() * data.n_used / data.total_weight + rows / 8)
-        if not data.blocks.can_copy:
-            rows = min(
-                rows, max(data.n_used / 16, min(data.n_used / 2, SAMPLE_ENTRIES / data.width))
-            )
-        blocks = self.single.data.blocks if single and self._has_copy else data.blocks
-        per_class = max(10 * data.width, 2000)
-        return sampled(blocks, point.residuals, point.curvature, max(rows, 1), single, per_class)
-
-    def _build(
-        self, curvature: Curvature, penalty: Ridge, is_first: bool
-    ) -> tuple[Operator, float]:
-        """A preconditioner, and the price of the next one in Hessian products."""
-        boost = 4 if self.fidelity > Fidelity.SAMPLED else 1
-        if self._scores > 1 and self.size <= WHOLE_SAMPLED_SIZE and not is_first:
-            sample = curvature.sample(boost * 8 * self.size, curvature.dtype == np.float32)
-            return WholeHessian(sample, penalty), 6
-        return preconditioners.block_diagonal(self._data, curvature, penalty, boost, is_first)
-
-    def _refreshed(self, point: Point, curvature: Curvature, penalty: Ridge) -> Operator:
-        held, strength = self._preconditioner, float(penalty.curvature.max())
-        if held is not None and self._rent > 0:
-            change = strength / self._ridge_then if self._ridge_then else float(strength == 0)
-            if isinstance(held, SharedBasis) and change:
-                held.rescale(curvature.totals, change)
-                return held
-            if 0.6 < point.loss / self._built_at < 1.6 and 0.2 <= change <= 5:
-                return held
-        is_first = held is None and not point.theta[:-1].any()
-        self._preconditioner = held = None  # Free the old one first.
-        self._preconditioner, self._rent = self._build(curvature, penalty, is_first)
-        self._built_at, self._ridge_then = max(point.loss, 1e-300), strength
-        return self._preconditioner
-
     def step(
-        self, point: Point, gradient: Array, penalty: Ridge, forcing: float, monitor: Monitor
-    ) -> Array:
-        curvature = self._curvature(point)
-        if self.fidelity == Fidelity.WHOLE:
-            whole = WholeHessian(curvature, penalty)
-            self.condition = whole.inverse.condition
-            if self.condition < 1e11:
-                return whole(-gradient)
-            precondition: Operator = whole
-            forcing = min(forcing, 1e-3)
+        self, point: Any, gradient: Array, ridge: Ridge, forcing: float, monitor: Monitor
+    ) -> NewtonStep:
+        system = self.system(point, ridge)
+        condition = np.inf if system.inverse is None else system.inverse.condition
+        if system.inverse is not None and condition < MOST_CONDITION_TO_SOLVE:
+            direction = system.inverse(-gradient)
         else:
-            precondition = self._refreshed(point, curvature, penalty)
+            if system.inverse is None:
+                most_steps = max(self._cg_steps, monitor.iterations)
+            else:
+                forcing, most_steps = min(forcing, REFINING_FORCING), REFINING_CG_STEPS
+            direction, count = _by_conjugate_gradients(
+                system, ridge, gradient, forcing, most_steps, lambda: monitor.out_of_time
+            )
+            self.note_products(count)
+            if count >= MOST_CG_STEPS:
+                self.climb(ridge)
+        return NewtonStep(direction, -float(np.vdot(gradient, direction)), condition)
 
-        def product(V: Array) -> Array:
-            image = penalty.pull(V)
-            image += curvature.product(V)
-            return image
 
-        scale = max(float(gradient.max()), -float(gradient.min()), 1e-300)
-        step, count = conjugate_gradients(
-            product,
-            lambda residual: preconditioners.centred(precondition(residual)),
-            np.divide(gradient, -scale, out=np.empty(gradient.shape, curvature.dtype)),
-            forcing,
-            30 if self.fidelity == Fidelity.WHOLE else max(self._cg_steps, monitor.iterations),
-            lambda: monitor.out_of_time,
-        )
-        self._rent -= max(count - 2, 0.5)
-        if count >= MAX_CG_STEPS:
-            self.climb(penalty)
-        return np.multiply(step, scale, dtype=float)
+def _by_conjugate_gradients(
+    system: NewtonSystem,
+    ridge: Ridge,
+    gradient: Array,
+    forcing: float,
+    most_steps: int,
+    stop: Callable[[], bool],
+) -> tuple[Array, int]:
+    """The direction, and the number of products that it took."""
+
+    def product(V: Array) -> Array:
+        image = ridge.gradient(V)
+        image += system.product(V)
+        return image
+
+    scale = max(float(gradient.max()), -float(gradient.min()), 1e-300)  # Into float32's range.
+    b = np.divide(gradient, -scale, out=np.empty(gradient.shape, system.dtype))
+    x, count = conjugate_gradients(product, system.precondition, b, forcing, most_steps, stop)
+    return np.multiply(x, scale, dtype=float), count

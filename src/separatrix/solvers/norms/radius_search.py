@@ -7,19 +7,46 @@ We solve anew wherever that bound is weakest, until it meets the best objective 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array, Norm, relative_gap
 from separatrix.problems.growth import GrowthFunction
-from separatrix.problems.objective import Objective, Point
+from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
 from separatrix.solvers.monitor import Monitor
 
-# From a radius and an accuracy: a θ near that radius, a point to use as a dual point, and perhaps
-# the gradient that the checker should steer that point to.
-Oracle = Callable[[float, float, Monitor], tuple[Array, Point] | tuple[Array, Point, Array]]
-MAX_KNOTS = 400_000
-MAX_STALLS = 8
+MOST_KNOTS = 400_000  # The certificate holds them all, and the checker visits each.
+KNOT_SLACK = 0.05  # Of the gap: how far a piece's bound may fall below its true least value.
+MOST_STALLS, PROGRESS = 8, 0.98  # A round stalls unless it cuts the gap to this share.
+AIM, AIM_WHEN_PRUNED = 0.8, 0.85  # Of tol. The rest is left for the checker's rounding.
+MOST_RADIUS_GROWTH = 8  # In one round, so that the oracle has a start nearby.
+# The oracle's error need only be small beside the gap, or the tolerance. Stalls tighten it.
+GAP_SHARE, TOL_SHARE, TIGHTENING, MOST_TIGHTENINGS = 0.02, 0.1, 4, 4
+
+
+class OracleAnswer(NamedTuple):
+    theta: Array  # Near the radius that was asked for.
+    dual_point: SoftmaxPoint
+    gradient: Array | None = None  # What the checker should steer the dual point's gradient to.
+
+
+Oracle = Callable[[float, float, Monitor], OracleAnswer]  # From a radius and an accuracy.
+
+
+class _Candidate(NamedTuple):
+    theta: Array
+    loss: float
+    radius: float
+
+
+class _LowerBound(NamedTuple):
+    """v(t) ≥ height − slope·t."""
+
+    dual_point: Array
+    gradient: Array
+    height: float
+    slope: float
 
 
 @dataclass(frozen=True)
@@ -31,14 +58,19 @@ class Cover:
 
 
 @dataclass(frozen=True)
-class Solution:
+class RadiusSolution:
     theta: Array
     primal: float
     dual: float
     dual_points: list[Array]
-    pulls: list[Array]
+    gradients: list[Array]  # Of the loss, at each dual point.
     knots: Array
     lines: Array
+
+
+def entropy(point: SoftmaxPoint, gradient: Array) -> float:
+    """Of the point's probabilities: the height at which its line meets t = 0."""
+    return point.loss - float(np.vdot(gradient, point.theta))
 
 
 def _envelope(heights: Array, slopes: Array) -> Array:
@@ -74,9 +106,9 @@ def cover(
         left, right = R.below(knots, grown)
         bounds = np.minimum(ends[0] + lam * left, ends[1] + lam * right)
         least = min(float(at_knots.min()), best)
-        loose = ~(bounds >= least - 0.05 * max(best - least, 2 * tol * best))
+        loose = ~(bounds >= least - KNOT_SLACK * max(best - least, 2 * tol * best))
         loose &= (middles > knots[:-1]) & (middles < knots[1:])
-        if not loose.any() or len(knots) > MAX_KNOTS:
+        if not loose.any() or len(knots) > MOST_KNOTS:
             bound = min(float(bounds.min()), heights[-1] + lam * grown[-1])
             lines[lines == len(heights) - 1] = -1
             return Cover(knots, lines, bound, float(knots[np.argmin(at_knots[1:]) + 1]))
@@ -92,56 +124,71 @@ class RadiusSearch:
     """The lines do not depend on λ, so one search serves a whole sequence of them."""
 
     def __init__(
-        self, loss: Objective, norm: Norm, normed: slice, oracle: Oracle, start: Point
+        self, loss: SoftmaxLoss, norm: Norm, normed: slice, oracle: Oracle, start: SoftmaxPoint
     ) -> None:
         self._loss, self._norm, self._normed, self._oracle = loss, norm, normed, oracle
-        self._candidates: list[tuple[Array, float, float]] = []  # θ, its loss and its radius.
-        self._lines: list[tuple[Array, float, float]] = []  # A dual point, its height and slope.
-        self._pulls: list[Array] = []
+        self._candidates: list[_Candidate] = []
+        self._lines: list[_LowerBound] = []
         self._asked = 0.0  # The largest radius so far. On a plateau, θ stays well inside it.
         self.floor = 0.0  # No θ has a smaller loss.
-        self.add(start.theta, start)
+        self._add(OracleAnswer(start.theta, start))
 
-    def add(self, theta: Array, point: Point, pull: Array | None = None) -> None:
+    def _add(self, answer: OracleAnswer) -> None:
         loss, normed = self._loss, self._normed
-        self._candidates.append(
-            (theta, loss.at(theta).loss, self._norm.value(theta[normed].T.copy()))
-        )
-        point = point if normed == slice(None) or pull is not None else loss.balance(point)
-        self._pulls.append(gradient := loss.gradient(point) if pull is None else pull)
-        entropy = point.loss - float(np.vdot(gradient, point.theta))
-        self._lines.append((point.theta, entropy, self._norm.dual(gradient[normed].T.copy())))
+        theta, point, gradient = answer
+        radius = self._norm.value(theta[normed].T.copy())
+        self._candidates.append(_Candidate(theta, loss.at(theta).loss, radius))
+        if gradient is None:
+            if normed != slice(None):
+                point = loss.solve_intercepts(point)
+            gradient = loss.gradient(point)
+        slope = self._norm.dual(gradient[normed].T.copy())
+        self._lines.append(_LowerBound(point.theta, gradient, entropy(point, gradient), slope))
 
-    def minimize(self, lam: float, R: GrowthFunction, monitor: Monitor, prunes: bool) -> Solution:
-        record, stalls = np.inf, 0
+    def minimize(
+        self, lam: float, R: GrowthFunction, monitor: Monitor, prunes: bool
+    ) -> RadiusSolution:
+        def objective(candidate: _Candidate) -> float:
+            return candidate.loss + lam * R.at(candidate.radius)
+
+        least_gap, stalls = np.inf, 0
         while True:
-            theta, loss, radius = min(self._candidates, key=lambda c: c[1] + lam * R.at(c[2]))
-            best = loss + lam * R.at(radius)
-            heights, slopes = np.array([*(line[1:] for line in self._lines), (self.floor, 0.0)]).T
+            incumbent = min(self._candidates, key=objective)
+            best = objective(incumbent)
+            heights = np.array([*(line.height for line in self._lines), self.floor])
+            slopes = np.array([*(line.slope for line in self._lines), 0.0])
             found = cover(heights, slopes, lam, R, best, monitor.tol)
             gap = best - found.bound
             monitor.report(gap / best)
             is_flatter = slopes[-2] < slopes[:-2].min(initial=np.inf) / 2
-            stalls = 0 if gap < 0.98 * record or is_flatter else stalls + 1
-            record = min(record, gap)
-            if (
-                relative_gap(best, found.bound) <= 0.8 * monitor.tol
-                or monitor.limit
-                or stalls > MAX_STALLS
-            ):
+            stalls = 0 if gap < PROGRESS * least_gap or is_flatter else stalls + 1
+            least_gap = min(least_gap, gap)
+            is_solved = relative_gap(best, found.bound) <= AIM * monitor.tol
+            if is_solved or monitor.limit or stalls > MOST_STALLS:
                 break
-            furthest = max(self._asked, *(candidate[2] for candidate in self._candidates))
-            radius = min(found.weakest, 8 * furthest) if furthest else found.weakest
+            furthest = max(self._asked, *(candidate.radius for candidate in self._candidates))
+            radius = found.weakest
+            if furthest:
+                radius = min(radius, MOST_RADIUS_GROWTH * furthest)
             self._asked = max(self._asked, radius)
-            accuracy = max(0.02 * min(gap, loss), 0.1 * monitor.tol * best) / 4 ** min(stalls, 4)
-            self.add(*self._oracle(radius, accuracy, monitor))
+            accuracy = max(GAP_SHARE * min(gap, incumbent.loss), TOL_SHARE * monitor.tol * best)
+            accuracy /= TIGHTENING ** min(stalls, MOST_TIGHTENINGS)
+            self._add(self._oracle(radius, accuracy, monitor))
             monitor.iterations += 1
-        for index in np.argsort(slopes[:-1]) if prunes else ():  # Each line costs the checker.
-            fewer = np.where(np.arange(len(slopes)) == index, -heights.max(), heights)
-            trial = cover(fewer, slopes, lam, R, best, monitor.tol)
-            if relative_gap(best, trial.bound) <= 0.85 * monitor.tol:
-                heights, found = fewer, trial
-        used, lines = np.unique(np.append(-1, found.lines), return_inverse=True)
-        dual_points = [self._lines[index][0] for index in used[1:]]
-        pulls, bound = [self._pulls[index] for index in used[1:]], max(found.bound, 0.0)
-        return Solution(theta, best, bound, dual_points, pulls, found.knots, lines[1:] - 1)
+        if prunes:  # Each line costs the checker.
+            for index in np.argsort(slopes[:-1]):
+                fewer = np.where(np.arange(len(slopes)) == index, -heights.max(), heights)
+                trial = cover(fewer, slopes, lam, R, best, monitor.tol)
+                if relative_gap(best, trial.bound) <= AIM_WHEN_PRUNED * monitor.tol:
+                    heights, found = fewer, trial
+        indices, lines = np.unique(np.append(-1, found.lines), return_inverse=True)
+        used = [self._lines[index] for index in indices[1:]]
+        return RadiusSolution(
+            theta=incumbent.theta,
+            primal=best,
+            dual=max(found.bound, 0.0),
+            dual_points=[line.dual_point for line in used],
+            gradients=[line.gradient for line in used],
+            knots=found.knots,
+            lines=lines[1:] - 1,
+        )
