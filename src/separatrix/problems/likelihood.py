@@ -12,12 +12,14 @@ from separatrix.certificate import Array
 from separatrix.data.threads import parallel_map, slices
 from separatrix.native import core
 
-TILE_ENTRIES = 1 << 17
+TILE_ENTRIES, LEAST_TILE_ROWS = 1 << 17, 256  # A megabyte, so that a tile's copies stay in cache.
 MOST_CONDITION_TO_SQUARE = 1e5  # Past it, the columns are factored and not their Gram matrix.
 
 
 @dataclass(frozen=True)
 class Value:
+    """The objective at γ. Released pickles name this class and its fields."""
+
     gamma: Array
     value: float
     gradient: Array
@@ -29,7 +31,7 @@ class Value:
 def orthonormal(X: Array, weights: Array, has_intercept: bool) -> tuple[Array, Array, float]:
     """([X 1]·T)ᵀ, whose rows are orthonormal under the weights; T; and the columns' condition."""
     total, (n, d) = weights.sum(), X.shape
-    centre = weights @ X / total * has_intercept
+    centre = weights @ X / total if has_intercept else np.zeros(d)
     centred, roots = X - centre, np.sqrt(weights)[:, None]
     weighted = centred if (weights == 1).all() else roots * centred
     gram = weighted.T @ weighted
@@ -62,7 +64,8 @@ class Likelihood:
         return (self.n_classes - 1) * len(self.columns)
 
     def _tiles(self, copies: int = 1) -> list[slice]:
-        return slices(len(self.labels), max(TILE_ENTRIES // (copies * len(self.columns)), 256))
+        rows = TILE_ENTRIES // (copies * len(self.columns))
+        return slices(len(self.labels), max(rows, LEAST_TILE_ROWS))
 
     def probabilities(self, residuals: Array) -> Array:
         """Of all classes, one row each."""
@@ -76,13 +79,14 @@ class Likelihood:
         loss = core.residuals(scores, scores, 0.0, self.labels, self.weights, R, sums)[0]
         value, slopes, information = loss, R[-free:], None
         if self.is_firth:
-            information = self._information(P := self.probabilities(R[-free:]))
+            P = self.probabilities(R[-free:])
+            information = self._information(P)
             try:
                 factor = np.linalg.cholesky(information)
             except np.linalg.LinAlgError:
                 return Value(gamma, np.inf, 0 * gamma, loss, R[-free:], information)
             value -= float(np.log(factor.diagonal()).sum())
-            slopes = slopes - self._pull(P, np.linalg.inv(factor)) / 2
+            slopes = slopes - self._log_det_slopes(P, np.linalg.inv(factor)) / 2
         gradient = np.dot(slopes * self.weights, self.columns.T).ravel()
         return Value(gamma, value, gradient, loss, R[-free:], information)
 
@@ -92,9 +96,7 @@ class Likelihood:
         return self._information(self.probabilities(point.residuals))
 
     def _information(self, P: Array) -> Array:
-        """Σ w p_a p_b (e_a − e_b)(e_a − e_b)ᵀ ⊗ xxᵀ over pairs of classes, which
-        cancels nothing.
-        """
+        """Σ w p_a p_b (e_a − e_b)(e_a − e_b)ᵀ ⊗ xxᵀ over pairs of classes. Nothing cancels."""
         k, p = self.n_classes, len(self.columns)
         total = np.zeros((k, p, k, p))
         for a, b in combinations(range(k), 2):
@@ -110,7 +112,7 @@ class Likelihood:
             total[a, :, b] = total[b, :, a] = -gram
         return total[1:, :, 1:].reshape(self.size, self.size)
 
-    def _pull(self, P: Array, inverse_factor: Array) -> Array:
+    def _log_det_slopes(self, P: Array, inverse_factor: Array) -> Array:
         """The slope of log det(information) in each row's scores, for a weight of 1."""
         free = self.n_classes - 1
         blocks = inverse_factor.reshape(self.size, free, -1).swapaxes(0, 1)

@@ -9,6 +9,9 @@ import numpy as np
 
 from separatrix.certificate import Array, Norm
 
+TIED = 1e-12  # Singular values this close have a divided difference that is mostly rounding.
+DIFFERENCE_STEP = 3e-9  # Of θ's size: near the root of float64's precision.
+
 
 def _shrink(sizes: Array, radius: float) -> Array:
     """Project non-negative numbers onto the l1 ball."""
@@ -28,7 +31,7 @@ class Resizing(NamedTuple):
     respond: Callable[[Array], Array]
 
 
-class Columns:
+class ColumnParts:
     """θ's parts are its columns, once it is in the shape that `lay_out` gives it."""
 
     def __init__(self, lay_out: Callable[[Array], Array], theta: Array) -> None:
@@ -56,7 +59,7 @@ class SingularValues:
     def derivative(self, new: Resizing, V: Array) -> Array:
         U, Vt, s, f = self._U, self._Vt, self.sizes, new.sizes
         M, apart, together = U.T @ V @ Vt.T, s[:, None] - s, s[:, None] + s
-        is_tied = abs(apart) <= 1e-12 * together
+        is_tied = abs(apart) <= TIED * together
         turns = np.where(is_tied, new.follows, (f[:, None] - f) / np.where(is_tied, 1, apart))
         skews = np.where(together > 0, (f[:, None] + f) / (together + 1e-300), new.ratios)
         inside = (np.clip(turns + turns.T, 0, 2) / 2 * (M + M.mT) + skews * (M - M.mT)) / 2
@@ -69,7 +72,7 @@ class SingularValues:
 class PartsNorm:
     """The sum, or the largest, of the sizes of θ's parts. The dual norm takes the other."""
 
-    parts: Callable[[Array], Columns | SingularValues]
+    parts: Callable[[Array], ColumnParts | SingularValues]
     adds: bool
 
     def value(self, theta: Array) -> float:
@@ -93,19 +96,19 @@ class PartsNorm:
         follows = sizes > 0 if is_shared else sizes == old
 
         def respond(change: Array) -> Array:
-            return follows * (
-                change - is_shared * (change @ follows)[..., None] / max(follows.sum(), 1)
-            )
+            if is_shared:
+                change = change - (change @ follows)[..., None] / max(follows.sum(), 1)
+            return follows * change
 
         ratios = np.where(old > 0, sizes / (old + 1e-300), follows)
         return partial(parts.derivative, Resizing(sizes, ratios, follows, respond))
 
 
-_whole = partial(Columns, lambda theta: theta.reshape(-1, 1))
-_entries = partial(Columns, lambda theta: theta.reshape(1, -1))
-_columns = partial(Columns, lambda theta: theta)
+_one_part = partial(ColumnParts, lambda theta: theta.reshape(-1, 1))
+_entries = partial(ColumnParts, lambda theta: theta.reshape(1, -1))
+_columns = partial(ColumnParts, lambda theta: theta)
 NORMS: dict[str, Norm] = {
-    "frobenius": PartsNorm(_whole, adds=False),
+    "frobenius": PartsNorm(_one_part, adds=False),
     "l1": PartsNorm(_entries, adds=True),
     "max": PartsNorm(_entries, adds=False),
     "group": PartsNorm(_columns, adds=True),
@@ -129,7 +132,8 @@ def projection_derivative(norm: Norm, theta: Array, radius: float) -> Callable[[
     """For stacks of changes. A user's norm gives only a projection, which is differenced."""
     if isinstance(norm, PartsNorm):
         return norm.projection_derivative(theta, radius)
-    h, here = 3e-9 * float(abs(theta).max()) or 1e-9 * radius, norm.project(theta.copy(), radius)
+    h = DIFFERENCE_STEP * float(abs(theta).max()) or 1e-9 * radius
+    here = norm.project(theta.copy(), radius)
 
     def difference(V: Array) -> Array:
         t = h / max(float(abs(V).max()), 1e-300)

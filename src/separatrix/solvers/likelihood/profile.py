@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,17 @@ from separatrix.solvers.likelihood.method import complement, inverse_within, min
 from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
 
-TARGET, MOST_STEPS, MOST_TRIALS = 1e-12, 500, 80
+TARGET = 1e-12  # The squared decrement. It leaves a statistic more digits than are shown.
+MOST_STEPS, MOST_TRIALS = 500, 80  # For one fit, and for one limit. They only stop a runaway.
+FAR_ABOVE = 20  # Over the least value. There the information at the optimum is no guide.
 FLAT = 1e10  # Where only the data's last digits prevent separation, no rise is seen this far.
 CLOSE = 1e-4  # To the height. One more Newton step then gives the limit.
+
+
+class _Held(NamedTuple):
+    basis: Array  # What may still move.
+    inverse: Array  # Of the information within it.
+    tangents: Array  # How γ tangents each functional.
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Profile:
 
     def _fit(self, start: Value, basis: Array, inverse: Array | None) -> Value:
         monitor = Monitor(max_iter=MOST_STEPS)
-        guess = None if self.may_diverge or start.value > self.least + 20 else inverse
+        guess = None if self.may_diverge or start.value > self.least + FAR_ABOVE else inverse
         found = minimize(self.likelihood, start, basis, TARGET, monitor, guess, self.may_diverge)
         if monitor.limit:
             warnings.warn(
@@ -44,23 +53,25 @@ class Profile:
         best = search(self.likelihood, point, basis, Monitor()).best if self.has_rivals else point
         return point if best is point else self._fit(best, basis, None)
 
-    def _held(self, functionals: Array) -> tuple[Array, Array, Array]:
-        """What may still move, the inverse information there, and how γ follows each functional."""
+    def _held(self, functionals: Array) -> _Held:
         within = self.basis.T @ (functionals / np.linalg.norm(functionals, axis=0))
         basis = self.basis @ complement(within)
         inverse = inverse_within(self.information, basis)
         direct = self.basis @ np.linalg.pinv(within).T / np.linalg.norm(functionals, axis=0)
-        return basis, inverse, direct - inverse @ self.information @ direct
+        return _Held(basis, inverse, direct - inverse @ self.information @ direct)
+
+    def _start(self, predicted: Array, fallback: Array) -> Value:
+        start = self.likelihood.at(predicted)
+        if start.value < self.least + FAR_ABOVE:
+            return start
+        return min(start, self.likelihood.at(fallback), key=lambda point: point.value)
 
     def ratio(self, functionals: Array) -> float:
         """The likelihood-ratio statistic for these combinations, one a column, all being zero."""
-        basis, inverse, follows = self._held(functionals)
-        start = self.likelihood.at(self.best.gamma - follows @ (self.best.gamma @ functionals))
-        if not start.value < self.least + 20:
-            start = min(start, self.likelihood.at(0 * start.gamma), key=lambda point: point.value)
-        return max(
-            2 * (self._searched(self._fit(start, basis, inverse), basis).value - self.least), 0.0
-        )
+        basis, inverse, tangents = self._held(functionals)
+        predicted = self.best.gamma - tangents @ (self.best.gamma @ functionals)
+        found = self._fit(self._start(predicted, 0 * predicted), basis, inverse)
+        return max(2 * (self._searched(found, basis).value - self.least), 0.0)
 
     def limit(
         self, functional: Array, side: int, first: float, inside: float, height: float
@@ -69,19 +80,16 @@ class Profile:
 
         Newton's method on the root of the rise, which is nearly straight, from the trial `first`.
         """
-        basis, inverse, follows = self._held(functional[:, None])
-        point, tangent, outside = self.best, follows[:, 0], side * np.inf
+        basis, inverse, tangents = self._held(functional[:, None])
+        point, tangent, outside = self.best, tangents[:, 0], side * np.inf
         at, trial = float(point.gamma @ functional), first
-        stride = (
-            abs(first - inside)
-            if np.isfinite(inside)
-            else 1 / np.linalg.norm(tangent) * np.sqrt(self.likelihood.weights.sum())
-        )
+        if np.isfinite(inside):
+            stride = abs(first - inside)
+        else:
+            stride = 1 / np.linalg.norm(tangent) * np.sqrt(self.likelihood.weights.sum())
         for _ in range(MOST_TRIALS):
-            start = self.likelihood.at(point.gamma + (trial - at) * tangent)
-            if not start.value < self.least + 20:
-                plain = functional * (trial / (functional @ functional))
-                start = min(start, self.likelihood.at(plain), key=lambda point: point.value)
+            shortest = functional * (trial / (functional @ functional))
+            start = self._start(point.gamma + (trial - at) * tangent, shortest)
             found = self._fit(start, basis, inverse)
             is_close = abs(np.sqrt(max(2 * (found.value - self.least), 0)) - height) < CLOSE
             if is_close and (lower := self._searched(found, basis)) is not found:
@@ -89,7 +97,10 @@ class Profile:
             elif not self.may_diverge and trial != at:
                 tangent = (found.gamma - point.gamma) / (trial - at)
             point, at, root = found, trial, np.sqrt(max(2 * (found.value - self.least), 1e-300))
-            inside, outside = (at, outside) if root < height else (inside, at)
+            if root < height:
+                inside = at
+            else:
+                outside = at
             trial = at + (height - root) * root / (found.gradient @ tangent or np.nan)
             if abs(root - height) < CLOSE and np.isfinite(trial):
                 return float(trial)

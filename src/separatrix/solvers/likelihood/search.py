@@ -19,13 +19,14 @@ from separatrix.solvers.monitor import Monitor
 LEAST_LEVERAGE = 0.5
 MOST_ROWS = 8  # To try, of each kind.
 ROUGH, MOST_STEPS = 1e-6, 60  # For each descent: the squared decrement, and the steps.
-DISTINCT = 1e-4  # In the objective.
+DISTINCT = 1e-4  # In the objective: well above what a rough descent leaves.
+LOW_CURVATURE = 0.15  # Of p(1 − p), whose most is 1/4. Such a row is far from the boundary.
 # All descents together get this many multiplications for one information matrix each.
 WORK, LEAST_STARTS, MOST_STARTS = 2e8, 2, 120
 
 
 @dataclass(frozen=True)
-class Found:
+class LocalOptima:
     best: Value
     has_rivals: bool  # Whether there is another local optimum.
 
@@ -61,7 +62,7 @@ def _starts(
     P = likelihood.probabilities(point.residuals)
     curvatures = (P * (1 - P)).max(axis=0)
     held = np.argsort(-weights * leverages * curvatures)[:MOST_ROWS]
-    far = np.argsort(-weights * leverages * (curvatures < 0.15))[:MOST_ROWS]
+    far = np.argsort(-weights * leverages * (curvatures < LOW_CURVATURE))[:MOST_ROWS]
     for leaving, joining in zip(held, far, strict=True):
         without = replace(likelihood, weights=weights * (np.arange(len(weights)) != leaving))
         if np.isfinite((start := without.at(point.gamma)).value):
@@ -71,7 +72,7 @@ def _starts(
     yield from (point.gamma + change * free for change in (2.0, -1.0))
 
 
-def search(likelihood: Likelihood, point: Value, basis: Array, monitor: Monitor) -> Found:
+def search(likelihood: Likelihood, point: Value, basis: Array, monitor: Monitor) -> LocalOptima:
     """From one local optimum within `basis`, to the best that these moves reach. It is rough."""
     cost = len(likelihood.weights) * likelihood.size**2 * (likelihood.n_classes - 1)
     left, has_rivals = int(np.clip(WORK / max(cost, 1), LEAST_STARTS, MOST_STARTS)), False
@@ -85,5 +86,6 @@ def search(likelihood: Likelihood, point: Value, basis: Array, monitor: Monitor)
             steps = monitor.inner(1, MOST_STEPS)
             found = minimize(likelihood, start, basis, ROUGH, steps)
             has_rivals |= not steps.limit and abs(found.value - centre.value) > DISTINCT
-            point = found if found.value < point.value - DISTINCT else point
-    return Found(point, has_rivals)
+            if found.value < point.value - DISTINCT:
+                point = found
+    return LocalOptima(point, has_rivals)

@@ -1,4 +1,4 @@
-"""The search's exact steps, in whole numbers. The checker has its own, and shares none of these.
+"""The search's exact steps, in integers. The checker has its own, and shares none of these.
 
 Z has one row z for each row and each other class.
 """
@@ -10,8 +10,9 @@ import numpy as np
 from separatrix.certificate import Array, Matrix, Witness
 from separatrix.data.arrays import dense
 
-DENSE_ENTRIES = 2_000_000
-UNDERFLOW = 1e-300
+DENSE_ENTRIES = 2_000_000  # With many classes Z is mostly zeros, so past this it is kept sparse.
+UNDERFLOW = 1e-300  # More than underflow can take from a dot product.
+NO_EXPONENT = 2000  # Above that of any float64. It marks the zeros.
 
 
 def rounding(terms: int) -> float:
@@ -46,24 +47,24 @@ def touched(Z: Matrix) -> Array:
     return np.flatnonzero(abs(Z).sum(axis=0))
 
 
-def whole_numbers(A: Array) -> tuple[Array, Array]:
+def as_integers(A: Array) -> tuple[Array, Array]:
     """Python integers N and an exponent for each column, with A = N·2^exponent exactly."""
     fraction, exponent = np.frexp(A)
     digits = np.ldexp(fraction, 53).astype(np.int64)
     zeros = np.maximum(np.frexp(digits & -digits)[1] - 1, 0)
     exponent = exponent - 53 + zeros
-    least = np.where(digits != 0, exponent, 2000).min(axis=0, initial=2000)
-    least[least == 2000] = 0
+    least = np.where(digits != 0, exponent, NO_EXPONENT).min(axis=0, initial=NO_EXPONENT)
+    least[least == NO_EXPONENT] = 0
     shift = np.where(digits != 0, exponent - least, 0)
     return (digits >> zeros).astype(object) << shift.astype(object), least
 
 
 def exact_product(A: Array, N: Array) -> tuple[Array, int]:
-    """Whole numbers P and an exponent with A·N = P·2^exponent, for whole numbers N."""
+    """Integers P and an exponent with A·N = P·2^exponent, for integers N."""
     from flint import fmpz_mat
 
     used = np.flatnonzero((N != 0).any(axis=1))
-    integers, exponents = whole_numbers(A[:, used])
+    integers, exponents = as_integers(A[:, used])
     least = int(exponents.min(initial=0))
     scaled = N[used] << (exponents - least).astype(object)[:, None]
     product = fmpz_mat(*integers.shape, integers.ravel().tolist()) * fmpz_mat(
@@ -73,7 +74,7 @@ def exact_product(A: Array, N: Array) -> tuple[Array, int]:
 
 
 def to_floats(integers: Any) -> Array:
-    """Whole numbers of any size, divided by one power of two and rounded."""
+    """Integers of any size, divided by one power of two and rounded."""
     unit = 1 << max((abs(value).bit_length() for value in integers), default=0)
     return np.array([value / unit for value in integers], dtype=float)
 
@@ -104,14 +105,14 @@ def _solution_bound(A: Array, size: Array) -> float:
 
 
 def null_space(B: Matrix) -> tuple[Array, Array]:
-    """The columns that B touches, and whole-number columns that span its null space there."""
+    """The columns that B touches, and integer columns that span its null space there."""
     from flint import fmpz_mat
 
     columns = touched(B)
     A = dense(B[:, columns])
     if np.isfinite(_solution_bound(A.T, np.zeros(len(columns)))) or not len(columns):
         return columns, np.zeros((len(columns), 0), object)
-    integers, exponents = whole_numbers(A)
+    integers, exponents = as_integers(A)
     basis, nullity = fmpz_mat(integers.tolist()).nullspace()
     N = np.array([[int(value) for value in row[:nullity]] for row in basis.tolist()], object)
     N = N << (exponents.max() - exponents).astype(object)[:, None]
@@ -137,7 +138,7 @@ def witness_holds(Z: Matrix, witness: Witness, earlier: Array) -> bool:
         and _solution_bound(B.T * np.append(np.ones(len(earlier)), u[own]), residual) < 1
     ):
         return True
-    integers = whole_numbers(np.vstack([B, dense(S)]))[0]
+    integers = as_integers(np.vstack([B, dense(S)]))[0]
     total = np.array(witness.weights, object) @ integers[len(B) :]
     system = np.column_stack([integers[: len(B)].T, -total])
     reduced, denominator, rank = fmpz_mat(*system.shape, system.ravel().tolist()).rref()

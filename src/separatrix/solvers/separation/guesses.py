@@ -4,12 +4,12 @@ We minimise ‖θ‖²/2 + (σ/2) Σ max(0, 1 − θ·z)² for ever larger σ. E
 or some settle at positive values u, and then Σ u·z = θ/σ tends to zero.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from separatrix.certificate import Array, Matrix
+from separatrix.certificate import Array, Matrix, Witness
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
 from separatrix.data.blocks import split
 from separatrix.problems.hinge import HingeProblem
@@ -17,30 +17,37 @@ from separatrix.solvers.linear import independent_columns, solve_once
 from separatrix.solvers.margin.lagrangian import Lagrangian
 from separatrix.solvers.monitor import Monitor
 
-LAST_SIGMA = 1e15
-MAX_WITNESS_TRIES = 4
+SIGMA_GROWTH, LAST_SIGMA = 30, 1e15  # Past the last, float64 loses ‖θ‖² beside the slacks.
+MOST_WITNESS_TRIES = 4  # Each costs an exact check.
+# Any slack under 1 means θ·z > 0. Once all are tiny, another round would guess the same.
+SEPARATING_SLACK, SETTLED_SLACK = 0.9, 0.01
+# The slacks suggest a witness once σ is large and their term dwarfs ‖θ‖².
+LEAST_WITNESS_SIGMA, MOST_NORM_SHARE = 1e3, 1e-4
+DEPENDENT = 1e-11  # A squared sine, or a share of the largest weight, that may be only rounding.
+REFINEMENTS = 3  # Of the weights, since the normal equations lose digits.
 
 
-def _conditioned(Z: Matrix, intercepts: Array) -> tuple[Matrix, Any]:
+class SeparatorGuess(NamedTuple):
+    theta: Array
+
+
+class WitnessGuess(NamedTuple):
+    weights: Array  # One for each vector.
+
+
+def _conditioned(Z: Matrix, intercepts: Array) -> tuple[Matrix, Callable[[Array], Array]]:
     """Z·T with columns centred on their class's intercept and scaled, and the map θ ↦ T·θ."""
-    shift = np.zeros(Z.shape[1])
-    owner = (
-        intercepts[
-            np.minimum(np.searchsorted(intercepts, np.arange(Z.shape[1])), len(intercepts) - 1)
-        ]
-        if len(intercepts)
-        else None
-    )
-    if owner is not None and not is_sparse(Z):
-        signs = Z[:, intercepts]
+    columns, shift, owner = np.arange(Z.shape[1]), np.zeros(Z.shape[1]), None
+    if len(intercepts) and not is_sparse(Z):
+        classes = np.minimum(np.searchsorted(intercepts, columns), len(intercepts) - 1)
+        owner, signs = intercepts[classes], Z[:, intercepts]
         means = (signs.T @ Z) / abs(signs).sum(axis=0)[:, None]
-        shift = means[np.searchsorted(intercepts, owner), np.arange(Z.shape[1])]
+        shift = means[classes, columns]
         shift[intercepts] = 0
         Z = Z - (signs if len(intercepts) == 1 else Z[:, owner]) * shift
     sizes = dense(abs(Z).max(axis=0)).ravel()
-    scale = np.ldexp(
-        1.0, np.minimum(-np.frexp(sizes)[1], 1000)
-    )  # A subnormal column would overflow.
+    exponents = np.minimum(-np.frexp(sizes)[1], 1000)  # A subnormal column would overflow.
+    scale = np.ldexp(1.0, exponents)
 
     def restore(theta: Array) -> Array:
         theta = theta * scale
@@ -51,33 +58,33 @@ def _conditioned(Z: Matrix, intercepts: Array) -> tuple[Matrix, Any]:
     return canonical_csr(Z * scale) if is_sparse(Z) else Z * scale, restore
 
 
-def guesses(Z: Matrix, intercepts: Array, monitor: Monitor) -> Iterator[tuple[Any, Any]]:
-    """Pairs of a separator and None, or of None and a weight for each vector."""
+def guesses(
+    Z: Matrix, intercepts: Array, monitor: Monitor
+) -> Iterator[SeparatorGuess | WitnessGuess]:
     A, restore = _conditioned(Z, intercepts)
     ones = np.ones(A.shape[0])
     blocks = split(A, np.ones(len(ones), np.int64), ones)
     problem = HingeProblem(blocks, blocks.scatter(ones), A.shape[1] + 1, LAST_SIGMA, True, False)
     solver = Lagrangian(problem, 1.0, monitor)
     previous, tries = ones, 0
-    for iterate in solver.rounds(growth=30):
+    for iterate in solver.rounds(growth=SIGMA_GROWTH):
         monitor.require_time()
         slack = np.maximum(blocks.gather(solver.slacks), 0)
         theta = iterate.theta[:-1]
-        if slack.max() < 0.9:
-            yield restore(theta), None
-        elif theta @ theta < 1e-4 * solver.sigma * (slack @ slack) and solver.sigma > 1e3:
+        is_dwarfed = theta @ theta < MOST_NORM_SHARE * solver.sigma * (slack @ slack)
+        if slack.max() < SEPARATING_SLACK:
+            yield SeparatorGuess(restore(theta))
+        elif is_dwarfed and solver.sigma > LEAST_WITNESS_SIGMA:
             # Slacks that only the penalty holds up shrink with each round.
-            yield None, np.where((slack > 0.5 * previous) & (slack > 1e-9), slack, 0)
+            yield WitnessGuess(np.where((slack > 0.5 * previous) & (slack > 1e-9), slack, 0))
             tries += 1
         previous = slack
-        if solver.sigma >= LAST_SIGMA or tries >= MAX_WITNESS_TRIES or slack.max() < 0.01:
+        if solver.sigma >= LAST_SIGMA or tries >= MOST_WITNESS_TRIES or slack.max() < SETTLED_SLACK:
             return
 
 
-def rounded_witness(
-    Z: Matrix, weights: Array, intercepts: Array
-) -> tuple[Array, tuple[int, ...], Array] | None:
-    """Vectors, whole weights that nearly balance them, and a well-conditioned basis among them."""
+def rounded_witness(Z: Matrix, weights: Array, intercepts: Array) -> Witness | None:
+    """Rows of Z, integer weights that nearly balance them, and a well-conditioned basis."""
     from scipy.linalg import lu
 
     rows = np.flatnonzero(weights)
@@ -91,13 +98,13 @@ def rounded_witness(
         A = A[:, abs(A).max(axis=0) > 1e-12]
     rooted = np.sqrt(u)[:, None] * A
     gram = rooted.T @ rooted
-    kept = independent_columns(gram, 1e-11)
+    kept = independent_columns(gram, DEPENDENT)
     if not kept.any():
         return None
     A, gram = A[:, kept], gram[kept][:, kept]
-    for _ in range(3):
+    for _ in range(REFINEMENTS):
         u = u - weights[rows] * (A @ solve_once(gram, u @ A, gram.diagonal()))
-    if not u.min() > 1e-11 * weights.max():
+    if not u.min() > DEPENDENT * weights.max():
         return None
     basis = rows[lu(u[:, None] * A, p_indices=True, check_finite=False)[0] < A.shape[1]]
-    return rows, tuple(int(v) for v in np.rint(u / u.max() * 2.0**52)), basis
+    return Witness(rows, tuple(int(v) for v in np.rint(u / u.max() * 2.0**52)), basis)

@@ -4,18 +4,26 @@ If that point is the origin, its weights sum some vectors to zero. Otherwise it 
 positive inner product with every vector.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.solvers.monitor import Monitor
 
-POOL = 200
+POOL = 200  # Exact products are dear, so only the worst rows are tried until none of them helps.
 
 
-def nearest_point(Z: Array, monitor: Monitor) -> tuple[list[int], list[int], Array]:
-    """For whole-number rows Z: the rows used, their weights, and the point, all up to scale.
+class NearestPoint(NamedTuple):
+    """In integers, and up to scale."""
+
+    rows: list[int]
+    weights: list[int]
+    point: Array
+
+
+def nearest_point(Z: Array, monitor: Monitor) -> NearestPoint:
+    """In the hull of Z's rows, which are integers.
 
     Stops once the point is at least half as good a separator as the best one.
     """
@@ -42,7 +50,7 @@ def nearest_point(Z: Array, monitor: Monitor) -> tuple[list[int], list[int], Arr
             pool = sorted(range(len(Z)), key=products.__getitem__)[:POOL]
             products = [products[i] for i in pool]
         if 2 * total * min(products) >= square:
-            return (
+            return NearestPoint(
                 rows,
                 [int(w) for w in weights],
                 np.array([int(v) for v in point.entries()], object),

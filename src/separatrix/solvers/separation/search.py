@@ -13,7 +13,7 @@ from separatrix.certificate import Array, Matrix, SeparationProof, Witness
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.separation import exact
-from separatrix.solvers.separation.guesses import guesses, rounded_witness
+from separatrix.solvers.separation.guesses import SeparatorGuess, guesses, rounded_witness
 from separatrix.solvers.separation.min_norm import nearest_point
 
 
@@ -24,8 +24,8 @@ class _Face:
     Z: Matrix
     numbers: Array
     columns: Array  # The columns that the witnesses touch.
-    null: Array  # Their null space there, in whole numbers.
-    inside: Array  # Z·null for the undecided vectors, in whole numbers times 2^exponent.
+    null: Array  # Their null space there, in integers.
+    inside: Array  # Z·null for the undecided vectors, in integers times 2^exponent.
     exponent: int
     others: Array  # The other columns in use, which pass through unchanged.
 
@@ -47,8 +47,8 @@ class _Face:
 
     @property
     def _outside(self) -> Matrix:
-        is_whole = (len(self.numbers), len(self.others)) == self.Z.shape
-        return self.Z if is_whole else self.Z[self.numbers][:, self.others]
+        is_all = (len(self.numbers), len(self.others)) == self.Z.shape
+        return self.Z if is_all else self.Z[self.numbers][:, self.others]
 
     def floats(self) -> tuple[Matrix, list[int]]:
         """The rounded vectors, and the power of two by which each column was divided."""
@@ -67,7 +67,7 @@ class _Face:
 
     def integers(self) -> tuple[Array, list[int]]:
         """The exact vectors, with columns of like size, and the powers as in `floats`."""
-        outside, exponents = exact.whole_numbers(dense(self._outside))
+        outside, exponents = exact.as_integers(dense(self._outside))
         table = np.hstack([self.inside, outside])
         bits = np.array([max(abs(v).bit_length() for v in column) for column in table.T])
         spare = bits.max() - bits
@@ -75,7 +75,7 @@ class _Face:
         return table << spare.astype(object), powers.tolist()
 
     def direction(self, coordinates: Array, powers: list[int]) -> tuple[int, ...]:
-        """θ in whole numbers, from whole-number coordinates for columns divided by 2^power."""
+        """θ in integers, from integer coordinates for columns divided by 2^power."""
         scaled = coordinates << (max(powers) - np.array(powers)).astype(object)
         theta = np.zeros(self.Z.shape[1], object)
         theta[self.columns] = self.null @ scaled[: self.null.shape[1]]
@@ -88,26 +88,27 @@ def _step(
 ) -> tuple[int, ...] | Witness:
     """A direction that is positive on the whole face, or one more witness."""
     rounded, powers = face.floats()
-    for theta, weights in guesses(rounded, intercepts, monitor):
+    for guess in guesses(rounded, intercepts, monitor):
         monitor.require_time()
-        if theta is not None:
+        if isinstance(guess, SeparatorGuess):
+            theta = guess.theta
             if not (np.isfinite(theta).all() and theta.any()):
                 continue
-            integers, exponents = exact.whole_numbers(theta[None])
+            integers, exponents = exact.as_integers(theta[None])
             direction = face.direction(integers[0], (np.array(powers) - exponents).tolist())
             if (exact.signs(face.Z, direction)[face.numbers] > 0).all():
                 return direction
-        elif (found := rounded_witness(rounded, weights, intercepts)) is not None:
-            rows, whole_weights, basis = found
-            witness = Witness(face.numbers[rows], whole_weights, face.numbers[basis])
+        elif (found := rounded_witness(rounded, guess.weights, intercepts)) is not None:
+            witness = Witness(face.numbers[found.vectors], found.weights, face.numbers[found.basis])
             if exact.witness_holds(face.Z, witness, earlier):
                 return witness
     monitor.require_time()
     table, powers = face.integers()
-    used, whole, point = nearest_point(table, monitor)
-    if point.any():
-        return face.direction(point, powers)
-    return Witness(face.numbers[used], tuple(whole), face.numbers[used])
+    nearest = nearest_point(table, monitor)
+    if nearest.point.any():
+        return face.direction(nearest.point, powers)
+    used = face.numbers[nearest.rows]
+    return Witness(used, tuple(nearest.weights), used)
 
 
 def prove(
