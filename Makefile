@@ -21,7 +21,7 @@ lint: .venv-test/ready
 
 # It borrows the compiled core that .venv-test built in place.
 LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
-SLICE = test_docs.py fit/test_inference.py formats/test_releases.py readers solvers/test_hard_cases.py
+SLICE = test_docs.py inference/test_logit.py formats/test_releases.py readers solvers/test_hard_cases.py
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \

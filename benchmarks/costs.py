@@ -23,8 +23,8 @@ from benchmarks.timing import longest_deafness, ratio, timed
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit.finish import fit_path
-from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.solvers.monitor import Monitor
 

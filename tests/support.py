@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from separatrix import read_data
-from separatrix.fit.again import solved_again
-from separatrix.fit.families import spec_of
+from separatrix.families.table import spec_of
+from separatrix.workflow.again import solved_again
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -69,6 +69,14 @@ def blobs(n=120, d=4, k=3, spread=1.0, seed=0):
     rng = np.random.default_rng(seed)
     y = np.arange(n) % k
     return rng.normal(size=(k, d))[y] + spread * rng.normal(size=(n, d)), y
+
+
+def weighted_blobs(seed, k, n=48, d=4):
+    """Odd seeds give uneven weights, and some of them are zero."""
+    X, y = blobs(n, d, k, 2.5, seed)
+    rng = np.random.default_rng(seed)
+    weights = np.append(np.ones(2 * k), rng.choice([0, 0.5, 1, 1, 3], n - 2 * k))
+    return X + rng.choice([0, 3]), y, weights if seed % 2 else np.ones(n)
 
 
 def write_csv(path, X, y, **extra):

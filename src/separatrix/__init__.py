@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from separatrix import forking  # noqa: F401  It must be listening before the first fork.
+# These must be listening before the first fork, and before a pickle names an old module.
+from separatrix import forking, moved  # noqa: F401
 
 if TYPE_CHECKING:
     from separatrix.certificate import Norm

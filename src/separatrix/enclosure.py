@@ -17,14 +17,14 @@ from separatrix.check.regions import UP, Region
 from separatrix.check.regions.labels import has_region, is_certain, region_of
 from separatrix.data import checks
 from separatrix.data.threads import own_threads
-from separatrix.fit.again import gathered
+from separatrix.families.table import spec_of
 from separatrix.fit.evidence import parameters_of
-from separatrix.fit.families import spec_of
 from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
 from separatrix.models.results import Absent
 from separatrix.solvers.monitor import Monitor
 from separatrix.storage import model_of
+from separatrix.workflow.again import gathered
 
 WITNESS_TOL, WITNESS_STEPS = 1e-13, 300
 Proof = tuple[Model, Model, dict[str, Array]]  # A model, its witness, and the region around that.

@@ -9,11 +9,11 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_labels, as_matrix, encode
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import trace
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
 from separatrix.report.figures import curves, hulls, odds, planes
 from separatrix.report.kkt import of_pair
+from separatrix.selection import trace
 from separatrix.storage import model_of
 
 if TYPE_CHECKING:

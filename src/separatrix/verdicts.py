@@ -15,13 +15,13 @@ from separatrix.check.penalty import require_variances
 from separatrix.data import checks
 from separatrix.data.arrays import is_dask
 from separatrix.errors import NotSeparableError, SeparationError
-from separatrix.fit.again import solved_again
+from separatrix.families.table import spec_of
 from separatrix.fit.evidence import parameters_of, with_offset
-from separatrix.fit.families import spec_of
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
 from separatrix.readers.schema import counted, listed
 from separatrix.storage import model_of
+from separatrix.workflow.again import solved_again
 
 Pieces = Callable[[], Iterable[tuple[Any, Any, Any]]]  # Each call streams X, y and the weights.
 

@@ -15,8 +15,8 @@ from support import blobs, write_csv
 
 import separatrix as sx
 from separatrix.data.dataset import dataset
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit import finish
-from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.solvers.monitor import Monitor
 
 X, y = blobs(60, 3, 2, spread=1.5)

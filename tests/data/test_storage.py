@@ -15,7 +15,7 @@ from support import assert_close
 
 import separatrix as sx
 from separatrix.data import dataset
-from separatrix.fit.svm import planes
+from separatrix.families.svm import planes
 from separatrix.readers import parquet
 from separatrix.solvers.monitor import Monitor
 

@@ -193,5 +193,5 @@ def test_each_pair_is_the_two_class_fit(kernel):
 def test_brief_folds_give_the_same_sigmoids(k, kernel, monkeypatch):
     data, model = noisy(k, n=150), sx.SVC(kernel=kernel, probability=True)
     brief = model.fit(*data).probA_
-    monkeypatch.setattr("separatrix.fit.svm.routes.MOST_ROWS_IN_BRIEF_FOLDS", 0)
+    monkeypatch.setattr("separatrix.families.svm.routes.MOST_ROWS_IN_BRIEF_FOLDS", 0)
     assert model.fit(*data).probA_ == pytest.approx(brief, rel=0.02)

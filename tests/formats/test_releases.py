@@ -3,6 +3,8 @@
 import json
 import pickle
 import pickletools
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from fixtures.pin_results import LOGITS, PATHS, READINGS, SURVEY, TRIAL, of_logi
 from support import FIXTURES
 
 import separatrix as sx
+from separatrix.moved import NEW_NAMES
 
 every_release = pytest.mark.parametrize(
     "folder", sorted(FIXTURES.glob("format-*/estimators")), ids=lambda path: path.parent.name
@@ -91,6 +94,14 @@ def test_a_pickled_path_or_formula_fit_opens_whole(folder, name):
         assert sx.verify(result.model(4), rows, PATHS[name][0], exact=True).ok
     else:
         assert "Coefficients" in str(result)
+
+
+@pytest.mark.parametrize("name", ["lasso-path", "limit"])
+def test_a_pickle_that_names_moved_modules_opens_in_a_fresh_process(name):
+    path = FIXTURES / "format-2" / "results" / f"{name}.pickle"
+    assert our_modules(path.read_bytes()) & NEW_NAMES.keys()
+    code = "import pickle, sys; pickle.load(sys.stdin.buffer)"
+    subprocess.run([sys.executable, "-c", code], input=path.read_bytes(), check=True)
 
 
 @with_results

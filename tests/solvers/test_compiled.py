@@ -12,8 +12,8 @@ from support import assert_close, blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import separatrix as sx
-from separatrix.fit.softmax import routes as softmax_routes
-from separatrix.fit.svm import routes as svm_routes
+from separatrix.families.logistic import routes as softmax_routes
+from separatrix.families.svm import routes as svm_routes
 from separatrix.native import builds, core
 from separatrix.solvers.monitor import Monitor
 

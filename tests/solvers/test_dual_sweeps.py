@@ -6,7 +6,7 @@ from scipy import sparse
 from support import blobs
 
 import separatrix as sx
-from separatrix.fit.softmax import routes
+from separatrix.families.logistic import routes
 from separatrix.native import core
 
 SWEEPS = "coordinate descent on the dual"

@@ -10,10 +10,10 @@ from separatrix import __version__
 from separatrix.cli import flags, terminal, training, using
 from separatrix.cli.fit_command import fit
 from separatrix.cli.scoring import Scorer
-from separatrix.fit.recipe import Recipe
-from separatrix.fit.selection import FOLDS
-from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.readers.schema import Options
+from separatrix.selection.cross_validation import FOLDS
+from separatrix.workflow.recipe import Recipe
 
 app = typer.Typer(
     add_completion=False,

@@ -8,12 +8,12 @@ import typer
 
 from separatrix.cli import flags, terminal, training
 from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
-from separatrix.fit.families import SPECS
-from separatrix.fit.inference.firth import FirthSpec
-from separatrix.fit.inference.limit import LimitSpec
-from separatrix.fit.recipe import Recipe
-from separatrix.fit.selection import FOLDS
+from separatrix.families.logistic.firth import FirthSpec
+from separatrix.families.logistic.limit import LimitSpec
+from separatrix.families.table import SPECS
 from separatrix.readers.schema import Options
+from separatrix.selection.cross_validation import FOLDS
+from separatrix.workflow.recipe import Recipe
 
 FAMILIES = {
     "logistic": "LogisticRegression",

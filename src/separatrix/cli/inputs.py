@@ -12,7 +12,6 @@ from separatrix.data.checks import as_weights
 from separatrix.data.dataset import Dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
 from separatrix.data.scaling import Scaling
-from separatrix.fit.recipe import Recipe, standardizer
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
 from separatrix.models.schema import Schema
@@ -26,6 +25,7 @@ from separatrix.readers.files import (
 )
 from separatrix.readers.missing import MISSING
 from separatrix.readers.schema import Data, Options
+from separatrix.workflow.recipe import Recipe, standardizer
 
 Parts = Callable[[], Iterator[Data]]
 

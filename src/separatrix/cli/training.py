@@ -14,14 +14,10 @@ from separatrix.data.blocks import add
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import comparison, finish
-from separatrix.fit.assessment import Assessment, assess, assess_each_row, doubt_about_copies
-from separatrix.fit.importance import describe, leaks
-from separatrix.fit.recipe import Recipe
-from separatrix.fit.selection import held_out
+from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.logistic.unpenalized import plainly
+from separatrix.fit import finish
 from separatrix.fit.separability import Separability, decide
-from separatrix.fit.softmax.inference import plainly
-from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.formats import native
 from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
@@ -34,7 +30,12 @@ from separatrix.report import records, scores, sections
 from separatrix.report.coefficients import Summary, reference_class, summarize
 from separatrix.report.document import Section
 from separatrix.report.inference import IMPUTED, Findings, doubt_about_weights, request_for
+from separatrix.selection.cross_validation import held_out
 from separatrix.solvers.monitor import Monitor
+from separatrix.workflow import comparison
+from separatrix.workflow.assessment import Assessment, assess, assess_each_row, doubt_about_copies
+from separatrix.workflow.importance import describe, leaks
+from separatrix.workflow.recipe import Recipe
 
 MAX_STEPS = 300  # Of Newton's method.
 AFFIRMATIVE = ("yes", "y", "true", "t", "positive", "pos")

@@ -7,7 +7,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from separatrix.estimators.base import Probabilistic
 from separatrix.estimators.parameters import check_choice, check_number
-from separatrix.fit.discriminant import RANK_TOL, DiscriminantSpec
+from separatrix.families.lda import RANK_TOL, DiscriminantSpec
 from separatrix.solvers.monitor import Monitor
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from separatrix.estimators.logistic import WithOffset
 from separatrix.estimators.parameters import check_choice
-from separatrix.fit.inference.firth import FirthSpec
+from separatrix.families.logistic.firth import FirthSpec
 from separatrix.report.coefficients import Summary, summarize
 
 

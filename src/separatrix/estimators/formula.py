@@ -12,9 +12,8 @@ from separatrix.estimators.base import Classifier
 from separatrix.estimators.firth import FirthLogisticRegression
 from separatrix.estimators.logistic import LogisticRegression
 from separatrix.estimators.parameters import check_choice, check_number
-from separatrix.fit.inference.firth import FirthSpec
-from separatrix.fit.inference.limit import LimitSpec
-from separatrix.fit.recipe import Recipe
+from separatrix.families.logistic.firth import FirthSpec
+from separatrix.families.logistic.limit import LimitSpec
 from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends
@@ -26,6 +25,7 @@ from separatrix.report.coefficients import reference_class
 from separatrix.report.document import Grid, Section, as_html, as_text
 from separatrix.report.inference import Findings, doubt_about_weights, request_for
 from separatrix.solvers.monitor import Monitor
+from separatrix.workflow.recipe import Recipe
 
 MOST_STEPS = 300
 WORKED_OUT = ("_findings", "table", "tests", "covariance")

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from separatrix.certificate import Array
 from separatrix.estimators.logistic import LogisticRegression
 from separatrix.estimators.svm import SVC
-from separatrix.fit.left_out.labels import left_out_labels
+from separatrix.selection.leave_one_out.labels import left_out_labels
 
 
 @dataclass(frozen=True)

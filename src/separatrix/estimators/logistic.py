@@ -13,7 +13,7 @@ from separatrix.data.checks import ClassWeight
 from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Probabilistic, SparseCoefficients
 from separatrix.estimators.parameters import check_choice, check_number
-from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
 from separatrix.models.results import Absent

@@ -10,9 +10,9 @@ from separatrix.data.checks import ClassWeight
 from separatrix.estimators.logistic import LogisticRegression
 from separatrix.estimators.parameters import check_number
 from separatrix.estimators.state import with_absent
-from separatrix.fit.path import Path, solve_path
-from separatrix.fit.softmax.logistic import LogisticSpec
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.formats.records import Pickled
+from separatrix.selection.path import Path, solve_path
 
 
 class LogisticPath(Pickled):

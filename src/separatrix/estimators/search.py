@@ -24,11 +24,17 @@ from separatrix.estimators.logistic import (
     reciprocal,
 )
 from separatrix.estimators.parameters import check_choice, check_number
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit.finish import finish, fit
-from separatrix.fit.selection import FOLDS, Keep, Sweep, cross_validate, for_all_classes
-from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.models.model import Model
 from separatrix.models.results import Result, Search, SearchedPaths, Steps
+from separatrix.selection.cross_validation import (
+    FOLDS,
+    Keep,
+    Sweep,
+    cross_validate,
+    for_all_classes,
+)
 from separatrix.solvers.monitor import Monitor
 
 AUTO_POINTS = 100

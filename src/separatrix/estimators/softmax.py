@@ -7,7 +7,7 @@ from separatrix.certificate import Growth, Norm
 from separatrix.data.checks import ClassWeight
 from separatrix.estimators.base import Probabilistic
 from separatrix.estimators.parameters import check_choice, check_number
-from separatrix.fit.softmax.any_norm import NormSpec
+from separatrix.families.logistic.any_norm import NormSpec
 
 
 @dataclass(repr=False, eq=False)

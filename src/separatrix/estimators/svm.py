@@ -17,8 +17,8 @@ from separatrix.data.checks import ClassWeight, as_labels, as_matrix, encode
 from separatrix.data.dataset import Dataset
 from separatrix.estimators.base import Classifier, SparseCoefficients
 from separatrix.estimators.parameters import check_choice, check_number
+from separatrix.families.svm.machines import KERNELS, LinearSvcSpec, SvcSpec
 from separatrix.fit.finish import shortfall
-from separatrix.fit.svm.machines import KERNELS, LinearSvcSpec, SvcSpec
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor, Support
 from separatrix.models.results import Absent, Margin, TrainingInput

@@ -1,1 +1,1 @@
-"""From a spec and data to a model with its certificate."""
+"""What every fit goes through, from a spec and data to a model with its certificate."""

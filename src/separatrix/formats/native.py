@@ -18,7 +18,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.arrays import canonical_csr, is_sparse
 from separatrix.errors import MAX_MODEL_BYTES
-from separatrix.fit.families import SPECS
+from separatrix.families.table import SPECS
 from separatrix.fit.separability import Separability
 from separatrix.formats import records
 from separatrix.formats.atomic import replacing

@@ -10,18 +10,18 @@ from typing import Any, ClassVar
 
 from separatrix import certificate
 from separatrix.data.scaling import Scaling
-from separatrix.fit.families import SPECS, spec_of
-from separatrix.fit.inference.analysis import Request
-from separatrix.fit.path import Path
+from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.table import SPECS, spec_of
 from separatrix.fit.separability import Findings
-from separatrix.fit.softmax.logistic import LogisticSpec
 from separatrix.formats import migrations
+from separatrix.inference.analysis import Request
 from separatrix.models import results
 from separatrix.models.model import Model
 from separatrix.models.predictor import Deferred, Support
 from separatrix.models.schema import Column, Formula, Schema
 from separatrix.problems.penalties import Penalty
 from separatrix.readers.schema import Data
+from separatrix.selection.path import Path
 from separatrix.solvers.lasso.path import Point
 
 RESULTS: dict[str, tuple[Any, str]] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.fit.inference.student import two_sided_p, two_sided_quantile
+from separatrix.inference.student import two_sided_p, two_sided_quantile
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
 from separatrix.readers.levels import as_known_labels

@@ -7,11 +7,11 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense
 from separatrix.data.threads import slices
-from separatrix.fit.importance import Importance
 from separatrix.models.model import Model
 from separatrix.models.predictor import pairs
 from separatrix.models.results import Typical
 from separatrix.report.document import Grid, Section, short
+from separatrix.workflow.importance import Importance
 
 MOST_COLUMNS = 15
 CELLS_AT_ONCE = 1 << 20

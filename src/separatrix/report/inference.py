@@ -10,8 +10,8 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
-from separatrix.fit.inference.analysis import Analysis, Request, Term
-from separatrix.fit.inference.sandwich import are_sampling_weights
+from separatrix.families.logistic.sandwich import are_sampling_weights
+from separatrix.inference.analysis import Analysis, Request, Term
 from separatrix.models.model import Model
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.document import Grid, Section

@@ -13,8 +13,6 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MissingExtraError
-from separatrix.fit.assessment import Assessment
-from separatrix.fit.importance import LEAK_WARNING
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
@@ -24,6 +22,8 @@ from separatrix.report import columns, scores, sections
 from separatrix.report.document import Picture, Section, as_html, printable
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import kkt_table
+from separatrix.workflow.assessment import Assessment
+from separatrix.workflow.importance import LEAK_WARNING
 
 try:
     import jinja2

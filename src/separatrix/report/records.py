@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.fit.assessment import Assessment
-from separatrix.fit.comparison import Comparison
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
@@ -17,6 +15,8 @@ from separatrix.report.coefficients import Summary
 from separatrix.report.columns import column_names
 from separatrix.report.inference import Findings
 from separatrix.report.sections import FitFacts
+from separatrix.workflow.assessment import Assessment
+from separatrix.workflow.comparison import Comparison
 
 
 def _measures(value: Callable[[str], Any]) -> dict[str, Any]:

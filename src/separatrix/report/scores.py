@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.fit.assessment import Assessment
 from separatrix.models.metrics import TOP, Tally
 from separatrix.models.model import Model
 from separatrix.readers.schema import Data
 from separatrix.report.document import Grid, Section, short
+from separatrix.workflow.assessment import Assessment
 
 MEASURES = {
     "auc": "AUC",

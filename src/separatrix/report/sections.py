@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from separatrix.certificate import Array, Certificate
-from separatrix.fit.assessment import Assessment
-from separatrix.fit.comparison import Comparison
-from separatrix.fit.importance import Importance
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
@@ -20,6 +17,9 @@ from separatrix.report.coefficients import INTERCEPT, Summary
 from separatrix.report.document import Grid, Section, short
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import pair_margins
+from separatrix.workflow.assessment import Assessment
+from separatrix.workflow.comparison import Comparison
+from separatrix.workflow.importance import Importance
 
 MAX_FEATURES_SHOWN = 40
 MAX_PLANES_SHOWN = 10

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from separatrix.certificate import Array
-from separatrix.fit.trace import Trace
 from separatrix.models.model import Model
 from separatrix.models.results import Search, SearchedPaths
 from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
+from separatrix.selection.trace import Trace
 
 
 def _mark(ax: Axes, at: float, name: str) -> tuple[object, str]:

@@ -13,15 +13,15 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
-from separatrix.fit import comparison
 from separatrix.fit.finish import fit
 from separatrix.fit.separability import Separability, decide
-from separatrix.fit.trace import held_out_scores, trace
 from separatrix.models.model import Model
 from separatrix.models.results import Search
 from separatrix.report.figures import curves, hulls, planes
 from separatrix.report.kkt import of_pair
+from separatrix.selection.trace import held_out_scores, trace
 from separatrix.solvers.monitor import Monitor
+from separatrix.workflow import comparison
 
 MAX_PAIRS = 15
 

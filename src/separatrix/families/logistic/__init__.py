@@ -1,0 +1,1 @@
+"""Logistic and softmax regression, with Firth's fit and the limit under separation."""

@@ -1,0 +1,164 @@
+"""All of an SVM's planes, as they come in from one route or another."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from separatrix.certificate import Array, Kernel, MarginClaim
+from separatrix.data.dataset import Dataset
+from separatrix.data.threads import own_threads, parallel_map
+from separatrix.families.svm.linear_plane import PlaneFit
+from separatrix.fit.spec import Draft
+from separatrix.models.model import Model
+from separatrix.models.predictor import Deferred, Rule, Sides, Support, sides_of
+from separatrix.models.results import Margin, Result, Steps
+from separatrix.solvers.monitor import Monitor
+
+MOST_ENTRIES_TO_FETCH = 8_000_000
+
+
+def members(labels: Array, weights: Array, sides: Sides) -> Array:
+    is_member = sides[1] is None or (labels == sides[0]) | (labels == sides[1])
+    return np.flatnonzero((weights > 0) & is_member)
+
+
+def by_class(labels: Array, weights: Array) -> Array:
+    """The rows with weight, in the order of the support vectors."""
+    used = np.flatnonzero(weights)
+    return used[np.argsort(labels[used], kind="stable")]
+
+
+def with_stretch(draft: Draft, tol: float) -> Draft:
+    """With a large C, a margin that rounding leaves just under 1 costs more than a longer w."""
+
+    def stretched() -> Draft:
+        model, factor = draft.model, 1 + tol / 8
+        if model.coef is None:
+            support = replace(model.support, dual_coef=factor * model.support.dual_coef)
+            model = replace(model, held_support=support)
+        else:
+            model = replace(model, coef=factor * model.coef)
+        return replace(
+            draft, model=replace(model, intercept=factor * model.intercept), doubtful=True
+        )
+
+    return draft if draft.limit else replace(draft, retry=stretched)
+
+
+class Planes:
+    """Each array has one entry a plane. One that time does not reach stays at zero."""
+
+    def __init__(self, data: Dataset, rule: Rule, claim: MarginClaim, kernel: Kernel) -> None:
+        self.data, self.rule, self.claim, self.kernel = data, rule, claim, kernel
+        self.sides = sides_of(len(data.classes), rule)
+        count = len(self.sides)
+        self.coef = np.zeros((count, data.n_features)) if kernel.name == "linear" else None
+        self.intercept, self.low, self.high, self.square, self.dual, self.steps = np.zeros(
+            (6, count)
+        )
+        self.primal = np.full(count, claim.C * data.total_weight)
+        self.is_solved, self.is_doubtful = np.zeros((2, count), dtype=bool)
+        self.dual_coef: Array | None = None  # For all rows with weight, by class.
+        self._multipliers: dict[int, Callable[[], Array]] = {}
+        self._retries: dict[int, Callable[[], PlaneFit]] = {}
+
+    def add(self, index: int, fit: PlaneFit) -> None:
+        if self.coef is not None:
+            self.coef[index] = fit.coef
+        self.intercept[index], (self.low[index], self.high[index]) = fit.intercept, fit.interval
+        self.square[index], self.primal[index], self.dual[index] = fit.square, fit.primal, fit.dual
+        self.is_solved[index], self.is_doubtful[index] = True, fit.doubtful
+        self.steps[index], self._multipliers[index] = fit.iterations, fit.multipliers
+        if fit.retry:
+            self._retries[index] = fit.retry
+
+    def solve_rest(
+        self,
+        solve: Callable[[Sides, Monitor], PlaneFit | None],
+        monitor: Monitor,
+        together: bool,
+        is_compiled: bool = False,
+    ) -> None:
+        """`solve` may give a plane up, and leave it for another route."""
+        names, rest = self.data.classes.tolist(), np.flatnonzero(~self.is_solved).tolist()
+
+        def one(index: int) -> None:
+            first, second = sides = self.sides[index]
+            if index and monitor.out_of_time:
+                return
+            stage = f"{names[first]} against {'the rest' if second is None else names[second]}"
+            if fit := solve(sides, monitor.part(stage if len(self.sides) > 1 else None)):
+                self.add(index, fit)
+
+        is_brief = not rest or (is_compiled and not together)
+        with nullcontext() if is_brief else own_threads(not is_compiled):
+            parallel_map(one, rest) if together else list(map(one, rest))
+
+    def _without_vectors(self) -> Support:
+        data, k = self.data, len(self.data.classes)
+        labels, weights = data.row_facts()
+        rows, dual_coef = by_class(labels, weights), self.dual_coef
+        if dual_coef is None:
+            dual_coef = np.zeros((k if self.sides[0][1] is None else k - 1, len(rows)))
+        place = np.zeros(len(labels), dtype=int)
+        place[rows] = np.arange(len(rows))
+        for index, multipliers in self._multipliers.items():
+            (first, second), numbers = (
+                self.sides[index],
+                members(labels, weights, self.sides[index]),
+            )
+            if second is None:
+                dual_coef[first, place[numbers]] = multipliers()
+            else:  # A vector's row in the table is the number of the other class, skipping its own.
+                other = first + second - labels[numbers]
+                dual_coef[other - (other > labels[numbers]), place[numbers]] = multipliers()
+        is_support = dual_coef.any(axis=0)
+        rows, dual_coef = rows[is_support], dual_coef.compress(is_support, axis=1)
+        counts = np.bincount(labels[rows], minlength=k).astype(np.int32)
+        return Support(rows, counts, dual_coef)
+
+    def _support(self) -> Support | Deferred:
+        """Rows that are not in memory give up many vectors only when those are asked for."""
+        data, is_shown = self.data, self.rule == "pairs" and self.kernel.name != "precomputed"
+
+        def completed(bare: Support) -> Support:
+            can_fetch = is_shown and data.blocks.is_reachable
+            return replace(bare, vectors=data.rows(bare.rows)) if can_fetch else bare
+
+        if not data.blocks.can_copy:
+            return Deferred(lambda: completed(self._without_vectors()))
+        bare = self._without_vectors()
+        is_light = len(bare.rows) * data.n_entries <= MOST_ENTRIES_TO_FETCH * data.n_used
+        if data.X is not None or is_light or not is_shown:
+            return completed(bare)
+        return Deferred(lambda: completed(bare))
+
+    def draft(self, monitor: Monitor) -> Draft:
+        """With the bounds of the worst plane."""
+        data, steps = self.data, np.maximum(self.steps, 1).astype(np.int32)
+        worst = int(np.argmin(self.dual / self.primal))
+        results: tuple[Result, ...] = (Steps(steps if self.rule == "pairs" else int(steps.max())),)
+        if len(steps) == 1 and self.rule == "pairs":
+            width = 2 / np.sqrt(self.square[0]) if self.square[0] > 0 else np.inf
+            results += (Margin(width, np.append(self.low, self.high)),)
+        parts = (self.rule, self.coef, self.intercept.copy(), self.kernel, self._support())
+        monitor.iterations = int(self.steps[worst])
+        draft = Draft(
+            Model(data.classes, data.n_features, *parts, results=results),
+            self.claim,
+            float(self.primal[worst]),
+            float(self.dual[worst]),
+            bool(self.is_doubtful.any()),
+            monitor.limit,
+        )
+        retry = partial(self._retried, monitor) if self._retries else None
+        return with_stretch(replace(draft, retry=retry), monitor.tol)
+
+    def _retried(self, monitor: Monitor) -> Draft:
+        while self._retries:
+            index, retry = self._retries.popitem()
+            self.add(index, retry())
+        return self.draft(monitor)

@@ -1,1 +1,0 @@
-"""Unpenalised fits for statisticians: Firth's, the limit under separation, tests and intervals."""

@@ -1,0 +1,1 @@
+"""Many fits of one family: along a path, in folds, and without each row."""

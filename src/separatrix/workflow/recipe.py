@@ -1,0 +1,124 @@
+"""All that is learned from a table beyond its columns: scaling, C, the fit and the threshold."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from separatrix.certificate import Array
+from separatrix.data.arrays import dense
+from separatrix.data.blocks import add
+from separatrix.data.dataset import Dataset, dataset
+from separatrix.data.scaling import Scaling
+from separatrix.families.logistic.design import is_within_size
+from separatrix.families.logistic.firth import FirthSpec
+from separatrix.families.logistic.limit import LimitSpec
+from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.table import spec_of
+from separatrix.fit import finish
+from separatrix.fit.spec import Spec
+from separatrix.models.metrics import Ranking
+from separatrix.models.model import Model
+from separatrix.models.schema import Schema
+from separatrix.readers.schema import Data
+from separatrix.selection.cross_validation import FOLDS, fit_best, held_out, stratified_folds
+from separatrix.solvers.monitor import Monitor
+
+Criterion = Literal["f1", "youden"]
+
+
+def standardizer(data: Dataset, schema: Schema, centres: bool = True) -> Scaling:
+    """Of the numbers alone. At unit variance, a rare level would escape the penalty."""
+    means, variances = data.moments()
+    levels = schema.level_features()
+    means[levels], variances[levels] = 0, 1
+    centre = means if centres and not data.is_sparse else 0 * means  # It would fill the zeros.
+    return Scaling(centre, np.sqrt(np.where(variances > 0, variances, 1.0)))
+
+
+def _best_cut(ranking: Ranking, criterion: str) -> float:
+    """Midway between the last value to be taken and the first to be left."""
+    inside, outside = ranking.inside, ranking.outside
+    if criterion == "f1":
+        merit = inside / (inside + outside + inside[-1])
+    else:
+        merit = inside / inside[-1] - outside / outside[-1]
+    best = int(merit.argmax())
+    return float(np.append(ranking.values, ranking.values[-1] - 1)[best : best + 2].mean())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    spec: Spec
+    searches: bool = False  # For C, or λ.
+    standardize: bool = False
+    class_weight: str | None = None
+    positive: int = 1
+    threshold: float | Criterion | None = None
+    n_folds: int = FOLDS
+
+    @property
+    def has_kernel(self) -> bool:
+        return bool(vars(self.spec).get("kernel", "linear") != "linear")
+
+    def prepared(self, table: Data) -> Dataset:
+        """A formula's offset leaves the features here, and `fit` puts it back."""
+        X, offset = table.X, None
+        if table.schema.has_offset:
+            X, offset = X[:, :-1], dense(X[:, -1:])
+        rest: Any = (
+            table.y,
+            table.sample_weight,
+            self.class_weight,
+            table.schema.feature_names(X.shape[1]),
+        )
+        data = dataset(X, *rest)
+        if offset is not None and not (
+            len(data.classes) == 2 and isinstance(self.spec, LogisticSpec | FirthSpec)
+        ):
+            raise ValueError("A formula's offset needs a logistic model and two classes.")
+        if self.standardize:
+            scaling = standardizer(data, table.schema, vars(self.spec).get("fit_intercept", True))
+            data = replace(dataset(scaling.apply(X), *rest), scaling=scaling)
+        return replace(data, offset=offset)
+
+    def _chosen_threshold(
+        self, model: Model, data: Dataset, groups: Array | None, monitor: Monitor
+    ) -> float:
+        tallies, spec = [], for_folds(spec_of(model), data)
+        for number, fold in enumerate(stratified_folds(data, self.n_folds, groups)):
+            train, test = fold()
+            part = finish.fit(spec, train, monitor.part(f"threshold, fold {number + 1}"))
+            tallies.append(held_out(part.calibrated(), data, test))
+        cut = _best_cut(add(tallies).ranking(self.positive), str(self.threshold))
+        return float(1 / (1 + np.exp(-np.clip(cut, -700, 36)))) if model.has_probabilities else cut
+
+    def fit(
+        self, data: Dataset, schema: Schema, monitor: Monitor, groups: Array | None = None
+    ) -> Model:
+        if self.searches:
+            model = fit_best(self.spec, data, stratified_folds(data, self.n_folds, groups), monitor)
+        else:
+            model = finish.fit(self.spec, data, monitor)
+        threshold = self.threshold
+        if isinstance(threshold, str):
+            threshold = self._chosen_threshold(model, data, groups, monitor)
+        params = {
+            **model.params,
+            **({"class_weight": self.class_weight} if self.class_weight else {}),
+        }
+        model = replace(
+            model.calibrated(),
+            params=params,
+            schema=schema,
+            threshold=threshold,
+            positive=self.positive,
+        )
+        return model.with_offsets() if schema.has_offset else model
+
+
+def for_folds(spec: Spec, data: Dataset) -> Spec:
+    """Leaving rows out may separate a rare level, and the limit still predicts."""
+    is_plain = type(spec) is LogisticSpec and np.inf == spec.C
+    has_limit = is_plain and data.in_memory and is_within_size(data)
+    return LimitSpec.of(vars(spec)) if has_limit else spec
