@@ -71,7 +71,7 @@ def blobs(n=120, d=4, k=3, spread=1.0, seed=0):
     return rng.normal(size=(k, d))[y] + spread * rng.normal(size=(n, d)), y
 
 
-def weighted_blobs(seed, k, n=48, d=4):
+def rows(seed, k, n=48, d=4):
     """Odd seeds give uneven weights, and some of them are zero."""
     X, y = blobs(n, d, k, 2.5, seed)
     rng = np.random.default_rng(seed)

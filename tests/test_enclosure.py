@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
-from support import blobs, public_xy, weighted_blobs, with_dual_point, write_csv
+from support import blobs, public_xy, rows, with_dual_point, write_csv
 
 import separatrix as sx
 from separatrix import enclosure
@@ -45,7 +45,7 @@ def assert_holds(found, model, best, X):
 @settings(max_examples=4)
 @given(seed=st.integers(0, 999), k=st.sampled_from([2, 3]))
 def test_an_enclosure_holds_the_optimum_and_is_tight(name, seed, k):
-    X, y, weights = weighted_blobs(seed, k)
+    X, y, weights = rows(seed, k)
     best = clone(MODELS[name]).set_params(tol=1e-13).fit(X, y, weights)
     rough = clone(MODELS[name]).set_params(max_iter=1).fit(X, y, weights)
     altered = deepcopy(best)
@@ -61,7 +61,7 @@ def test_an_enclosure_holds_the_optimum_and_is_tight(name, seed, k):
 @pytest.mark.parametrize(("k", "most"), [(2, 3000), (3, 3000), (3, 0)])
 def test_the_bounds_hold_around_a_poor_witness(name, k, most, monkeypatch):
     """Then it is they, and not the distance to the witness, that must reach the optimum."""
-    X, y, weights = weighted_blobs(1, k, 600)
+    X, y, weights = rows(1, k, 600)
     best = clone(MODELS[name]).set_params(tol=1e-13).fit(X, y, weights)
     model = (
         clone(best).set_params(C=1.001 * best.C)

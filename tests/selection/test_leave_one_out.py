@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from support import blobs, weighted_blobs, write_csv
+from support import blobs, rows, write_csv
 
 import separatrix as sx
 from separatrix.selection.leave_one_out import logistic as left_out
@@ -42,7 +42,7 @@ LEFT_OUT = [
 @settings(max_examples=6)
 @given(seed=st.integers(0, 999), k=st.sampled_from([2, 3, 4]), is_sparse=st.booleans())
 def test_leave_one_out_equals_brute_force(estimator, seed, k, is_sparse):
-    X, y, weights = weighted_blobs(seed, k)
+    X, y, weights = rows(seed, k)
     X = csr_array(X * (X > -1)) if is_sparse else X
     found, expected = (
         sx.leave_one_out(estimator, X, y, weights),
