@@ -51,7 +51,8 @@ class Enclosure(Pickled):
         if self._proof is None:
             return np.zeros(X.shape[0], bool)
         model, witness, region = self._proof
-        votes = ("scored" if model.break_ties else "first") if model.rule == "pairs" else None
+        ties = "scored" if model.break_ties else "first"
+        votes = ties if model.rule.has_pair_planes else None
         deciding = replace(witness, threshold=model.threshold, positive=model.positive).deciding()
         parameters, found = parameters_of(deciding), []
         for _, rows in checks.row_chunks(X, len(model.intercept)):
@@ -152,7 +153,7 @@ def enclose(
     radius, zero, proof = _enclosed(fitted, pieces, offset)
     if fitted is not held:  # A formula's offset has the coefficient 1 exactly.
         radius, zero = np.insert(radius, -1, 0, axis=1), np.pad(zero, [(0, 0), (0, 1)])
-    if (absent := held.result(Absent)) and held.rule != "pairs":
+    if (absent := held.result(Absent)) and held.rule.has_class_planes:
         radius, zero = abs(absent.spread(radius.T, 0.0).T), absent.spread(zero.T, 1.0).T != 0
     rest = copy(model), proof if fitted is held else None
     if held.coef is None:

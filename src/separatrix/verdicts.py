@@ -95,7 +95,7 @@ def evidence(
 ) -> tuple[Chunks, str]:
     """The rows as the checker takes them, and the problem in words; or `Refuted`."""
     claim = certificate.claim
-    problem = f"{claim}{f', {model.kernel}' * (model.rule == 'pairs')}"
+    problem = f"{claim}, {model.kernel}" if model.rule.has_support_vectors else f"{claim}"
     is_shown = spec_of(model).states(model, claim)
     require(is_shown, f"the certificate is for {problem}, which is not what the model shows")
     require(
@@ -160,7 +160,7 @@ def _model_verdict(
     found = Verdict(
         True, gap, f"The {what} is at most {gap:.2g}, within {tol:g}, {how}. {checked}{assumed}"
     )
-    is_one_problem = model.rule == "softmax" or len(model.intercept) == 1
+    is_one_problem = model.rule.is_one_problem or len(model.intercept) == 1
     if not (claim.convexity() and is_one_problem and model.coef is not None):
         return found
     distance = np.sqrt(2 * (gap + (1e-15 if exact else 1e-13)) * primal / claim.convexity())

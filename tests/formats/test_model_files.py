@@ -110,6 +110,7 @@ def rewritten(path, change, sign):
         (b"(3,), }" + b" " * 10, b"(99999999999,), }", True, "damaged"),
         (b'"version": %d' % native.VERSION, b'"version": 99', True, "newer separatrix"),
         (b'"SVC"', b'"load"', True, "unknown estimator"),
+        (b'"rule": "', b'"rule": "no-', True, "unknown rule"),
         (b'"record": "Kernel"', b'"record": "Popen"', True, "damaged"),
     ],
 )

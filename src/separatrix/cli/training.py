@@ -23,6 +23,7 @@ from separatrix.formats.atomic import replacing
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
+from separatrix.models.rules import Softmax
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
@@ -190,7 +191,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
             "--cv loo would score each row beside the others of its identifier. "
             "Pass a number of folds, which keeps them together."
         )
-    blank = Model(data.classes, data.n_features, "softmax", None, np.zeros(0), schema=rows.schema)
+    blank = Model(data.classes, data.n_features, Softmax(), None, np.zeros(0), schema=rows.schema)
     # Read before the fit, so that a fault in this file wastes no time.
     test_parts = job.test and parts_for(blank, job.test, for_test_file(options), labelled=True)
     with terminal.progress(Monitor.tol) as listener:

@@ -13,8 +13,8 @@ from separatrix.data.arrays import dense
 from separatrix.fit.spec import Spec
 from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
-from separatrix.models.predictor import Rule
 from separatrix.models.results import Absent, Result
+from separatrix.models.rules import Rule, Softmax
 
 
 def with_absent(model: Model, all_classes: Array) -> Model:
@@ -29,7 +29,7 @@ class ModelState(Pickled, BaseEstimator):
     _records = ("_fitted", "certificate_")
     _fitted: Model
     _spec: ClassVar[type[Spec]]
-    _rule: ClassVar[Rule] = "softmax"  # For coefficients that no fit of ours gave.
+    _rule: ClassVar[Rule] = Softmax()  # For coefficients that no fit of ours gave.
 
     def _adopt(self, model: Model) -> None:
         for name in ("coef_", *(self._fitted.attributes() if "_fitted" in vars(self) else ())):
@@ -40,7 +40,7 @@ class ModelState(Pickled, BaseEstimator):
             self.coef_ = model.coef
         if absent := model.result(Absent):
             self.classes_ = absent.all_classes
-            if model.rule != "pairs":
+            if model.rule.has_class_planes:
                 self.coef_ = absent.spread(self.coef_.T, 0.0).T
                 self.intercept_ = absent.spread(self.intercept_[None], Absent.NEVER)[0]
         if model.column_names is not None:
@@ -57,7 +57,7 @@ class ModelState(Pickled, BaseEstimator):
             intercept = np.broadcast_to(np.asarray(intercept, dtype=float), count)
         if absent := model.result(Absent):
             classes = np.asarray(classes)[absent.present]
-            if model.rule != "pairs" and coef is not None:
+            if model.rule.has_class_planes and coef is not None:
                 theta = absent.gather(np.vstack([coef.T, intercept]), len(model.intercept))
                 coef, intercept = theta[:-1].T, theta[-1]
         shown = {"coef": coef, "intercept": intercept, "classes": np.asarray(classes)}

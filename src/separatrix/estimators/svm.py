@@ -22,6 +22,7 @@ from separatrix.fit.finish import shortfall
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor, Support
 from separatrix.models.results import Absent, Margin, TrainingInput
+from separatrix.models.rules import OneAgainstRest, Softmax
 from separatrix.report.kkt import kkt_table, pair_margins
 
 
@@ -66,7 +67,7 @@ class SVC(Classifier):
     """
 
     _spec = SvcSpec
-    _rule = "rest"
+    _rule = OneAgainstRest()
     C: float = 1.0
     kernel: str | Callable[[Matrix, Matrix], Matrix] = "rbf"
     _: KW_ONLY
@@ -226,8 +227,8 @@ class SVC(Classifier):
 
     def _calibrated(self) -> Model:
         model = self._predictor()
-        if model.rule != "pairs":  # One class had all the weight.
-            return replace(model, rule="softmax")
+        if not model.rule.has_pair_planes:  # One class had all the weight.
+            return replace(model, rule=Softmax())
         if model.platt is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
@@ -274,7 +275,7 @@ class LinearSVC(SparseCoefficients):
     """
 
     _spec = LinearSvcSpec
-    _rule = "rest"
+    _rule = OneAgainstRest()
     penalty: str = "l2"
     loss: str = "squared_hinge"
     _: KW_ONLY

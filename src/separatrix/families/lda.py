@@ -18,6 +18,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Axes, Covariance, Result
+from separatrix.models.rules import Softmax
 from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 
@@ -204,7 +205,7 @@ class DiscriminantSpec(Spec):
         return self.solver in ("lsqr", "eigen")
 
     def states(self, model: Model, claim: Claim) -> bool:
-        if not isinstance(claim, DiscriminantClaim) or model.rule != "softmax":
+        if not isinstance(claim, DiscriminantClaim) or model.rule != Softmax():
             return False
         shown: Any = self.priors if self.priors is None else np.asarray(self.priors, dtype=float)
         shown, amount = shown if shown is None else shown / shown.sum(), self.shrinkage or 0
@@ -333,7 +334,7 @@ def _solve(spec: DiscriminantSpec, data: Dataset) -> Draft:
     shown = None if spec.priors is None else priors
     is_sure = whiten.values.max(initial=0) <= SURE_CONDITION * whiten.values.min(initial=np.inf)
     return Draft(
-        Model(data.classes, d, "softmax", coef, intercept, results=results),
+        Model(data.classes, d, Softmax(), coef, intercept, results=results),
         DiscriminantClaim(shown, kept, rank_tol, target, scale, span, not spec.is_uncentred, given),
         primal=0.0,
         dual=0.0,

@@ -20,7 +20,7 @@ def parameters_of(model: Predictor) -> Parameters:
             vectors = host_rows(support.vectors[places]) if has_vectors else None
             yield Plane(*sides, support.rows[places], values, vectors)
 
-    products = k - 1 if model.rule == "pairs" else len(model.intercept)
+    products = k - 1 if model.rule.has_pair_planes else len(model.intercept)
     return Parameters(
         k, model.n_features, model.coef, model.intercept, model.kernel, planes,
         products * (len(model.support.rows) if model.coef is None else 1),

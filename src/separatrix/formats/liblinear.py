@@ -16,6 +16,7 @@ from separatrix.formats.foreign import (
     spelled,
 )
 from separatrix.models.model import Model
+from separatrix.models.rules import LogisticAgainstRest, OneAgainstRest
 from separatrix.models.schema import Schema
 
 LOGISTIC = ("L2R_LR", "L1R_LR", "L2R_LR_DUAL")
@@ -53,7 +54,7 @@ def read(text: str) -> Model:
     return Model(
         classes,
         d,
-        "rest-logistic" if is_logistic else "rest",
+        LogisticAgainstRest() if is_logistic else OneAgainstRest(),
         table[:, :d],
         bias * table[:, d] if bias >= 0 else np.zeros(len(table)),
         file_order=order,
@@ -65,10 +66,10 @@ def read(text: str) -> Model:
 def write(model: Model, base: int) -> tuple[str, list[str]]:
     """The file's text, and notes on what it cannot say."""
     k, notes = len(model.classes), encoding_notes(model)
-    if model.coef is None or (model.rule == "pairs" and k > 2):
+    if model.coef is None or model.takes_votes:
         what = "a kernel" if model.coef is None else "one-against-one votes"
         raise ValueError(f"LIBLINEAR's format cannot hold {what}. Export --to libsvm instead.")
-    if model.rule == "softmax" and k > 2:
+    if model.rule.has_log_odds and k > 2:
         notes.append(
             "LIBLINEAR will give the same labels but other probabilities: it normalises "
             "one-against-rest sigmoids, where this model takes a softmax."
@@ -81,7 +82,7 @@ def write(model: Model, base: int) -> tuple[str, list[str]]:
         table = (np.diff(table, axis=0) if len(table) == 2 else table) * (
             1 if listing[0] == 1 else -1
         )
-    solver = "L2R_LR" if model.rule in ("softmax", "rest-logistic") else "L2R_L1LOSS_SVC_DUAL"
+    solver = "L2R_LR" if model.rule.has_probabilities else "L2R_L1LOSS_SVC_DUAL"
     lines = [
         f"solver_type {solver}",
         f"nr_class {k}",

@@ -21,7 +21,8 @@ from separatrix.formats.foreign import (
     spelled,
 )
 from separatrix.models.model import Model
-from separatrix.models.predictor import Support, pairs
+from separatrix.models.predictor import Support
+from separatrix.models.rules import OneAgainstOne, pairs
 from separatrix.models.schema import Schema
 from separatrix.readers import svmlight
 
@@ -107,7 +108,7 @@ def read(text: str) -> Model:
         "coef0": kernel.coef0,
     }
     model = Model(
-        classes, vectors.shape[1], "pairs", None, -rho[numbers] * signs, kernel, support,
+        classes, vectors.shape[1], OneAgainstOne(), None, -rho[numbers] * signs, kernel, support,
         file_order=order, platt=platt, estimator="SVC", params=params,
         schema=Schema(index_base=base),
     )  # fmt: skip
@@ -121,20 +122,21 @@ def read(text: str) -> Model:
 def _as_pairs(model: Model) -> Model:
     """A linear model as a LIBSVM one, with each plane's w as its only support vector."""
     assert model.coef is not None
-    k, coef, intercept = len(model.classes), model.coef, model.intercept
+    coef, intercept = model.rule.by_pair(model.coef), model.rule.by_pair(model.intercept)
+    k = len(model.classes)
     first, second = np.array(pairs(k)).T
-    if len(coef) > 1 and model.rule != "pairs":  # The highest score wins all of its pairs.
-        coef, intercept = coef[first] - coef[second], intercept[first] - intercept[second]
     dual_coef = np.zeros((k - 1, len(coef)))
     dual_coef[second - (second > first), np.arange(len(coef))] = 1
     support = Support(np.arange(len(coef)), np.bincount(first, minlength=k), dual_coef, coef)
-    return replace(model, rule="pairs", coef=coef, intercept=intercept, held_support=support)
+    return replace(
+        model, rule=OneAgainstOne(), coef=coef, intercept=intercept, held_support=support
+    )
 
 
 def _keeps_vectors(model: Model) -> bool:
     if model.coef is None:
         return True
-    if model.rule != "pairs" or model.scaling is not None:
+    if not model.rule.has_support_vectors or model.scaling is not None:
         return False
     if model.support.vectors is None or not len(model.support.rows):
         return False
@@ -166,8 +168,7 @@ def write(model: Model, base: int) -> tuple[str, list[str]]:
     if model.break_ties:
         notes.append("LIBSVM gives a tied vote to the first class, so break_ties is lost.")
     # A pair's score of zero goes to the class that LIBSVM lists later.
-    is_voted = model.rule == "pairs" and len(model.classes) > 2
-    order = model.order if is_voted else np.argsort(model.tie_order[::-1])
+    order = model.order if model.takes_votes else np.argsort(model.tie_order[::-1])
     model = model if _keeps_vectors(model) else _as_pairs(model)
     k, support = len(model.classes), model.support
     listing, (numbers, signs) = np.argsort(order), _planes(order)

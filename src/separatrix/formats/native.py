@@ -129,8 +129,7 @@ def _members(path: Location) -> dict[str, bytes]:
 
 def _check_shapes(model: Model) -> None:
     k = len(model.classes)
-    planes = [k * (k - 1) // 2] if model.rule == "pairs" else [k, 1] if k == 2 else [k]
-    fits = k > 1 and model.intercept.shape in [(count,) for count in planes]
+    fits = k > 1 and model.intercept.shape in [(count,) for count in model.rule.plane_counts(k)]
     if model.coef is not None:
         fits &= model.coef.shape == (len(model.intercept), model.n_features)
     elif model.kernel.name != "precomputed":

@@ -10,8 +10,8 @@ from separatrix.certificate import Array
 from separatrix.data.arrays import dense
 from separatrix.errors import MAX_MAGNITUDE, MissingExtraError
 from separatrix.models.model import Model
-from separatrix.models.predictor import pairs
 from separatrix.models.results import Absent
+from separatrix.models.rules import pairs
 from separatrix.models.schema import Column, Schema
 from separatrix.readers.columns import date_codes
 from separatrix.readers.levels import level_reader, likely_spellings
@@ -86,7 +86,7 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     k = len(model.classes)
     if len(model.intercept) == 1:
         return op("MatMul", scores, [[0.0, 1.0]]), scores
-    if model.rule != "pairs":
+    if not model.takes_votes:
         return scores, scores if k > 2 else op("MatMul", scores, [[-1.0], [1.0]])
     sides = np.zeros((len(model.intercept), k))
     for plane, (i, j) in enumerate(pairs(k)):
@@ -128,7 +128,7 @@ def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
         spread = np.eye(len(absent.present))[absent.present]
         table = op("Add", op("MatMul", table, spread), Absent.NEVER * ~absent.present)
     return values | (
-        {"probabilities": op("Softmax", table, axis=1)} if model.rule == "softmax" else {}
+        {"probabilities": op("Softmax", table, axis=1)} if model.rule.has_log_odds else {}
     )
 
 
@@ -146,7 +146,7 @@ def declare_outputs(model: Model, scope: Any, inputs: Any) -> list[Any]:
     second = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     kinds = {
         "label": type(label)([None]),
-        "probabilities" if model.rule == "softmax" else "scores": second([None, None]),
+        "probabilities" if model.rule.has_log_odds else "scores": second([None, None]),
     }
     return [scope.declare_local_variable(*output) for output in kinds.items()]
 
@@ -245,7 +245,7 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
             *[helper.make_opsetid("ai.onnx.ml", 2)] * has_text,
         ],
     )
-    is_lost = model.has_probabilities and model.rule != "softmax"
+    is_lost = model.has_probabilities and not model.rule.has_log_odds
     notes = ["The export gives labels and scores, but no probabilities."] if is_lost else []
     if inputs[0].name != "X" or len(inputs) > 1:
         notes.append(

@@ -18,6 +18,7 @@ from separatrix.inference.analysis import Request
 from separatrix.models import results
 from separatrix.models.model import Model
 from separatrix.models.predictor import Deferred, Support
+from separatrix.models.rules import RULES, Rule
 from separatrix.models.schema import Column, Formula, Schema
 from separatrix.problems.penalties import Penalty
 from separatrix.readers.schema import Data
@@ -113,6 +114,8 @@ def _attributes(name: str) -> dict[str, str]:
 
 def encode(value: Any, leaf: Leaf = lambda value: value) -> Any:
     value = value.value if isinstance(value, Deferred) else value
+    if isinstance(value, Rule):
+        return value.name
     if name := NAMES.get(type(value)):
         items = {key: encode(getattr(value, own), leaf) for key, own in _attributes(name).items()}
         return {"record": name, "fields": items}
@@ -137,8 +140,16 @@ def decode(node: Any, leaf: Leaf = lambda node: node) -> Any:
     return leaf(node)
 
 
+def _rule_named(name: str) -> Rule:
+    if name not in RULES:
+        raise ValueError(f"it names the unknown rule {name!r}")
+    return RULES[name]
+
+
 def build(name: str, values: Mapping[str, Any]) -> Any:
     values, own = migrations.upgraded(name, values, RESULTS), _attributes(name)
+    if name == "Model":
+        values = {**values, "rule": _rule_named(values["rule"])}
     record = RECORDS[name][0](**{own[key]: value for key, value in values.items()})
     if name == "Model" and "prior_shift" not in values and record.estimator in SPECS:
         return spec_of(record).without_rows(record)  # Before format 3, they were kept.

@@ -53,7 +53,7 @@ class Model(Predictor):
     def calibrated(self) -> "Model":
         """With the probabilities of the classes as they occur, and not as they were weighted."""
         factors = self.certificate.class_weight if self.certificate else None
-        if factors is None or self.rule != "softmax":
+        if factors is None or not self.rule.has_log_odds:
             return self
         return replace(self, prior_shift=-np.log(factors))
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,22 +14,19 @@ from separatrix.data.checks import reject_bad_values, row_chunks
 from separatrix.data.scaling import Scaling
 from separatrix.data.threads import own_threads
 from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.probabilities import coupled, log_softmax
+from separatrix.models.probabilities import coupled
+from separatrix.models.rules import Rule, Sides, pairs
 from separatrix.native import core
 
 # Rows times support vectors times columns. Up to here, setting up matrix products does not repay.
 MOST_DIRECT_WORK = 1e7
-# How scores become a class: by softmax, by the highest of one-against-rest scores (plain, or
-# with LIBLINEAR's logistic probabilities), or by the votes of one-against-one planes.
-Rule = Literal["softmax", "rest", "rest-logistic", "pairs"]
-Sides = tuple[int, int | None]  # A plane's positive class, and its negative one or all the rest.
 
 
 @dataclass(frozen=True)
 class Support:
     """Support vectors, grouped by class.
 
-    Under the rule "pairs", `dual_coef` has LIBSVM's layout with scikit-learn's signs.
+    Under `OneAgainstOne`, `dual_coef` has LIBSVM's layout with scikit-learn's signs.
     Otherwise it has one row a plane.
     """
 
@@ -53,15 +49,6 @@ class Deferred:
     def __reduce__(self) -> tuple[Any, ...]:
         value = self.value
         return Support, (value.rows, value.counts, value.dual_coef, value.vectors)
-
-
-def pairs(k: int) -> list[tuple[int, int]]:
-    """The positive and the negative class of each one-against-one plane."""
-    return [(1, 0)] if k == 2 else list(combinations(range(k), 2))
-
-
-def sides_of(k: int, rule: Rule) -> Sequence[Sides]:
-    return pairs(k) if rule == "pairs" or k == 2 else [(c, None) for c in range(k)]
 
 
 @dataclass(frozen=True)
@@ -154,19 +141,20 @@ class Predictor:
         )
 
     def sides(self) -> Sequence[Sides]:
-        return sides_of(len(self.classes), self.rule)
+        return self.rule.sides(len(self.classes))
+
+    @property
+    def is_pairwise(self) -> bool:
+        """Whether each plane sets one class against one other, as a lone plane always does."""
+        return self.rule.has_pair_planes or len(self.intercept) == 1
+
+    @property
+    def takes_votes(self) -> bool:
+        return self.rule.takes_votes(len(self.classes))
 
     def multipliers(self) -> Iterator[tuple[Array, Array]]:
         """For each plane: its support vectors' places in `support`, and their y·α."""
-        support = self.support
-        if self.rule != "pairs" or len(self.classes) == 2:
-            for row in support.dual_coef:
-                yield np.flatnonzero(row), row[row != 0]
-            return
-        groups = np.split(np.arange(support.counts.sum()), np.cumsum(support.counts)[:-1])
-        for i, j in pairs(len(self.classes)):
-            values = np.append(support.dual_coef[j - 1, groups[i]], support.dual_coef[i, groups[j]])
-            yield np.append(groups[i], groups[j])[values != 0], values[values != 0]
+        return self.rule.multipliers(self.support.dual_coef, self.support.counts)
 
     def expansion(self) -> Matrix:
         """The multipliers with one column a plane."""
@@ -230,33 +218,16 @@ class Predictor:
         """One column a plane."""
         return self.by_chunks(X, lambda scores: scores)
 
-    def votes(self, scores: Array) -> tuple[Array, Array]:
-        """Each class's wins among the pairs, and the sum of the scores in its favour."""
-        return core.votes(np.ascontiguousarray(scores), np.asarray(self.order, np.int64))
-
     def class_scores(self, scores: Array) -> Array:
         """One column a class, highest for the predicted class."""
-        if scores.shape[1] == 1:
-            return np.column_stack([np.zeros(len(scores)), scores])
-        if self.rule != "pairs":
-            return scores
-        wins, favour = self.votes(scores)
-        return wins + favour / (3 * (abs(favour) + 1))  # Orders ties, and cannot outweigh a vote.
+        return self.rule.class_scores(self, scores)
 
     def decide(self, scores: Array) -> Array:
         """The number of the predicted class."""
-        if self.threshold is not None:
-            return (self.decision(scores) > self.cut).view(np.int8)
-        if scores.shape[1] == 1 and self.file_order is None:
-            return (scores[:, 0] > 0).view(np.int8)
-        counts_votes = self.rule == "pairs" and not self.break_ties and scores.shape[1] > 1
-        table = self.votes(scores)[0] if counts_votes else self.class_scores(scores)
-        if self.file_order is None:
-            return table.argmax(axis=1)
-        return self.tie_order[table[:, self.tie_order].argmax(axis=1)]
+        return self.rule.decide(self, scores)
 
     def labels(self, scores: Array) -> Array:
-        return self.classes[self.decide(scores)]
+        return self.classes[self.rule.decide(self, scores)]
 
     def decision(self, scores: Array) -> Array:
         """The scores in the shape of scikit-learn's `decision_function`."""
@@ -266,14 +237,12 @@ class Predictor:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.rule in ("softmax", "rest-logistic") or self.platt is not None
+        return self.rule.has_probabilities or self.platt is not None
 
     def log_probabilities(self, scores: Array) -> Array:
         if self.platt is not None:
             return np.log(coupled(scores, pairs(len(self.classes)), self.platt, self.order))
-        if self.rule == "rest-logistic" and scores.shape[1] > 1:
-            return log_softmax(-np.logaddexp(0, -scores))
-        return log_softmax(self.log_odds(scores))
+        return self.rule.log_probabilities(self, scores)
 
     def log_odds(self, scores: Array) -> Array:
         """One column a class, up to a constant in each row."""
@@ -281,9 +250,7 @@ class Predictor:
         return table if self.prior_shift is None else table + self.prior_shift
 
     def probabilities(self, scores: Array) -> Array:
-        if self.rule == "softmax" and self.prior_shift is None:
-            return core.softmax(np.ascontiguousarray(scores))
-        return np.exp(self.log_probabilities(scores))
+        return self.rule.probabilities(self, scores)
 
     def weight_norm(self) -> float:
         """‖W‖, which under a kernel is that of a two-class SVM in its feature space."""

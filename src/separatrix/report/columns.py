@@ -8,7 +8,6 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
-from separatrix.models.predictor import pairs
 from separatrix.models.results import Typical
 from separatrix.report.document import Grid, Section, short
 from separatrix.workflow.importance import Importance
@@ -24,7 +23,7 @@ def column_names(model: Model) -> Sequence[str]:
 
 
 def unit_of(model: Model) -> str:
-    return "log-odds" if model.rule == "softmax" else "score"
+    return "log-odds" if model.rule.has_log_odds else "score"
 
 
 def favour(model: Model) -> Array:
@@ -32,9 +31,7 @@ def favour(model: Model) -> Array:
     k, count = len(model.classes), len(model.intercept)
     if k == 2:
         return np.outer([-1, 1], [-1, 1][-count:])
-    if model.rule != "pairs":
-        return np.eye(k) - 1 / k
-    return np.array([np.eye(k)[i] - np.eye(k)[j] for i, j in pairs(k)]).T / (k - 1)
+    return model.rule.favour(k)
 
 
 def _effect(model: Model, place: int, found: Importance) -> str:
@@ -68,7 +65,7 @@ def _effect(model: Model, place: int, found: Importance) -> str:
         low, high = (round(float(end[own[0]]), 9) + 0.0 for end in (typical.low, typical.high))
         is_truth = schema.is_table and schema.columns[place].is_truth
         step, change = high - low, "true against false" if is_truth else f"{high:g} against {low:g}"
-    if model.rule != "softmax" or abs(step * slope) > 30:
+    if not model.rule.has_log_odds or abs(step * slope) > 30:
         return f"higher favours {names[W[:, 0].argmax()]}"
     return f"{change} multiplies the odds of {names[model.positive]} by {np.exp(step * slope):.3g}"
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.models.model import Model
-from separatrix.models.predictor import Support, pairs
+from separatrix.models.predictor import Support
 from separatrix.models.results import JointMargin
+from separatrix.models.rules import pairs
 
 FIELDS = ("row", "multiplier", "functional_margin", "slackness", "role")
 
@@ -20,7 +21,7 @@ def of_pair(model: Model, pair: Any, labels: Array) -> tuple[Model, Array]:
         raise ValueError(f"pair must name two of the classes {names}, not {pair!r}.")
     if len(names) == 2:
         return model, labels
-    if model.rule != "pairs":
+    if not model.rule.has_pair_planes:
         raise ValueError("Only SVC has a plane for each pair of classes.")
     first, second = sorted(map(names.index, pair))
     index, support = list(model.sides()).index((first, second)), model.support

@@ -132,7 +132,7 @@ def fit_page(
         "Result", [*([*opening, *result[: not is_plain]] if opening else result), *warnings]
     )
     geometry = [Section("Geometry", [Picture(lambda ax: gallery.of_model(ax, model, X, labels))])]
-    is_hard = model.result(Margin) or model.rule == "pairs"
+    is_hard = model.result(Margin) or model.rule.has_support_vectors
     leads = model.n_features <= 2 or (is_hard and np.isinf(model.params["C"]))
     first, second = (_why, _how_good) if facts.inference else (_how_good, _why)
     summary = [verdict, *geometry * bool(leads), *first(facts), *second(facts)]

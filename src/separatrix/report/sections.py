@@ -9,8 +9,8 @@ from separatrix.certificate import Array, Certificate
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
-from separatrix.models.predictor import pairs
 from separatrix.models.results import Margin, Search, Separating
+from separatrix.models.rules import pairs
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report import columns, scores
 from separatrix.report.coefficients import INTERCEPT, Summary
@@ -97,7 +97,11 @@ def headline(facts: FitFacts) -> Section:
         lines.append(f"Margin {margin.margin_:.10g} (the full width), with {vectors}.")
         low, high = margin.intercept_interval_
         lines += [f"Any intercept from {low:.6g} to {high:.6g} is optimal."] * bool(low < high)
-    elif model.rule == "pairs" and model.coef is not None and len(model.coef) <= MAX_PLANES_SHOWN:
+    elif (
+        model.rule.has_pair_planes
+        and model.coef is not None
+        and len(model.coef) <= MAX_PLANES_SHOWN
+    ):
         widths = zip(_plane_names(model.classes, True), pair_margins(model), strict=True)
         lines += [f"Margin {width:.6g} for {name}." for name, width in widths]
     if (found := model.result(Separating)) and found.separates_:
@@ -179,7 +183,7 @@ def coefficients(facts: FitFacts) -> list[Section]:
         return [Section("Coefficients", _inference(inference))]
     if model.coef is None:
         return []
-    planes = _plane_names(model.classes, model.rule == "pairs" or len(model.coef) == 1)
+    planes = _plane_names(model.classes, model.is_pairwise)
     order, sign = _by_importance(model, facts.importance), 1
     if len(model.coef) == 1 and not model.positive:
         planes, sign = _plane_names(model.classes[::-1], True), -1
@@ -275,7 +279,7 @@ def kkt(table: np.recarray, whole: Data) -> Section:
 
 def multipliers(model: Model, whole: Data | None) -> list[Section]:
     """Those of an SVM that is small enough to follow by hand."""
-    if model.rule != "pairs" or whole is None or len(model.intercept) > MAX_PLANES_SHOWN:
+    if not model.rule.has_pair_planes or whole is None or len(model.intercept) > MAX_PLANES_SHOWN:
         return []
     support, names = model.support, _plane_names(model.classes, True)
     rows = [
@@ -296,7 +300,7 @@ def certificate(facts: FitFacts) -> Section:
     if not proof.claim.has_objective:
         lines = [f"The check is that the equations of this fit hold on the data: {proof.claim}."]
     else:
-        is_several = facts.model.rule != "softmax" and len(facts.model.classes) > 2
+        is_several = not facts.model.rule.is_one_problem and len(facts.model.classes) > 2
         lines = [
             f"This model's objective is {proof.primal:.10g}, and a dual point shows that no model "
             f"of its kind goes below {proof.dual:.10g}. So the optimum lies between them."

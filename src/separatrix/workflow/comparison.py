@@ -12,7 +12,7 @@ from separatrix.fit.finish import shortfall
 from separatrix.fit.separability import Separability, decide, is_within_limit
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
-from separatrix.models.predictor import pairs
+from separatrix.models.rules import pairs
 from separatrix.readers.schema import Data
 from separatrix.selection.cross_validation import held_out, stratified_folds
 from separatrix.solvers.monitor import Monitor
@@ -51,7 +51,7 @@ def _closest(model: Model, data: Dataset) -> float:
     scores, k = model.scores(data.X), len(model.classes)
     members = [np.flatnonzero((data.labels == c) & (data.weights > 0)) for c in range(k)]
     least = []
-    if model.rule == "pairs" or len(model.coef) == 1:
+    if model.is_pairwise:
         for w, lead, (i, j) in zip(model.coef, scores.T, pairs(k), strict=True):
             least.append(min(lead[members[i]].min(), -lead[members[j]].max()) / np.linalg.norm(w))
     else:

@@ -92,8 +92,7 @@ def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Mo
         rows = X[np.flatnonzero(weights)]
         values = _by_shuffling(model, rows, used, owned or [[j] for j in used.tolist()])
         return model, Importance(values if owned else widened(values), spreads, *kinds)
-    W = model.coef[:, used]
-    W = W - W.mean(axis=0) if model.rule != "pairs" and len(W) > 1 else W
+    W = model.rule.contrasts(model.coef[:, used])
     W = W * (2 if len(W) == 2 else 1)  # Two rows of θ share the log-odds.
     values = widened(np.sqrt(variances * (W * W).mean(axis=0)))
     if not schema.formula:

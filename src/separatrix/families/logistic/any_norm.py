@@ -32,6 +32,7 @@ from separatrix.fit.separability import decide, is_within_limit
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Separating
+from separatrix.models.rules import Softmax
 from separatrix.problems import norms
 from separatrix.problems.curvature import one_hot
 from separatrix.problems.growth import GrowthFunction
@@ -301,7 +302,7 @@ class NormSpec(Spec):
     def states(self, model: Model, claim: Claim) -> bool:
         found, is_shaped = model.result(Separating), len(model.intercept) == len(model.classes)
         if not (
-            found and self.lam in ("auto", found.lam_) and is_shaped and model.rule == "softmax"
+            found and self.lam in ("auto", found.lam_) and is_shaped and model.rule == Softmax()
         ):
             return False
         intercept: Intercept = "penalized" if self.penalize_intercept else "free"

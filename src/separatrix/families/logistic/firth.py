@@ -15,6 +15,7 @@ from separatrix.families.logistic.unpenalized import is_survey
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
+from separatrix.models.rules import Softmax
 from separatrix.solvers.likelihood.method import inverse_within, minimize
 from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
@@ -79,7 +80,7 @@ class FirthSpec(Spec):
         return Draft(model, claim, 1.0, 1 - residual, design.is_delicate, monitor.limit)
 
     def states(self, model: Model, claim: Claim) -> bool:
-        is_shaped = model.rule == "softmax" and len(model.intercept) != 2
+        is_shaped = model.rule == Softmax() and len(model.intercept) != 2
         return (
             is_shaped
             and type(claim) is FirthClaim

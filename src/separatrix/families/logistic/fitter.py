@@ -17,6 +17,7 @@ from separatrix.fit.separability import decide
 from separatrix.fit.spec import Draft
 from separatrix.models.model import Model
 from separatrix.models.results import Steps
+from separatrix.models.rules import Softmax
 from separatrix.problems.penalties import Penalty, Ridge
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers import sweeps
@@ -37,7 +38,7 @@ OVERWHELMING = 1e150  # A strength that holds every penalised coefficient at zer
 
 def softmax_model(classes: Array, rows: Array, steps: int) -> Model:
     coef, taken = rows[:, :-1].copy(), Steps(np.array([max(steps, 1)], np.int32))
-    return Model(classes, coef.shape[1], "softmax", coef, rows[:, -1].copy(), results=(taken,))
+    return Model(classes, coef.shape[1], Softmax(), coef, rows[:, -1].copy(), results=(taken,))
 
 
 def without_aliases(data: Dataset, penalty: Penalty) -> Penalty:

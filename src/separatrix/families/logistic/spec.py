@@ -13,6 +13,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.families.logistic.fitter import SoftmaxFitter, softmax_model
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
+from separatrix.models.rules import Softmax
 from separatrix.problems.penalties import Penalty, column_terms
 from separatrix.solvers.monitor import Monitor
 
@@ -96,7 +97,7 @@ class LogisticSpec(Spec):
         return Draft(model, claim, np.inf, 0.0, True, None, False)
 
     def states(self, model: Model, claim: Claim) -> bool:
-        is_shaped = model.rule == "softmax" and len(model.intercept) != 2 and self.C > 0
+        is_shaped = model.rule == Softmax() and len(model.intercept) != 2 and self.C > 0
         terms = self._terms(model.n_features, np.zeros(0))
         return (
             is_shaped

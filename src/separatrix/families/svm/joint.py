@@ -13,6 +13,7 @@ from separatrix.fit.spec import Draft
 from separatrix.models.model import Model
 from separatrix.models.predictor import Support
 from separatrix.models.results import JointMargin, Steps
+from separatrix.models.rules import OneAgainstRest
 from separatrix.solvers.margin import active_set
 from separatrix.solvers.margin.joint import Bounded, Joint
 from separatrix.solvers.monitor import Monitor
@@ -72,7 +73,7 @@ def _draft(
     counts = np.bincount(labels[used], minlength=k).astype(np.int32)
     support = Support(np.flatnonzero(data.weights)[used], counts, -found.R[used].T)
     parts = coef, intercept - intercept.mean()
-    model = Model(data.classes, data.n_features, "rest", *parts, held_support=support)
+    model = Model(data.classes, data.n_features, OneAgainstRest(), *parts, held_support=support)
     model = _with_margin(model).with_results(Steps(max(monitor.iterations, 1)))
     # Rounding moves each score by `noise`, and each column of XᵀR by this much.
     drift = 2.0**-51 * abs(found.R).sum() * np.linalg.norm(data.given_reach)

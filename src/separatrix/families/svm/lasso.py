@@ -11,7 +11,7 @@ from separatrix.data.block import Block
 from separatrix.data.dataset import Dataset
 from separatrix.families.svm import routes
 from separatrix.families.svm.linear_plane import PlaneFit
-from separatrix.models.predictor import Sides
+from separatrix.models.rules import Sides
 from separatrix.problems.penalties import Penalty
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers.lasso.columns import Columns

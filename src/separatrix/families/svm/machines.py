@@ -28,7 +28,7 @@ from separatrix.families.svm.planes import Planes, by_class, members
 from separatrix.fit.separability import Separability, decide
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
-from separatrix.models.predictor import Sides
+from separatrix.models.rules import OneAgainstOne, OneAgainstRest, Sides
 from separatrix.solvers.monitor import Monitor
 
 KERNELS = ("linear", "rbf", "poly", "sigmoid", "precomputed")
@@ -167,7 +167,7 @@ class SvcSpec(Spec):
     def _planes(
         self, data: Dataset, kernel: Kernel, monitor: Monitor, polishes: bool = True
     ) -> Draft:
-        planes = Planes(data, "pairs", MarginClaim(self.C, False, "free"), kernel)
+        planes = Planes(data, OneAgainstOne(), MarginClaim(self.C, False, "free"), kernel)
         if self.solver != "newton" and routes.pairs_are_whole(data, self.C, kernel):
             whole.solve_pairs(planes, self.cache_size * 2**20, monitor, polishes)
         if n_left := int((~planes.is_solved).sum()):
@@ -209,7 +209,8 @@ class SvcSpec(Spec):
     def states(self, model: Model, claim: Claim) -> bool:
         rules: dict[object, float] = {"scale": model.kernel.gamma, "auto": 1 / model.n_features}
         kernel = self._kernel(lambda: float(rules.get(self.gamma, self.gamma)))
-        is_shaped = model.rule == "pairs" and (model.coef is None) == (kernel.name != "linear")
+        has_kernel = kernel.name != "linear"
+        is_shaped = model.rule == OneAgainstOne() and (model.coef is None) == has_kernel
         return is_shaped and (model.kernel, claim) == (kernel, MarginClaim(self.C, False, "free"))
 
 
@@ -254,13 +255,14 @@ class LinearSvcSpec(Spec):
         return None if model.held_support else replace(model, held_support=solved().model.support)
 
     def states(self, model: Model, claim: Claim) -> bool:
-        return model.rule == "rest" and model.coef is not None and claim == self._claim
+        return model.rule == OneAgainstRest() and model.coef is not None and claim == self._claim
 
 
 def _one_against_rest(
     data: Dataset, claim: MarginClaim, monitor: Monitor, may_pair: bool = False
 ) -> Draft:
-    C, is_free, planes = claim.C, claim.intercept == "free", Planes(data, "rest", claim, Kernel())
+    C, is_free = claim.C, claim.intercept == "free"
+    planes = Planes(data, OneAgainstRest(), claim, Kernel())
     centred = data.centred() if is_free else data
 
     def solve(sides: Sides, monitor: Monitor) -> PlaneFit:

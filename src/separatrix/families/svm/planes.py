@@ -13,8 +13,9 @@ from separatrix.data.threads import own_threads, parallel_map
 from separatrix.families.svm.linear_plane import PlaneFit
 from separatrix.fit.spec import Draft
 from separatrix.models.model import Model
-from separatrix.models.predictor import Deferred, Rule, Sides, Support, sides_of
+from separatrix.models.predictor import Deferred, Support
 from separatrix.models.results import Margin, Result, Steps
+from separatrix.models.rules import Rule, Sides
 from separatrix.solvers.monitor import Monitor
 
 MOST_ENTRIES_TO_FETCH = 8_000_000
@@ -53,7 +54,7 @@ class Planes:
 
     def __init__(self, data: Dataset, rule: Rule, claim: MarginClaim, kernel: Kernel) -> None:
         self.data, self.rule, self.claim, self.kernel = data, rule, claim, kernel
-        self.sides = sides_of(len(data.classes), rule)
+        self.sides = rule.sides(len(data.classes))
         count = len(self.sides)
         self.coef = np.zeros((count, data.n_features)) if kernel.name == "linear" else None
         self.intercept, self.low, self.high, self.square, self.dual, self.steps = np.zeros(
@@ -122,7 +123,8 @@ class Planes:
 
     def _support(self) -> Support | Deferred:
         """Rows that are not in memory give up many vectors only when those are asked for."""
-        data, is_shown = self.data, self.rule == "pairs" and self.kernel.name != "precomputed"
+        data = self.data
+        is_shown = self.rule.has_support_vectors and self.kernel.name != "precomputed"
 
         def completed(bare: Support) -> Support:
             can_fetch = is_shown and data.blocks.is_reachable
@@ -140,8 +142,9 @@ class Planes:
         """With the bounds of the worst plane."""
         data, steps = self.data, np.maximum(self.steps, 1).astype(np.int32)
         worst = int(np.argmin(self.dual / self.primal))
-        results: tuple[Result, ...] = (Steps(steps if self.rule == "pairs" else int(steps.max())),)
-        if len(steps) == 1 and self.rule == "pairs":
+        taken = Steps(steps if self.rule.has_pair_planes else int(steps.max()))
+        results: tuple[Result, ...] = (taken,)
+        if len(steps) == 1 and self.rule.has_pair_planes:
             width = 2 / np.sqrt(self.square[0]) if self.square[0] > 0 else np.inf
             results += (Margin(width, np.append(self.low, self.high)),)
         parts = (self.rule, self.coef, self.intercept.copy(), self.kernel, self._support())

@@ -10,7 +10,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import deal
-from separatrix.models.predictor import pairs
+from separatrix.models.rules import pairs
 
 FOLDS = 5
 MOST_STEPS = 100

@@ -14,7 +14,7 @@ from separatrix.families.svm import routes
 from separatrix.families.svm.linear_plane import PlaneFit, dual_rounding
 from separatrix.families.svm.planes import Planes, by_class
 from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.predictor import Sides, pairs
+from separatrix.models.rules import Sides, pairs
 from separatrix.native import core
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton.method import AIM

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from separatrix.formats.sql.columns import Step, steps_of
 from separatrix.formats.sql.syntax import case, label, name, nested, number, total
 from separatrix.models.model import Model
-from separatrix.models.predictor import pairs
+from separatrix.models.rules import pairs
 from separatrix.models.schema import Schema
 from separatrix.readers.files import layout_of
 
@@ -28,7 +28,7 @@ def _outputs(model: Model, dialect: str) -> Step:
     k, labels = len(model.classes), [label(each) for each in model.classes.tolist()]
     scores = [f"s{c}" for c in range(len(model.intercept))]
     table, ranks = ["0", *scores] if len(scores) == 1 else scores, []
-    if model.rule == "pairs" and k > 2:
+    if model.takes_votes:
         wins: list[list[str]] = [[] for _ in range(k)]
         for score, (i, j) in zip(scores, pairs(k), strict=True):
             won = f"{score} {'>=' if model.order[i] > model.order[j] else '>'} 0"
@@ -43,7 +43,7 @@ def _outputs(model: Model, dialect: str) -> Step:
         table = [
             f"({s} + {number(shift)})" for s, shift in zip(table, model.prior_shift, strict=True)
         ]
-    if model.rule == "softmax":
+    if model.rule.has_log_odds:
         for score, each in zip(table, model.classes.tolist(), strict=True):
             others = total([exp(f"{other} - {score}") for other in table])
             outputs[name(f"p_{each}")] = f"1 / {others}"
@@ -108,5 +108,5 @@ def write(model: Model, dialect: str) -> tuple[str, list[str]]:
         for own, step, source in zip(names, steps, ["data", *names], strict=False)
     ]
     query = "WITH " + ",\n".join(tables) + f"\n{_select(_outputs(model, dialect), 'scores')};\n"
-    is_lost = model.has_probabilities and model.rule != "softmax"
+    is_lost = model.has_probabilities and not model.rule.has_log_odds
     return query, ["The query gives labels, but no probabilities."] * is_lost

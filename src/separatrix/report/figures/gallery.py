@@ -17,6 +17,7 @@ from separatrix.fit.finish import fit
 from separatrix.fit.separability import Separability, decide
 from separatrix.models.model import Model
 from separatrix.models.results import Search
+from separatrix.models.rules import Softmax
 from separatrix.report.figures import curves, hulls, planes
 from separatrix.report.kkt import of_pair
 from separatrix.selection.trace import held_out_scores, trace
@@ -52,12 +53,12 @@ def of_proof(ax: Axes, result: Separability, X: Matrix, labels: Array) -> Axes:
     if not result.separable:
         return hulls.overlap(ax, result, X, labels)
     assert result.intercept is not None
-    rule = Model(result.classes, result.n_features, "softmax", result.coef, result.intercept)
-    return planes.regions(ax, replace(rule, column_names=result.feature_names), X, labels)
+    model = Model(result.classes, result.n_features, Softmax(), result.coef, result.intercept)
+    return planes.regions(ax, replace(model, column_names=result.feature_names), X, labels)
 
 
 def _path(model: Model, data: Dataset) -> Figure:
-    if model.rule != "softmax" and model.result(Search):
+    if not model.rule.has_log_odds and model.result(Search):
         return figure_of(lambda ax: curves.stored_validation(ax, model), height=4)
     path = trace(model, data)
 
@@ -85,7 +86,7 @@ def draw(
     model = subject
     if kind == "gap":
         return figure_of(lambda ax: curves.gap(ax, model), height=4)
-    if kind == "margin" and model.rule == "pairs" and len(model.classes) > 2:
+    if kind == "margin" and model.takes_votes:
         return _pair_margins(model, X, labels)
     if kind in ("auto", "margin", "regions"):
         drawing = {"auto": of_model, "margin": planes.margin, "regions": planes.regions}[kind]

@@ -27,7 +27,7 @@ SLICE = "\non a flat slice; rows are projected onto it"
 
 def has_plane(model: Model) -> bool:
     """Whether this is a two-class linear SVM that uses some feature."""
-    is_svm = model.rule in ("pairs", "rest") and len(model.classes) == 2
+    is_svm = model.rule.has_margin and len(model.classes) == 2
     return is_svm and model.coef is not None and bool(model.coef.any())
 
 
@@ -136,8 +136,8 @@ def _view(model: Model, X: Matrix) -> tuple[View, str]:
         theta = model.theta
         plane = theta[0] if len(theta) == 1 else theta[1] - theta[0]
         return views.beside_plane(X, plane[:-1], plane[-1]), ""
-    contrasts = model.coef - (model.coef.mean(axis=0) if model.rule != "pairs" else 0)
-    is_exact = len(model.classes) == 3 and model.rule != "pairs"
+    contrasts = model.rule.contrasts(model.coef)
+    is_exact = len(model.classes) == 3 and model.rule.has_class_planes
     return views.principal(X, contrasts.T, "component of the scores"), "" if is_exact else SLICE
 
 

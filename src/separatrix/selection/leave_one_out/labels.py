@@ -16,6 +16,7 @@ from separatrix.fit.spec import Spec
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.metrics import leads
 from separatrix.models.model import Model
+from separatrix.models.rules import votes
 from separatrix.selection.leave_one_out import TIE, UNDECIDED, LeftOut, logistic, svm
 from separatrix.solvers.monitor import Monitor
 
@@ -25,9 +26,7 @@ TOL = 1e-11
 def _label(model: Model, X: Array) -> Array:
     """As `predict` has it, once scores that tie to rounding have been made equal."""
     scores = model.scores(X)
-    level = (
-        scores.max(axis=1, keepdims=True) if model.rule != "pairs" and scores.shape[1] > 1 else 0.0
-    )
+    level = 0.0 if model.is_pairwise else scores.max(axis=1, keepdims=True)
     return model.classes[model.decide(np.where(abs(scores - level) < 100 * TIE, level, scores))]
 
 
@@ -65,7 +64,8 @@ def _by_planes(spec: SvcSpec, model: Model, data: Dataset, lost: Array, found: L
         found.is_refitted[rows[doubtful]] = True
     is_known = is_open & ~np.isnan(scores).any(axis=1)
     if model.break_ties and len(model.classes) > 2:  # Signs alone do not settle a tied vote.
-        is_known &= np.diff(np.sort(model.votes(np.nan_to_num(scores))[0])[:, -2:])[:, 0] > 0
+        wins = votes(np.nan_to_num(scores), model.order)[0]
+        is_known &= np.diff(np.sort(wins)[:, -2:])[:, 0] > 0
     found.numbers[is_known] = model.decide(scores[is_known])
     found.leads[:] = leads(model.class_scores(np.nan_to_num(scores)), np.maximum(labels, 0))
 
