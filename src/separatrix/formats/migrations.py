@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from separatrix.families.table import SPECS, spec_of
+from separatrix.models.model import Model
 from separatrix.models.schema import Column
 
 Fields = Mapping[str, Any]
@@ -60,3 +62,10 @@ def upgraded(name: str, fields: Fields, results: Fields) -> Fields:
     if name == "Schema" and "outcomes" not in fields:
         return _schema_of_version_2(fields)
     return fields
+
+
+def trimmed(record: Any, fields: Fields) -> Any:
+    """Before version 3, a model kept values for each training row that it does not show."""
+    if isinstance(record, Model) and "prior_shift" not in fields and record.estimator in SPECS:
+        return spec_of(record).without_rows(record)
+    return record

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 from separatrix import certificate
 from separatrix.data.scaling import Scaling
 from separatrix.families.logistic.spec import LogisticSpec
-from separatrix.families.table import SPECS, spec_of
 from separatrix.fit.separability import Findings
 from separatrix.formats import migrations
 from separatrix.inference.analysis import Request
@@ -151,9 +150,7 @@ def build(name: str, values: Mapping[str, Any]) -> Any:
     if name == "Model":
         values = {**values, "rule": _rule_named(values["rule"])}
     record = RECORDS[name][0](**{own[key]: value for key, value in values.items()})
-    if name == "Model" and "prior_shift" not in values and record.estimator in SPECS:
-        return spec_of(record).without_rows(record)  # Before format 3, they were kept.
-    return record
+    return migrations.trimmed(record, values)
 
 
 def rebuilt(value: Any) -> Any:
