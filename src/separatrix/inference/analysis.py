@@ -11,7 +11,8 @@ from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads, parallel_map
 from separatrix.families.logistic.design import Design, require_size
 from separatrix.families.logistic.limit import Cone
-from separatrix.families.logistic.sandwich import Support, Units
+from separatrix.families.logistic.sandwich import IndependentUnits
+from separatrix.inference.clusters import Testability
 from separatrix.inference.hypotheses import constraints
 from separatrix.inference.student import two_sided_quantile
 from separatrix.models.model import Model
@@ -45,14 +46,15 @@ class Term:
     above: Sequence[int] = ()
 
 
-def _units(request: Request, data: Dataset) -> Units:
+def _units(request: Request, data: Dataset) -> IndependentUnits:
     used = data.weights > 0
     numbers = request.units
     numbers = None if numbers is None else np.unique(numbers[used], return_inverse=True)[1]
     if request.is_clustered or request.is_survey:
-        return Units(numbers, np.ones(data.n_used), is_corrected=True)
+        return IndependentUnits(numbers, np.ones(data.n_used), is_corrected=True)
     copies = data.weights if numbers is None else request.copies
-    return Units(numbers, np.ones(data.n_used) if copies is None else copies[used], False)
+    copies = np.ones(data.n_used) if copies is None else copies[used]
+    return IndependentUnits(numbers, copies, is_corrected=False)
 
 
 class Analysis:
@@ -107,11 +109,11 @@ class Analysis:
         self.covariance[~self.is_finite] = self.covariance[:, ~self.is_finite] = np.nan
         self.errors = np.sqrt(self.covariance.diagonal())
         self.n_units, self.is_testable = units.n_independent, np.ones(self.rank, dtype=bool)
-        self._support = None
+        self._testability = None
         if request.is_robust and request.counts_units and units.numbers is not None:
-            self._support = Support(likelihood, self.best, inverse, units)
+            self._testability = Testability(likelihood, self.best, inverse, units)
             for place in np.flatnonzero(self.is_finite):
-                self.is_testable[place] = self._support.allows(self.functionals[:, [place]])
+                self.is_testable[place] = self._testability.allows(self.functionals[:, [place]])
         self.is_testable &= self.df > 0
 
     @property
@@ -119,7 +121,7 @@ class Analysis:
         """Of the t distribution that a coefficient is referred to. A survey's is R's `svyglm`'s."""
         if self.request.is_survey:
             return self.n_units - int(self.kept.sum())
-        return self.n_units - 1 if self._support else np.inf
+        return self.n_units - 1 if self._testability else np.inf
 
     @cached_property
     def _whole(self) -> Profile:
@@ -208,8 +210,8 @@ class Analysis:
             return 0.0, 0
         statistic = self._wald if self.request.is_robust else self._ratio
         found = float(np.maximum(statistic(wider) - statistic(narrower), 0))
-        if self._support and np.isfinite(found):
-            is_supported = self._support.allows(
+        if self._testability and np.isfinite(found):
+            is_supported = self._testability.allows(
                 self.functionals @ wider, self.functionals @ narrower
             )
             return found if is_supported else np.nan, count

@@ -9,7 +9,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads
 from separatrix.families.logistic.design import Design, require_size
 from separatrix.families.logistic.fitter import softmax_model, without_aliases
-from separatrix.families.logistic.sandwich import Units
+from separatrix.families.logistic.sandwich import IndependentUnits
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.logistic.unpenalized import is_survey
 from separatrix.fit.spec import Draft, Spec
@@ -60,7 +60,8 @@ class FirthSpec(Spec):
         residual = residual if np.isfinite(point.value) else np.inf  # Then it has no gradient.
         df = data.n_used - int(penalty.kept.sum()) if is_survey(data) else None
         if df is not None:
-            V = V @ Units(None, np.ones(data.n_used), is_corrected=True).meat(likelihood, point) @ V
+            units = IndependentUnits(None, np.ones(data.n_used), is_corrected=True)
+            V = V @ units.meat(likelihood, point) @ V
         covariance = np.full((data.width, k, k), np.nan)
         by_class = np.einsum(
             "js,asbt,jt->jab",
