@@ -18,7 +18,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.arrays import canonical_csr, is_sparse
 from separatrix.errors import MAX_MODEL_BYTES
-from separatrix.fit.families import SPECS
+from separatrix.families.table import SPECS
 from separatrix.fit.separability import Separability
 from separatrix.formats import records
 from separatrix.formats.atomic import replacing
@@ -129,8 +129,7 @@ def _members(path: Location) -> dict[str, bytes]:
 
 def _check_shapes(model: Model) -> None:
     k = len(model.classes)
-    planes = [k * (k - 1) // 2] if model.rule == "pairs" else [k, 1] if k == 2 else [k]
-    fits = k > 1 and model.intercept.shape in [(count,) for count in planes]
+    fits = k > 1 and model.intercept.shape in [(count,) for count in model.rule.plane_counts(k)]
     if model.coef is not None:
         fits &= model.coef.shape == (len(model.intercept), model.n_features)
     elif model.kernel.name != "precomputed":

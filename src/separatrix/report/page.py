@@ -13,8 +13,6 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MissingExtraError
-from separatrix.fit.assessment import Assessment
-from separatrix.fit.importance import LEAK_WARNING
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
@@ -24,6 +22,8 @@ from separatrix.report import columns, scores, sections
 from separatrix.report.document import Picture, Section, as_html, printable
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import kkt_table
+from separatrix.workflow.assessment import Assessment
+from separatrix.workflow.importance import LEAK_WARNING
 
 try:
     import jinja2
@@ -132,7 +132,7 @@ def fit_page(
         "Result", [*([*opening, *result[: not is_plain]] if opening else result), *warnings]
     )
     geometry = [Section("Geometry", [Picture(lambda ax: gallery.of_model(ax, model, X, labels))])]
-    is_hard = model.result(Margin) or model.rule == "pairs"
+    is_hard = model.result(Margin) or model.rule.has_support_vectors
     leads = model.n_features <= 2 or (is_hard and np.isinf(model.params["C"]))
     first, second = (_why, _how_good) if facts.inference else (_how_good, _why)
     summary = [verdict, *geometry * bool(leads), *first(facts), *second(facts)]
