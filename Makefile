@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, and needs Python 3.11 or later and a C compiler.
 PYTHON ?= python3
 DATA ?= ../shared/data
-LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxi h))
+LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxd h))
 
 .PHONY: demo test lint oldest bench mutate sanitize compatible
 
@@ -15,7 +15,7 @@ test: .venv-test/ready
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
-	PATH="$(CURDIR)/.venv-test/bin:$$PATH" cython-lint $(filter %.pyx %.pxi,$(LOOPS))
+	PATH="$(CURDIR)/.venv-test/bin:$$PATH" cython-lint $(filter %.pyx %.pxd,$(LOOPS))
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 

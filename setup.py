@@ -1,4 +1,4 @@
-"""Builds the compiled core: one C file from Cython, compiled once for each instruction set."""
+"""Builds the compiled core: one C file a module, compiled for each instruction set."""
 
 import os
 import sysconfig
@@ -8,7 +8,19 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-NATIVE = Path("src/separatrix/native")
+PACKAGE, NATIVE = "separatrix.native", Path("src/separatrix/native")
+SUPPORT = f"{PACKAGE}._support"  # Cython's own code for memoryviews, which the modules share.
+BUILT_ONCE = {"_support", "scratch", "svmlight", "team", "watch"}  # Vectors gain them nothing.
+MODULES = ["_support", *sorted(path.stem for path in NATIVE.glob("*.pyx"))]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+    "auto_pickle": False,
+    "binding": False,
+}
 # No fast-math: only fusing a multiplication with an addition may change a result.
 FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-wrapv"]
 FLAGS += os.environ.get("SEPARATRIX_CFLAGS", "").split()  # These come last, so they win.
@@ -25,28 +37,48 @@ if sysconfig.get_platform().endswith("x86_64"):
 
 class BuildCore(build_ext):
     def build_extensions(self):
-        core = Extension("separatrix.native.core", [str(NATIVE / "core.pyx")])
-        source = Path(cythonize(core, build_dir=self.build_temp, force=True)[0].sources[0])
-        for extension in self.extensions:
-            name = extension.name.rpartition(".")[2]
-            stub = source.with_name(f"{name}.c")
-            stub.write_text(f'#define PyInit_core PyInit_{name}\n#include "{source.name}"\n')
+        sources = [
+            Extension(f"{PACKAGE}.{name}", [str(NATIVE / f"{name}.pyx")]) for name in MODULES
+        ]
+        sources[0].sources = [str(NATIVE / "_support.c")]
+        translated = cythonize(
+            sources,
+            build_dir=self.build_temp,
+            include_path=["src"],
+            compiler_directives=DIRECTIVES,
+            shared_utility_qualified_name=SUPPORT,
+            force=True,
+        )
+        c_files = {each.name.rpartition(".")[2]: Path(each.sources[0]) for each in translated}
+        for extension in self.extensions:  # Each needs an object file of its own.
+            source = c_files[extension.name.rpartition(".")[2]]
+            stub = source.with_name(f"{extension.name}.c")
+            stub.write_text(f'#include "{source.name}"\n')
             extension.sources = [str(stub)]
             if self.compiler.compiler_type == "msvc":
-                extension.extra_compile_args = ["/std:c11"]
+                extension.extra_compile_args = ["/std:c11", "/experimental:c11atomics"]
         self.parallel, self.force = os.cpu_count(), True
         super().build_extensions()
+
+    def copy_extensions_to_source(self):
+        for build in BUILDS:
+            (NATIVE / f"_{build}").mkdir(exist_ok=True)
+        super().copy_extensions_to_source()
+
+
+def extension(name, flags):
+    return Extension(
+        f"{PACKAGE}.{name}", [], include_dirs=[str(NATIVE)], extra_compile_args=FLAGS + flags
+    )
 
 
 setup(
     cmdclass={"build_ext": BuildCore},
-    ext_modules=[
-        Extension(
-            f"separatrix.native._{name}",
-            [],
-            include_dirs=[str(NATIVE)],
-            extra_compile_args=FLAGS + flags,
-        )
-        for name, flags in BUILDS.items()
+    ext_modules=[extension(name, []) for name in MODULES if name in BUILT_ONCE]
+    + [
+        extension(f"_{build}.{name}", flags)
+        for build, flags in BUILDS.items()
+        for name in MODULES
+        if name not in BUILT_ONCE
     ],
 )

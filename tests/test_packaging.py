@@ -19,9 +19,7 @@ def test_the_source_archive_installs_and_runs(tmp_path, monkeypatch):
         assert not [name for name in members.getnames() if name.endswith((".c", ".so"))]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-cache-dir"]
     subprocess.run([*pip, "--target", site, archive], check=True)
-    code = (
-        "import separatrix.native as n, separatrix.cli.main as m; print(n.core.__file__); m.run()"
-    )
+    code = "import separatrix.native.smo as n, separatrix.cli.main as m; print(n.__file__); m.run()"
     command = [sys.executable, "-c", code, "fit", "example:iris", "--report", "r.html"]
     out = subprocess.run(command, cwd=site, capture_output=True, text=True, check=True).stdout
     assert out.startswith(str(site))

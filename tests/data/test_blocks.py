@@ -9,11 +9,11 @@ from support import assert_close, blobs
 from separatrix.check.arithmetic import Balls
 from separatrix.data.blocks import make_block
 from separatrix.data.dataset import dataset
-from separatrix.native import core
+from separatrix.native import dense_products
+from separatrix.native.kernels import exp_in_place, log1p_in_place
 from separatrix.precision import high_precision
 from separatrix.problems.norms import NORMS
 from separatrix.problems.softmax import SoftmaxLoss
-from separatrix.solvers.margin.woodbury import UpdatedInverse
 
 storages = pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])
 
@@ -40,8 +40,8 @@ def test_block_products(store, columns, rng):
 def test_products_with_few_classes(n, d, k, rng):
     X, V, U = (rng.normal(size=size).astype(np.float32) for size in ((n, d), (d + 1, k), (n, k)))
     scores, sums = np.zeros((k, n), np.float32), np.zeros((k, d))
-    core.few_scores(X, V.T.copy(), scores)
-    core.few_sums(X, U.T.copy(), sums)
+    dense_products.few_scores(X, V.T.copy(), scores)
+    dense_products.few_sums(X, U.T.copy(), sums)
     assert_close(scores.T, X.astype(float) @ V[:-1], 1e-6)
     assert_close(sums.T, X.T.astype(float) @ U, 1e-6)
 
@@ -78,25 +78,15 @@ def test_loss_and_its_derivatives(store, n, k, scores, rng):
 def test_vector_exponential_is_within_four_roundings(dtype, least):
     values = np.linspace(least, 1, 100_001, dtype=dtype)
     expected = np.exp(values.astype(float))
-    core.exp_in_place(values)
+    exp_in_place(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_vector_logarithm_is_within_four_roundings():
     values = np.append(np.linspace(0, 50, 50_001), np.logspace(-300, 5, 50_001))
     expected = np.log1p(values)
-    core.log1p_in_place(values)
+    log1p_in_place(values)
     np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(float).eps)
-
-
-def test_updated_inverse_follows_rows_that_enter_and_leave(rng):
-    rows, b = rng.normal(size=(40, 12)), rng.normal(size=12)
-    gram = rows[:20].T @ rows[:20]
-    inverse = UpdatedInverse.of(gram, gram.diagonal() + 0.1)
-    for part, sign in ((rows[20:30], 1), (rows[:15], -1), (rows[:0], 1), (rows[30:], 1)):
-        assert inverse.add(part, sign)
-    assert_close(inverse(b), np.linalg.solve(rows[15:].T @ rows[15:] + 0.1 * np.eye(12), b), 1e-12)
-    assert not inverse.add(100 * rows[:1], -1)
 
 
 @pytest.mark.parametrize("radius", [0.3, 2, 50])

@@ -80,7 +80,7 @@ def test_on_each_rung_of_the_ladder(fidelity, n, d, k, monkeypatch, on_device):
 
 @pytest.mark.parametrize("C", [0.01, np.inf])
 def test_svm_by_products(C, monkeypatch, on_device):
-    monkeypatch.setattr(free_hessian, "DIRECT_WIDTH", 10)
+    monkeypatch.setattr(free_hessian, "WIDEST_TO_FACTOR", 10)
     rows, labels = blobs(200, 40, 2)
     model = sx.SVC(C, "linear").fit(on_device(rows), labels)
     assert sx.verify(model, rows, labels).ok

@@ -150,7 +150,7 @@ def test_kkt_table_and_distances():
 def test_a_newton_step_solves_its_box_problem(n, dtype, rng):
     rows, g = rng.normal(size=(n, 2 * n)), rng.normal(size=n)
     K, least, most = rows @ rows.T / n, -rng.random(n), rng.random(n)
-    change = free_set.step(K.astype(dtype), g, least, most)
+    change = free_set.step(K.astype(dtype), g, least, most, np.zeros(n, int))
     left, is_free = g - K @ change, (least < change) & (change < most)
     left -= left[is_free].mean()
     assert 1 < is_free.sum() < n

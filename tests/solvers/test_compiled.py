@@ -1,4 +1,4 @@
-"""The solvers that take a problem whole: against the block solvers, and at their limits."""
+"""The compiled solvers: against the block solvers, and at their limits."""
 
 import os
 import signal
@@ -12,9 +12,17 @@ from support import assert_close, blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import separatrix as sx
+from separatrix.data.threads import ALONE
 from separatrix.families.logistic import routes as softmax_routes
 from separatrix.families.svm import routes as svm_routes
-from separatrix.native import builds, core
+from separatrix.native import builds, dense_products, kernel_rows, predict, smo, sparse_products
+from separatrix.native.columns import take_columns
+from separatrix.native.design import SparseDesign
+from separatrix.native.losses import CrossEntropy, softmax_residuals
+from separatrix.native.newton import Newton
+from separatrix.native.rows import Rows
+from separatrix.native.svmlight import tokenize
+from separatrix.problems.dual import Dual
 from separatrix.solvers.monitor import Monitor
 
 MAKERS = {
@@ -34,7 +42,7 @@ SHAPES = [(41, 3, 2, 1), (203, 30, 4, 1), (37, 210, 3, 1), (1100, 50, 2, 1), (30
 
 def test_the_build_that_was_asked_for_is_in_use():
     wanted = os.environ.get("SEPARATRIX_VECTORS", builds()[-1])
-    assert os.path.basename(core.__file__).startswith(f"_{wanted}.")
+    assert os.path.basename(os.path.dirname(predict.__file__)) == f"_{wanted}"
 
 
 @pytest.mark.parametrize(("n", "d", "k", "density"), SHAPES)
@@ -51,10 +59,10 @@ def test_one_call_reaches_the_block_solvers_optimum(
     assert all("one compiled call" in line or "all columns" in line for line in taken)
     assert sx.verify(model, X, y, weights).ok
     for routes, choice in (
-        (softmax_routes, "is_whole"),
+        (softmax_routes, "is_compiled"),
         (softmax_routes, "takes_all_columns"),
-        (svm_routes, "pairs_are_whole"),
-        (svm_routes, "rest_is_whole"),
+        (svm_routes, "pairs_are_compiled"),
+        (svm_routes, "rest_is_compiled"),
     ):
         monkeypatch.setattr(routes, choice, lambda *_: False)
     other = MAKERS[name]().fit(X, y, weights)
@@ -63,12 +71,21 @@ def test_one_call_reaches_the_block_solvers_optimum(
     assert_close(getattr(model, output)(X), getattr(other, output)(X), 1e-3)
 
 
-@pytest.mark.parametrize("make", [sx.SVC, sx.LinearSVC, lambda: sx.LogisticRegressionCV(4)])
-def test_threads_change_no_digit(make):
+@pytest.mark.parametrize("make", [sx.SVC, sx.LinearSVC])
+def test_planes_side_by_side_change_no_digit(make):
     X, y = blobs(900, 30, 6, spread=4)
     with threadpool_limits(1):
         alone = make().fit(X, y)
-    np.testing.assert_array_equal(make().fit(X, y).intercept_, alone.intercept_)
+    with threadpool_limits(2):
+        np.testing.assert_array_equal(make().fit(X, y).intercept_, alone.intercept_)
+
+
+def test_folds_side_by_side_change_no_score():
+    X, y = blobs(900, 30, 6, spread=4)
+    with threadpool_limits(1):
+        alone = sx.LogisticRegressionCV(4).fit(X, y)
+    with threadpool_limits(2):
+        np.testing.assert_equal(sx.LogisticRegressionCV(4).fit(X, y).scores_, alone.scores_)
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
@@ -157,32 +174,35 @@ def ones(*shape, dtype=float):
     return np.ones(shape, dtype)
 
 
-ROWS = core.Rows(sparse.csr_array(ones(3, 2)))
-DESIGN = core.Design(ROWS, True, True, False)
-WHOLE = np.arange(3)
+ROWS = Rows(sparse.csr_array(ones(3, 2)))
+DESIGN = SparseDesign(ROWS, True, ALONE)
+COUNTING = np.arange(3)
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: core.times_vector(ROWS, ones(2), ones(3)),
-        lambda: core.times_vector(ROWS, ones(3, dtype="f"), ones(3, dtype="f")),
-        lambda: core.times_matrix(ROWS, ones(3, 4), ones(5, 3)),
-        lambda: core.upper_gram(ROWS, ones(3), ones(2, 2)),
-        lambda: core.residuals(ones(2, 3), ones(2, 3), 0, WHOLE, ones(3), ones(2, 3), ones(2, 2)),
-        lambda: core.add_by_class(ones(3, 2), WHOLE, ones(3), ones(2, 2)),
-        lambda: core.subtract_rows(ones(2, 4), WHOLE, ones(3), 0, ones(4)),
-        lambda: core.subtract_rows(ones(3, 4), WHOLE, ones(3), 1, ones(4)),
-        lambda: core.solve_pairs(ones(2, 2), *ones(4, 3), 0.1, 1),
-        lambda: core.votes(ones(1, 2), WHOLE),
-        lambda: core.take_columns(
-            np.ones((2, 2)), WHOLE + 2, *[np.ones(2)] * 2, np.ones((2, 2)), np.ones(2)
+        lambda: sparse_products.times_vector(ROWS, ones(2), ones(3)),
+        lambda: sparse_products.times_vector(ROWS, ones(3, dtype="f"), ones(3, dtype="f")),
+        lambda: sparse_products.times_matrix(ROWS, ones(3, 4), ones(5, 3)),
+        lambda: sparse_products.upper_gram(ROWS, ones(3), ones(2, 2)),
+        lambda: softmax_residuals(
+            ones(2, 3), ones(2, 3), 0, COUNTING, ones(3), ones(2, 3), ones(2, 2)
         ),
-        lambda: core.Newton(DESIGN, WHOLE, ones(3), 2),
-        lambda: core.Newton(DESIGN, WHOLE, ones(3), 3).solve(
+        lambda: dense_products.add_by_class(ones(3, 2), COUNTING, ones(3), ones(2, 2)),
+        lambda: kernel_rows.subtract_rows(ones(2, 4), COUNTING, ones(3), 0, ones(4)),
+        lambda: kernel_rows.subtract_rows(ones(3, 4), COUNTING, ones(3), 1, ones(4)),
+        lambda: smo.improve(ones(2, 2), Dual.of_svm(ones(3), ones(3)), *ones(2, 3), 0.1, 1),
+        lambda: predict.votes(ones(1, 2), COUNTING),
+        lambda: take_columns(
+            np.ones((2, 2)), COUNTING + 2, *[np.ones(2)] * 2, np.ones((2, 2)), np.ones(2), ALONE
+        ),
+        lambda: CrossEntropy(COUNTING, ones(3), 2),
+        lambda: Newton(DESIGN, CrossEntropy(COUNTING[:2], ones(2)), ALONE),
+        lambda: Newton(DESIGN, CrossEntropy(COUNTING, ones(3), 3), ALONE).solve(
             ones(2, 3), ones(3), True, 0.1, True, Monitor()
         ),
-        lambda: core.tokenize(
+        lambda: tokenize(
             np.frombuffer(b"1 1:1", np.uint8),
             9,
             *ones(2, 3, dtype=int),

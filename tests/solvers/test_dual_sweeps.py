@@ -7,7 +7,8 @@ from support import blobs
 
 import separatrix as sx
 from separatrix.families.logistic import routes
-from separatrix.native import core
+from separatrix.native.rows import Rows
+from separatrix.native.softmax_dual import DenseSweeps
 
 SWEEPS = "coordinate descent on the dual"
 
@@ -76,4 +77,4 @@ def test_a_limit_ends_the_sweeps_and_is_reported(limit):
 
 def test_labels_outside_the_classes_are_refused():
     with pytest.raises(ValueError, match="do not agree"):
-        core.Sweeps(core.Rows(np.eye(3)), np.array([0, 1, 3]), np.ones(3), 1.0, np.zeros(3), 3)
+        DenseSweeps(Rows(np.eye(3)), np.array([0, 1, 3]), np.ones(3), 1.0, np.zeros(3), 3)

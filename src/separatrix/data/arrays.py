@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.native import core
+from separatrix.data.threads import team_for
+from separatrix.native.rows import Rows, sorted_entries, squared_lengths
 
 CPU = 1  # In DLPack's numbering of devices.
 
@@ -89,7 +90,7 @@ def dense(X: Matrix) -> Array:
 def check_indices(X: Matrix) -> None:
     """SciPy's own loops trust a matrix's indices, which may have changed since it was made."""
     if X.format in ("csr", "csc"):
-        core.Rows(X, X.format == "csc")
+        Rows(X, X.format == "csc")
     elif X.format == "coo":
         for places, size in zip(X.coords, X.shape, strict=True):
             if places.shape != X.data.shape or not ((places >= 0) & (places < size)).all():
@@ -102,15 +103,23 @@ def canonical_csr(X: Matrix) -> Matrix:
     """X as float64 CSR with sorted, distinct indices. The caller's arrays stay as they are."""
     from scipy.sparse import csr_array
 
-    if is_sparse(X):
+    if is_sparse(X) and not (X.format == "csr" and X.dtype == np.float64):
         check_indices(X)
         if X.format == "lil":  # Its conversion copies the indices without using them.
             check_indices(X := X.tocsr())
-    rows = csr_array(X if X.dtype == np.float64 else X.astype(np.float64))
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    return rows
+        X = X.astype(np.float64, copy=False)
+    X = X.tocsr() if is_sparse(X) else csr_array(X, dtype=np.float64)
+    checked = Rows(X)
+    if checked.is_canonical:
+        canonical = csr_array(X)
+        canonical.has_canonical_format = True
+        return canonical
+    values, indices = sorted_entries(checked, team_for(checked.entries))
+    canonical = csr_array((values, indices, X.indptr.copy()), X.shape)
+    canonical.has_sorted_indices = True
+    canonical.has_canonical_format = Rows(canonical).is_canonical
+    canonical.sum_duplicates()
+    return canonical
 
 
 def host_rows(X: Matrix) -> Matrix:
@@ -119,7 +128,9 @@ def host_rows(X: Matrix) -> Matrix:
 
 
 def row_squares(X: Matrix) -> Array:
-    return np.asarray((X * X).sum(axis=1)).ravel() if is_sparse(X) else np.einsum("ij,ij->i", X, X)
+    if not is_sparse(X):
+        return np.einsum("ij,ij->i", X, X)
+    return squared_lengths(Rows(canonical_csr(X))).astype(X.dtype, copy=False)
 
 
 def stacked(parts: Sequence[Matrix]) -> Matrix:

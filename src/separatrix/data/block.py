@@ -15,7 +15,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
 from separatrix.data.threads import slices
-from separatrix.native import core, padded
+from separatrix.native import dense_products, padded
+from separatrix.native.rows import Rows, column_ranges
 
 TILE_BYTES = 1 << 22  # A tile is read twice, the second time from the cache.
 GRAM_TILE_ROWS = 1024
@@ -205,7 +206,7 @@ class DenseBlock(Block):
         V = self.put(V)
         if self._suits_loops(V, most_classes=50, least_width=96):
             out = np.repeat(V[-1, :, None], self.n_rows, axis=1)
-            core.few_scores(self.X, padded(V.shape[1], len(V), np.float32, V.T), out)
+            dense_products.few_scores(self.X, padded(V.shape[1], len(V), np.float32, V.T), out)
             return out.T
         if self._is_plain:
             return self._times(self.X, V)
@@ -215,7 +216,7 @@ class DenseBlock(Block):
     def rmatmul(self, U: Matrix) -> Array:
         if self._suits_loops(U, most_classes=20, least_width=256):
             Ut, out = np.ascontiguousarray(U.T, np.float32), np.zeros((U.shape[1], self.width))
-            core.few_sums(self.X, Ut, out)
+            dense_products.few_sums(self.X, Ut, out)
             out[:, -1] = Ut.sum(axis=1, dtype=float)
             return out.T
         if U.ndim == 1 and 4 * int(self.xp.count_nonzero(U)) < self.n_rows:
@@ -265,7 +266,7 @@ class DenseBlock(Block):
         shift = np.zeros(width - 1, weights.dtype) if self.shift is None else self.shift
         out = padded(width, width + -width % (64 // weights.itemsize), weights.dtype)
         chosen = chosen if self.index is None else self.index[chosen]
-        core.weighted_gram(self.X, chosen, weights, shift, out)
+        dense_products.weighted_gram(self.X, chosen, weights, shift, out)
         return np.where(np.tri(width, dtype=bool), out[:, :width].T, out[:, :width])
 
     def gram(self, weights: Matrix, rows: Matrix = None) -> Array:
@@ -304,7 +305,7 @@ class DenseBlock(Block):
         for part in self._tiles() if self.n_rows else ():
             rows = self._read(part)
             if self.xp is np:
-                least, most = core.column_ranges(core.Rows(rows))
+                least, most = column_ranges(Rows(rows))
             else:
                 least, most = to_host(self.xp.min(rows, axis=0)), to_host(self.xp.max(rows, axis=0))
             low, high = np.minimum(low, least), np.maximum(high, most)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from time import thread_time
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -106,25 +106,26 @@ def _fetch(_: Block, values: Matrix) -> list[Array]:
 class LocalBlocks(Blocks):
     """Blocks in this process: in memory, on a device or behind a memory map."""
 
-    def __init__(self, parts: Sequence[Block], can_copy: bool = True) -> None:
-        self.parts, self.can_copy = parts, can_copy
+    def __init__(self, parts: Sequence[Block], can_copy: bool = True, X: Matrix = None) -> None:
+        """`X` is the matrix that the parts were cut from, if they hold it all, as it is."""
+        self.parts, self.can_copy, self._X = parts, can_copy, X
         self._is_brief: dict[Callable[..., Any], bool] = {}
 
     def _run(self, function: Callable[..., Any], args: Sequence[Any], indices: range) -> list[Any]:
         """A function that was brief last time stays on this thread. Results are the same."""
 
         def call(index: int) -> Any:
-            start, result = thread_time(), function(self.parts[index], *own_parts(args, index))
-            self._is_brief[function] = thread_time() - start < BRIEF
+            start, result = perf_counter(), function(self.parts[index], *own_parts(args, index))
+            seconds.append(perf_counter() - start)
             return result
 
         if len(indices) == 1:
             return [function(self.parts[indices[0]], *own_parts(args, indices[0]))]
-        return (
-            list(map(call, indices))
-            if self._is_brief.get(function)
-            else parallel_map(call, indices)
-        )
+        seconds: list[float] = []  # The least has the least waiting for the GIL in it.
+        is_brief = self._is_brief.get(function)
+        results = list(map(call, indices)) if is_brief else parallel_map(call, indices)
+        self._is_brief[function] = min(seconds, default=0.0) < BRIEF
+        return results
 
     def map(self, function: Callable[..., Any], *args: Any) -> Beside:
         return Beside(self._run(function, args, range(len(self.parts))))
@@ -156,7 +157,17 @@ class LocalBlocks(Blocks):
         return Beside([block.put(piece) for block, piece in pieces])
 
     def matrix(self) -> Matrix:
+        if self._X is not None:
+            return self._X
         return stacked([block.matrix() for block in self.parts])
+
+    def compact(self) -> "LocalBlocks":
+        """In the form that is fastest to read many times."""
+        return self if self._X is not None else self.derive(_compact)
+
+
+def _compact(block: Block) -> Block:
+    return block.compact()
 
 
 def make_block(X: Matrix, labels: Array, weights: Array) -> Block:
@@ -198,6 +209,6 @@ def split(
     count = min(count, threads_to_come()) if count > 1 else 1
     count *= -(-n // (count * MAX_BLOCK_ROWS))
     parts = slices(n, -(-n // count))
-    return LocalBlocks(
-        [make_block(_row_slice(X, p), labels[p], weights[p]) for p in parts], can_copy
-    )
+    blocks = [make_block(_row_slice(X, p), labels[p], weights[p]) for p in parts]
+    is_as_given = X.dtype == np.float64 and bool(weights.all())
+    return LocalBlocks(blocks, can_copy, X if is_as_given else None)

@@ -15,7 +15,7 @@ from separatrix.data.arrays import (
     to_host,
     unwrapped,
 )
-from separatrix.data.threads import slices
+from separatrix.data.threads import slices, team_for
 from separatrix.errors import (
     MAX_CLASSES,
     MAX_COEFFICIENTS,
@@ -23,7 +23,7 @@ from separatrix.errors import (
     MAX_MAGNITUDE,
     OneClassError,
 )
-from separatrix.native import core
+from separatrix.native.rows import Rows, largest_magnitude, take
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 CHUNK_ENTRIES = 1 << 20
@@ -163,7 +163,7 @@ def is_ready(X: Any) -> bool:
 
 
 def is_ordinary(values: Array) -> bool:
-    return core.largest_magnitude(np.ascontiguousarray(values)) <= MAX_MAGNITUDE
+    return largest_magnitude(np.ascontiguousarray(values)) <= MAX_MAGNITUDE
 
 
 def reject_bad_values(X: Matrix, start: int = 0, names: Sequence[str] | None = None) -> None:
@@ -186,6 +186,9 @@ def reject_bad_values(X: Matrix, start: int = 0, names: Sequence[str] | None = N
 
 
 def take_rows(X: Matrix, rows: Array) -> Matrix:
+    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.flags.c_contiguous
+    if is_plain and rows.dtype == np.int64 and (entries := len(rows) * X.shape[1]) > CHUNK_ENTRIES:
+        return take(Rows(X), np.ascontiguousarray(rows), team_for(entries))
     if not is_device_array(X):
         return X[rows]
     xp = namespace(X)

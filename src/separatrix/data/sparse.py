@@ -10,7 +10,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import FILLED, GRAM_TILE_ROWS, Block, DenseBlock
 from separatrix.data.threads import slices
-from separatrix.native import core, padded
+from separatrix.native import padded, sparse_products
+from separatrix.native.rows import Rows, column_ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,8 @@ class SparseBlock(Block):
         return self.X.data, self.X.indices, self.X.indptr
 
     @cached_property
-    def _rows(self) -> core.Rows:
-        return core.Rows(self.X)
+    def _rows(self) -> Rows:
+        return Rows(self.X)
 
     def __getstate__(self) -> dict[str, object]:
         return {"X": self.X, "labels": self.labels, "weights": self.weights}
@@ -35,18 +36,18 @@ class SparseBlock(Block):
     def matmul(self, V: Array) -> Array:
         out = np.empty((*V.shape[1:], self.n_rows), self.X.dtype)
         if V.size == len(V):
-            core.times_vector(self._rows, self._packed(V).ravel(), out.ravel())
+            sparse_products.times_vector(self._rows, self._packed(V).ravel(), out.ravel())
         else:
-            core.times_matrix(self._rows, self._padded(V), out)
+            sparse_products.times_matrix(self._rows, self._padded(V), out)
         return out.T
 
-    def _transposed(self, rows: core.Rows, U: Array) -> Array:
+    def _transposed(self, rows: Rows, U: Array) -> Array:
         if U.ndim == 1 or U.shape[1] == 1:
             out = np.zeros(self.width, self.X.dtype)
-            core.transposed_times_vector(rows, self._packed(U).ravel(), out)
+            sparse_products.transposed_times_vector(rows, self._packed(U).ravel(), out)
             return out if U.ndim == 1 else out[:, None]
         out = padded(self.width, U.shape[1], self.X.dtype)
-        core.transposed_times_matrix(rows, self._packed(U.T), out)
+        sparse_products.transposed_times_matrix(rows, self._packed(U.T), out)
         return out[:, : U.shape[1]]
 
     def rmatmul(self, U: Array) -> Array:
@@ -54,21 +55,23 @@ class SparseBlock(Block):
 
     def squares(self, U: Array) -> Array:
         squared = type(self.X)((self.X.data**2, *self._csr[1:]), self.X.shape)
-        return self._transposed(core.Rows(squared), U)
+        return self._transposed(Rows(squared), U)
 
     def for_products(self, P: Array) -> Array:
         return self._padded(P)
 
     def softmax_product(self, P: Array, weights: Array, V: Array) -> Array:
         out = padded(self.width, V.shape[1], self.X.dtype)
-        core.softmax_hessian_product(self._rows, P, self._packed(weights), self._padded(V), out)
+        sparse_products.softmax_hessian_product(
+            self._rows, P, self._packed(weights), self._padded(V), out
+        )
         return out[:, : V.shape[1]]
 
     def gram(self, weights: Array, rows: Array | None = None) -> Array:
         if rows is not None:
             weights = np.bincount(rows, weights, self.n_rows).astype(weights.dtype)
         upper = np.zeros((self.width, self.width))
-        core.upper_gram(self._rows, self._packed(weights), upper)
+        sparse_products.upper_gram(self._rows, self._packed(weights), upper)
         full = upper + upper.T
         np.fill_diagonal(full, upper.diagonal())
         return full.astype(weights.dtype, copy=False)
@@ -87,7 +90,7 @@ class SparseBlock(Block):
         return out.reshape(k * self.width, -1)
 
     def ranges(self) -> tuple[Array, Array]:
-        return core.column_ranges(self._rows)
+        return column_ranges(self._rows)
 
     def take(self, rows: Array, single: bool = False) -> Self:
         dtype = np.float32 if single else self.X.dtype

@@ -23,10 +23,14 @@ from weakref import WeakSet
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from separatrix.native.team import Team
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 CGROUP = Path("/sys/fs/cgroup")
+ALONE = Team()
+LEAST_ENTRIES_FOR_A_TEAM = 30_000  # A pass over fewer is done before a sleeping thread has woken.
 
 
 class _Share(threading.local):
@@ -159,6 +163,13 @@ def threads_to_come() -> int:
     if _local.budget is not None:
         return _local.budget
     return _threads if _users else _allowed()
+
+
+def team_for(entries: float) -> Team:
+    """This thread's budget, for compiled passes that each read so many entries."""
+    if entries < LEAST_ENTRIES_FOR_A_TEAM:
+        return ALONE
+    return Team(threads_to_come(), _threads if _users else 1)
 
 
 def is_abandoned() -> bool:

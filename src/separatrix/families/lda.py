@@ -19,7 +19,7 @@ from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Axes, Covariance, Result
 from separatrix.models.rules import Softmax
-from separatrix.native import core
+from separatrix.native import dense_products
 from separatrix.solvers.monitor import Monitor
 
 RANK_TOL = 1e-11
@@ -32,7 +32,7 @@ def _add_by_class(block: Block, part: slice, values: Matrix, sums: Array) -> Non
     labels, weights = block.labels[part], block.weights[part]
     if block.xp is np:
         values, labels, weights = map(np.ascontiguousarray, (values, labels, weights))
-        core.add_by_class(values, labels, weights, sums)
+        dense_products.add_by_class(values, labels, weights, sums)
     else:
         classes = block.xp.arange(len(sums), device=labels.device)
         sums += to_host(block.xp.where(classes[:, None] == labels, weights, 0.0) @ values)

@@ -8,7 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import dense, is_sparse, row_squares
 from separatrix.data.threads import parallel_map, slices
-from separatrix.native import core
+from separatrix.native.kernels import exp_in_place
 
 TILE_ENTRIES = 1 << 18
 MAX_EXPANDED_EXPONENT = 1e4  # Beyond it, ‖x‖² − 2x·z + ‖z‖² cancels too many digits.
@@ -89,7 +89,7 @@ class KernelEvaluator:
             if self.centre is None:
                 values = 2 * values - row_squares(left)[:, None] - row_squares(right)
                 values = np.minimum(kernel.gamma * values, 0)
-            core.exp_in_place(values.reshape(-1))
+            exp_in_place(values.reshape(-1))
             return values
         if kernel.name == "linear":
             return values

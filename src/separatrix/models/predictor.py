@@ -16,7 +16,8 @@ from separatrix.data.threads import own_threads
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.probabilities import coupled
 from separatrix.models.rules import Rule, Sides, pairs
-from separatrix.native import core
+from separatrix.native import predict
+from separatrix.native.rows import Rows
 
 # Rows times support vectors times columns. Up to here, setting up matrix products does not repay.
 MOST_DIRECT_WORK = 1e7
@@ -177,8 +178,8 @@ class Predictor:
         if self._is_brief(X):
             tables = np.ascontiguousarray(support.dual_coef, float), support.counts.astype(np.int64)
             like = canonical_csr if is_sparse(vectors) else dense
-            return lambda rows: core.pair_scores(
-                core.Rows(like(rows)), core.Rows(vectors), self.kernel, *tables
+            return lambda rows: predict.pair_scores(
+                Rows(like(rows)), Rows(vectors), self.kernel, *tables
             )
         evaluator, expansion = (
             KernelEvaluator.around(self.kernel, vectors, 1 << 26),

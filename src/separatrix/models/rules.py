@@ -14,7 +14,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.models.probabilities import log_softmax
-from separatrix.native import core
+from separatrix.native import predict
 
 if TYPE_CHECKING:
     from separatrix.models.predictor import Predictor
@@ -32,7 +32,7 @@ def votes(scores: Array, order: Array) -> tuple[Array, Array]:
 
     A score of zero goes to the class that is later in `order`.
     """
-    return core.votes(np.ascontiguousarray(scores), np.asarray(order, np.int64))
+    return predict.votes(np.ascontiguousarray(scores), np.asarray(order, np.int64))
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Softmax(HighestScore):
 
     def probabilities(self, model: "Predictor", scores: Array) -> Array:
         if model.prior_shift is None:
-            return core.softmax(np.ascontiguousarray(scores))
+            return predict.softmax(np.ascontiguousarray(scores))
         return super().probabilities(model, scores)
 
 

@@ -1,6 +1,7 @@
 /* Explicit vector code. setup.py builds it once for each instruction set.
    The second half of this file is read twice, for double and for float. */
 #ifndef REAL
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -22,16 +23,20 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 /* Without the empty statement, GCC drops calls to a function that only prefetches. */
 #define prefetch(address) ({ __builtin_prefetch(address); __asm__ volatile(""); })
-#define publish(flag) __atomic_store_n(flag, 1, __ATOMIC_RELEASE)
-#define is_published(flag) __atomic_load_n(flag, __ATOMIC_ACQUIRE)
-#else /* Any C11 compiler: a vector has one lane, and threads share no kernel rows. */
+#else /* Any C11 compiler: a vector has one lane. */
 #define VECTOR(bytes)
 #define INLINE static inline
 #define UNROLLED
 #define prefetch(address) (void)0
-#define publish(flag) (void)0
-#define is_published(flag) 0
 #endif
+
+/* The one thread that claims a flag writes what it guards, and then publishes that. */
+static inline int claim(uint8_t *flag) {
+    unsigned char unclaimed = 0;
+    return atomic_compare_exchange_strong((atomic_uchar *)flag, &unclaimed, 1);
+}
+#define publish(flag) atomic_store((atomic_uchar *)(flag), 2)
+#define is_published(flag) (atomic_load((atomic_uchar *)(flag)) == 2)
 
 static inline int widest_vectors(void) {
 #if defined(__GNUC__) && defined(__x86_64__)

@@ -13,7 +13,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks
-from separatrix.native import core, padded
+from separatrix.native import dense_products, padded
 from separatrix.problems.penalties import Ridge
 
 # A thinned product skips a row's small probabilities. With fewer of either, that saves too little.
@@ -109,7 +109,9 @@ def _factors(block: Block, R: Matrix, floors: Array | None = None, phase: float 
         return block.weights[:, None] * row_curvature(block, R)
     if floors is None or not _is_thinnable(block, R):
         return block.for_products(probabilities(block, R))
-    return list(core.thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase))
+    return list(
+        dense_products.thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase)
+    )
 
 
 def _product(block: Any, factors: Any, V: Array) -> Array:
@@ -119,7 +121,8 @@ def _product(block: Any, factors: Any, V: Array) -> Array:
         return block.softmax_product(factors, block.weights, V)
     rows = np.arange(block.n_rows) if block.index is None else block.index
     Vt, out = (padded(V.shape[1], len(V), np.float32, values) for values in (V.T, None))
-    core.thinned_product(block.X, rows, block.weights, *factors, Vt, out)
+    indptr, classes, values = factors
+    dense_products.thinned_product(block.X, rows, block.weights, indptr, classes, values, Vt, out)
     return out[:, : len(V)].T
 
 

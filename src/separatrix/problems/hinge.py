@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, relative_gap
+from separatrix.data.arrays import is_sparse
 from separatrix.data.block import Block
-from separatrix.data.blocks import Beside, Blocks, Largest
+from separatrix.data.blocks import Beside, Blocks, Largest, LocalBlocks
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class ClippedRows:
     raw: Matrix  # a + σs
     clipped: Matrix
     free: Matrix  # The row's weight if the clip passes it, else zero.
+
+
+def _weights(block: Block) -> Matrix:
+    return block.weights
 
 
 def class_signs(block: Block, positive: int) -> Matrix:
@@ -69,7 +74,7 @@ def _class_sums(block: Block, y: Matrix, a: Matrix, old: Matrix) -> Array:
     return np.array([block.rmatmul(block.xp.where(y == sign, alpha, 0.0)) for sign in (1, -1)])
 
 
-def _unchanged_surplus(block: Block, a: Matrix, old: Matrix) -> float:
+def _saving(block: Block, a: Matrix, old: Matrix) -> float:
     """Positive if the sums' change is cheaper than the sums, and cancels no digits."""
     return float(block.weights @ (a - 4 * block.xp.abs(a - old)))
 
@@ -80,7 +85,7 @@ def _class_squares(block: Block, y: Matrix, a: Matrix) -> Array:
 
 
 def _row_square(block: Any, reach: float) -> Largest:
-    if not block.n_rows:
+    if not block.n_rows or is_sparse(block.X):
         return Largest(0.0)
     rows = np.arange(0, block.n_rows, max(block.n_rows // 64, 1))
     typical = (block.scaled(rows, np.ones(len(rows))) ** 2).sum() / len(rows)
@@ -112,35 +117,47 @@ class HingeProblem:
     def upper(self) -> float:
         return np.inf if self.squared else self.C
 
+    def gathered(self) -> tuple[Matrix, Array, Array]:
+        """The rows, signs and weights of a problem in memory."""
+        blocks = self.blocks
+        assert isinstance(blocks, LocalBlocks)
+        return blocks.matrix(), blocks.gather(self.signs), blocks.gather(blocks.map(_weights))
+
     def slacks(self, theta: Array) -> Beside:
         return self.blocks.map(slacks, self.signs, theta)
 
     def primal(self, theta: Array, s: Beside, scale: float = 1.0, pad: float = 0.0) -> float:
         """The objective at scale·θ, with each slack raised by `pad`."""
-        hinge, worst = self.blocks.sum(_hinge, s, self.squared, scale, pad)
-        half_square = scale**2 * float(theta[:-1] @ theta[:-1]) / 2
+        loss, worst = self.blocks.sum(_hinge, s, self.squared, scale, pad)
+        return self.primal_from(scale * theta, loss, worst.value)
+
+    def primal_from(self, theta: Array, loss: float, worst_slack: float) -> float:
+        half_square = float(theta[:-1] @ theta[:-1]) / 2
         if np.isfinite(self.C):
-            return half_square + self.C * hinge
-        return half_square / (1 - max(worst.value, 0)) ** 2 if worst.value < 1 else np.inf
+            return half_square + self.C * loss
+        return half_square / (1 - max(worst_slack, 0)) ** 2 if worst_slack < 1 else np.inf
 
     def moved(self, s: Beside, step: Array) -> Beside:
         return self.blocks.map(_moved, self.signs, s, step)
 
     def class_sums(self, a: Beside, known: tuple[Beside, Array] | None = None) -> Array:
         """Σ α (x, 1) for each class. Other multipliers with `known` sums may spare most rows."""
-        if known and self.blocks.sum(_unchanged_surplus, a, known[0]) > 0:
+        if known and self.blocks.sum(_saving, a, known[0]) > 0:
             return known[1] + self.blocks.sum(_class_sums, self.signs, a, known[0])
         return self.blocks.sum(_class_sums, self.signs, a, None)
 
     def dual(self, a: Beside, sums: Array | None = None) -> float:
-        """The dual value, once the heavier class is scaled down to balance."""
-        sums = self.class_sums(a) if sums is None else sums
+        squares = self.blocks.sum(_class_squares, self.signs, a) if self.squared else np.zeros(2)
+        return self.dual_from(self.class_sums(a) if sums is None else sums, squares)
+
+    def dual_from(self, sums: Array, squares: Array) -> float:
+        """From each class's Σ α (x, 1) and Σ weight·a². The heavier is scaled down to balance."""
         totals = sums[:, -1]
         scale = totals.min() / np.maximum(totals, 1e-300) if self.free_intercept else np.ones(2)
         w = scale[0] * sums[0, :-1] - scale[1] * sums[1, :-1]
         value = float(scale @ totals - w @ w / 2)
         if self.squared:
-            value -= scale**2 @ self.blocks.sum(_class_squares, self.signs, a) / (4 * self.C)
+            value -= float(scale**2 @ squares) / (4 * self.C)
         return max(value, 0.0)
 
     def intercept_interval(self, theta: Array, s: Beside, a: Beside) -> tuple[float, float]:

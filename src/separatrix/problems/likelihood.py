@@ -10,7 +10,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.threads import parallel_map, slices
-from separatrix.native import core
+from separatrix.native.losses import softmax_residuals
 
 TILE_ENTRIES, LEAST_TILE_ROWS = 1 << 17, 256  # A megabyte, so that a tile's copies stay in cache.
 MOST_CONDITION_TO_SQUARE = 1e5  # Past it, the columns are factored and not their Gram matrix.
@@ -76,7 +76,7 @@ class Likelihood:
         free, scores = self.n_classes - 1, self.offset.copy()
         scores[-free:] += np.dot(gamma.reshape(free, -1), self.columns)
         R, sums = np.empty(scores.shape), np.empty((2, len(scores)))
-        loss = core.residuals(scores, scores, 0.0, self.labels, self.weights, R, sums)[0]
+        loss = softmax_residuals(scores, scores, 0.0, self.labels, self.weights, R, sums)[0]
         value, slopes, information = loss, R[-free:], None
         if self.is_firth:
             P = self.probabilities(R[-free:])

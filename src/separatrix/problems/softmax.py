@@ -16,7 +16,7 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
-from separatrix.native import core
+from separatrix.native.losses import softmax_residuals
 from separatrix.problems.curvature import SoftmaxHessian, one_hot, probabilities, row_curvature
 from separatrix.problems.objective import Noise, Probe
 
@@ -64,7 +64,7 @@ def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix,
         scores, change, weights = (np.ascontiguousarray(a.T, Z.dtype) for a in (Z, moves, w))
         R, sums = np.empty(scores.shape, Z.dtype), np.zeros((2, Z.shape[1]))
         labels = np.ascontiguousarray(block.labels, np.int64)
-        return R.T, (*core.residuals(scores, change, t, labels, weights, R, sums), *sums)
+        return R.T, (*softmax_residuals(scores, change, t, labels, weights, R, sums), *sums)
     R, losses = _residuals(block, Z + float(t) * moves)
     slope = block.xp.sum(w @ (R * moves))
     return R, (

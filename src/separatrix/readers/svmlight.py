@@ -9,7 +9,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MAX_FEATURES
 from separatrix.models.schema import Schema
-from separatrix.native import core
+from separatrix.native.svmlight import tokenize
 from separatrix.readers.levels import PLAIN
 from separatrix.readers.schema import Data, Options
 
@@ -51,7 +51,7 @@ def parse(text: str, first_line: int = 1) -> tuple[Array, Matrix, Array]:
     most = most_rows + int(np.count_nonzero(buffer == 58))
     lines, indptr = np.empty((2, most_rows + 1), np.int64)
     indices, values, hard = np.empty(most, np.int32), np.empty(most), np.empty(len(raw), np.uint8)
-    n, entries, spelled, fault, line, at = core.tokenize(
+    n, entries, spelled, fault, line, at = tokenize(
         buffer, MAX_FEATURES, lines, indptr, indices, values, hard
     )
     if fault:

@@ -95,26 +95,6 @@ def solve_once(A: Array, b: Array, diagonal: Array) -> Array:
     return Inverse.of(upper + upper.T + np.diag(diagonal))(b)
 
 
-def half_solver(A: Array) -> Callable[[Array, bool], Array]:
-    """(B, transposed) ↦ L⁻¹B or L⁻ᵀB, where LLᵀ is A with a nudge that outweighs its rounding."""
-    diagonal = A.diagonal() + 20 * np.finfo(A.dtype).eps * A.diagonal().max()
-
-    def nudged() -> Array:
-        work = A.copy()
-        np.fill_diagonal(work, diagonal)
-        return work
-
-    if len(A) > 2 * LEAF:
-        from scipy.linalg import get_lapack_funcs
-
-        potrf, trtrs = get_lapack_funcs(["potrf", "trtrs"], [A])
-        L, failure = potrf(nudged().T, lower=True, overwrite_a=True, clean=False)
-        if not failure:
-            return lambda B, transposed: trtrs(L, B, lower=True, trans=transposed)[0].astype(float)
-    F = Inverse.of(nudged().astype(float, copy=False)).factor
-    return lambda B, transposed: (F.T if transposed else F) @ B
-
-
 class IterativeSolve(NamedTuple):
     x: Array
     n_products: int

@@ -18,15 +18,16 @@ from separatrix.fit.spec import Draft
 from separatrix.models.model import Model
 from separatrix.models.results import Steps
 from separatrix.models.rules import Softmax
+from separatrix.native.losses import CrossEntropy
 from separatrix.problems.penalties import Penalty, Ridge
 from separatrix.problems.softmax import SoftmaxLoss
 from separatrix.solvers import sweeps
+from separatrix.solvers.compiled_newton import CompiledNewton, CompiledSoftmax, Prepared
 from separatrix.solvers.lasso.columns import Columns
 from separatrix.solvers.lasso.path import LassoPath, Point, target_for
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
 from separatrix.solvers.newton.softmax import SoftmaxHessians
-from separatrix.solvers.whole import Prepared, Smooth, WholeSolver
 
 REMEDY = (
     "Firth's fit keeps them finite (--firth, or FirthLogisticRegression), and so does a finite C. "
@@ -69,8 +70,8 @@ class SoftmaxFitter:
         return SoftmaxHessians(self.loss, routes.forms_hessian(self.data, self.loss.n_scores))
 
     @cached_property
-    def _whole(self) -> WholeSolver:
-        return WholeSolver(self.loss, self.intercept != "none", self.intercept == "free")
+    def _compiled(self) -> CompiledSoftmax:
+        return CompiledSoftmax(self.loss, self.intercept != "none", self.intercept == "free")
 
     @cached_property
     def _columns(self) -> Columns:
@@ -116,7 +117,7 @@ class SoftmaxFitter:
         if self.data.offset is not None or not penalty.factors[:-1].all():
             quiet = monitor.inner(1e-12, 100)
             theta = next(path.run(np.array([OVERWHELMING]), theta.T, 1e-12, quiet)).rows.T
-        return float(path.pressures_at(theta.T).max()) * (1 + 1e-9) or 1.0, theta
+        return float(path.thresholds_at(theta.T).max()) * (1 + 1e-9) or 1.0, theta
 
     def points(
         self, penalty: Penalty, strengths: Array, theta: Array, monitor: Monitor
@@ -165,9 +166,11 @@ class SoftmaxFitter:
                 else theta
             )
             steps = monitor.iterations
-        if routes.is_whole(data, scores):
+        if routes.is_compiled(data, scores):
             monitor.route("Newton's method in one compiled call")
-            found = self._whole.minimize(ridge, theta, monitor, routes.polishes(data, scores, True))
+            found = self._compiled.minimize(
+                ridge, theta, monitor, routes.polishes(data, scores, True)
+            )
             if monitor.limit or not found.doubtful:
                 return found
             theta = found.theta if np.isfinite(found.primal) else theta
@@ -206,9 +209,10 @@ class SoftmaxFitter:
         rows = Prepared(X if kept[:-1].all() else X[:, kept[:-1]], kept[-1], kept[-1], 0)
         used, theta = np.append(kept[:-1], True), 0 * start
         ridge = np.append(FAINT * data.least_weight * (data.reach[:-1] ** 2 + 1e-300), 0)[used]
-        solver, brief = Smooth(rows, labels, weights, len(start.T)), monitor.inner(1e-3, 20)
+        solver = CompiledNewton(rows, CrossEntropy(labels, weights, len(start.T)))
+        brief = monitor.inner(1e-3, 20)
         brief.max_iter = min(brief.max_iter, monitor.max_iter // 4)
-        theta[used] = solver.solve(start[used], ridge, False, brief)[0]
+        theta[used] = solver.solve(start[used], ridge, False, brief).theta
         theta[-1] -= theta[-1].mean() * (len(start.T) > 1)
         return theta if self.loss.at(theta).loss < self.loss.at(start).loss else start
 

@@ -6,19 +6,19 @@ from separatrix.problems.penalties import Ridge
 
 # Entries of X times scores. Up to these, one compiled call in float64 beats the blocks' float32,
 # samples and threads. Few columns may have twice the entries.
-MOST_DENSE_WORK_WHOLE, MOST_DENSE_ENTRIES_WHOLE = 4e7, 1e7
-MOST_SPARSE_WORK_WHOLE = 1e6
-MOST_LASSO_WORK_WHOLE, LEAST_ROWS_PER_COLUMN = 1e6, 2
+MOST_DENSE_WORK_COMPILED, MOST_DENSE_ENTRIES_COMPILED = 4e7, 1e7
+MOST_SPARSE_WORK_COMPILED = 1e6
+MOST_LASSO_WORK_COMPILED, LEAST_ROWS_PER_COLUMN = 1e6, 2
 MOST_COEFFICIENTS_AT_ONCE = 2e6  # The compiled solver keeps 200 bytes for each.
 LEAST_WORK_TO_SPLIT, LEAST_POINTS_A_THREAD = 1e7, 25
-MOST_SCORES_WHOLE = 200  # Its intercepts' Hessian grows with the square of this.
+MOST_SCORES_COMPILED = 200  # Its intercepts' Hessian grows with the square of this.
 # Sweeps over the rows grow in number with C·‖x‖², and Newton's preconditioner with the columns.
 COLUMNS_A_UNIT_OF_STIFFNESS = 250
 LEAST_SPARSE_WIDTH_TO_SWEEP, MOST_ROWS_A_COLUMN_TO_SWEEP = 625, 4
 UNEVEN = 100  # The largest ‖x‖² over the mean, past which a few rows cut Newton's steps short.
 NEAR = 1e-2  # The relative gap under which a warm start is worth more than sweeps from nothing.
-# Multiplications in one whole Hessian. Up to here, blocks form it at each step, and polish.
-MOST_WORK_FOR_WHOLE_HESSIAN = 4e8
+# Multiplications in one full Hessian. Up to here, blocks form it at each step, and polish.
+MOST_WORK_FOR_FULL_HESSIAN = 4e8
 # Entries of X times scores. Up to here the last digits cost milliseconds, so a fit is polished.
 MOST_WORK_TO_POLISH, MOST_WORK_TO_POLISH_LASSO = 5e5, 5e4
 # Under this many rows for each column, classes are usually separable: ask before fitting.
@@ -36,12 +36,12 @@ def takes_all_columns(data: Dataset, n_scores: int, n_points: int) -> bool:
         return False
     if data.stays_sparse:
         is_lone = n_points == 1 and data.width * n_scores <= MOST_COEFFICIENTS_AT_ONCE
-        return n_scores == 1 or is_lone or data.n_entries * n_scores <= MOST_SPARSE_WORK_WHOLE
+        return n_scores == 1 or is_lone or data.n_entries * n_scores <= MOST_SPARSE_WORK_COMPILED
     work = data.n_used * data.n_features * n_scores
     is_narrow = (
-        LEAST_ROWS_PER_COLUMN * data.n_features <= data.n_used and work <= MOST_DENSE_WORK_WHOLE
+        LEAST_ROWS_PER_COLUMN * data.n_features <= data.n_used and work <= MOST_DENSE_WORK_COMPILED
     )
-    return is_narrow or work * n_points <= MOST_LASSO_WORK_WHOLE
+    return is_narrow or work * n_points <= MOST_LASSO_WORK_COMPILED
 
 
 def path_parts(data: Dataset, n_scores: int, n_points: int) -> int:
@@ -50,19 +50,19 @@ def path_parts(data: Dataset, n_scores: int, n_points: int) -> int:
     return max(n_points // LEAST_POINTS_A_THREAD, 1) if is_long else 1
 
 
-def is_whole(data: Dataset, n_scores: int) -> bool:
-    if not data.in_memory or n_scores > MOST_SCORES_WHOLE or data.offset is not None:
+def is_compiled(data: Dataset, n_scores: int) -> bool:
+    if not data.in_memory or n_scores > MOST_SCORES_COMPILED or data.offset is not None:
         return False
     if data.stays_sparse:
-        return data.n_entries * n_scores <= MOST_SPARSE_WORK_WHOLE
+        return n_scores == 1 or data.n_entries * n_scores <= MOST_SPARSE_WORK_COMPILED
     entries = data.n_used * data.width
-    most = MOST_DENSE_ENTRIES_WHOLE * (2 if forms_hessian(data, n_scores) else 1)
-    return entries <= most and entries * n_scores <= MOST_DENSE_WORK_WHOLE
+    most = MOST_DENSE_ENTRIES_COMPILED * (2 if forms_hessian(data, n_scores) else 1)
+    return entries <= most and entries * n_scores <= MOST_DENSE_WORK_COMPILED
 
 
 def rough_stride(data: Dataset, n_scores: int) -> int:
     """Every so many rows give an unpenalised fit its start. Zero where that would not pay."""
-    if not is_whole(data, n_scores) or data.n_entries < LEAST_ENTRIES_TO_START_ROUGHLY:
+    if not is_compiled(data, n_scores) or data.n_entries < LEAST_ENTRIES_TO_START_ROUGHLY:
         return 0
     return max(data.n_used // (ROUGH_ROWS_PER_COEFFICIENT * data.width * n_scores), 1)
 
@@ -70,7 +70,7 @@ def rough_stride(data: Dataset, n_scores: int) -> int:
 def forms_hessian(data: Dataset, n_scores: int) -> bool:
     size, filled = max(n_scores - 1, 1) * data.width, data.n_entries / data.n_used / data.width
     density = min(8 * filled**2, 1) if data.is_sparse else 1
-    return data.n_used * size**2 * density + size**3 / 2 <= MOST_WORK_FOR_WHOLE_HESSIAN
+    return data.n_used * size**2 * density + size**3 / 2 <= MOST_WORK_FOR_FULL_HESSIAN
 
 
 def polishes(data: Dataset, n_scores: int, is_smooth: bool) -> bool:

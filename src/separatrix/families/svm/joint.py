@@ -7,6 +7,7 @@ import numpy as np
 from separatrix.certificate import Array, JointMarginClaim
 from separatrix.data.arrays import dense
 from separatrix.data.dataset import Dataset
+from separatrix.data.threads import own_threads
 from separatrix.families.svm import routes
 from separatrix.families.svm.planes import with_stretch
 from separatrix.fit.spec import Draft
@@ -43,9 +44,9 @@ def solve(data: Dataset, claim: JointMarginClaim, monitor: Monitor) -> Draft:
         X = X - (centre := X.mean(axis=0))
     aim = AIM * monitor.tol
     is_small = data.n_used * data.width * k <= routes.MOST_ENTRIES_TO_POLISH
-    found = Joint(X, labels, weights, claim.C, is_free).solve(
-        aim, min(aim, POLISHED) if is_small else aim, monitor
-    )
+    joint = Joint(X, labels, weights, claim.C, is_free)
+    with own_threads():
+        found = joint.solve(aim, min(aim, POLISHED) if is_small else aim, monitor)
 
     def refined() -> Draft:
         rows, upper = dense(data.used_rows()[0]), claim.C * weights

@@ -11,11 +11,12 @@ from separatrix.errors import NotSeparableError
 from separatrix.families.svm import routes
 from separatrix.families.svm.linear_plane import PlaneFit
 from separatrix.models.kernel import KernelEvaluator
+from separatrix.problems.dual import Dual
 from separatrix.problems.hinge import HingeProblem
 from separatrix.solvers.margin import lagrangian
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.smo import low_rank, refinement
-from separatrix.solvers.smo.method import Box, Smo
+from separatrix.solvers.smo.decomposition import Decomposition
 
 POLISHED = 1e-13
 NEWTON_STEPS = 60  # A typical count, for weighing Newton's cost against SMO's work so far.
@@ -34,8 +35,8 @@ def fit_kernel_plane(
 ) -> PlaneFit:
     n, upper = len(y), C * weights
     evaluator = KernelEvaluator.around(kernel, X, cache_bytes / 2)
-    box = Box(np.where(y > 0, 0.0, -upper), np.where(y > 0, upper, 0.0))
-    smo = Smo(evaluator, X, y, box, cache_bytes, shrinking, monitor)
+    dual = Dual.of_svm(y, upper)
+    smo = Decomposition(evaluator, X, dual, cache_bytes, shrinking, monitor)
     target = (
         min(POLISHED, monitor.tol) if n <= routes.MOST_ROWS_TO_POLISH_KERNEL else 0.9 * monitor.tol
     )
@@ -63,26 +64,26 @@ def fit_kernel_plane(
         )
         a = blocks.gather(found.multipliers)
         beta = y * np.where(a < 1e-14 * a.max(), 0.0, a * weights)
-        free = (beta > box.low) & (beta < box.high)
+        free = dual.is_free(beta)
         if free.any():  # SMO keeps Σβ as it finds it.
-            room = np.minimum(beta - box.low, box.high - beta) * free
+            room = np.minimum(beta - dual.low, dual.high - beta) * free
             beta -= np.clip(beta.sum() / room.sum(), -1, 1) * room
         return beta
 
     monitor.route("SMO in working sets")
     solution = smo.solve(target, rescue)
-    if box.is_hard and smo.dual >= smo.ceiling:
+    if dual.is_hard and smo.value >= smo.ceiling:
         raise NotSeparableError(
             f"The classes are not separable under the {kernel.name} kernel, or only by a margin "
             "too thin for float64. Use a finite C."
         )
-    beta, (low, high) = solution.beta, solution.interval
-    is_flat = 1e-9 < high - low < np.inf and not box.is_hard
+    beta, (intercept, low, high) = solution.beta, (float(b[0]) for b in solution.intercepts)
+    is_flat = 1e-9 < high - low < np.inf and not dual.is_hard
     primal = solution.dual + solution.gap
     fit = PlaneFit(
         np.asarray(dense(X.T @ beta)) if kernel.name == "linear" else None,
-        solution.intercept,
-        (low, high) if is_flat else (solution.intercept, solution.intercept),
+        intercept,
+        (low, high) if is_flat else (intercept, intercept),
         solution.square,
         lambda: beta,
         primal,

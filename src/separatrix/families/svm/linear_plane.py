@@ -43,14 +43,6 @@ def _of_classes(block: Block, first: int, second: int) -> Block:
     return block.select(block.xp.nonzero((block.labels == first) | (block.labels == second))[0])
 
 
-def _compact(block: Block) -> Block:
-    return block.compact()
-
-
-def _weights(block: Block) -> Matrix:
-    return block.weights
-
-
 def _count(block: Block) -> int:
     return block.n_rows
 
@@ -72,18 +64,11 @@ def _rounded_off(block: Block, a: Matrix, top: float, upper: float, share: float
     return block.xp.where(a > upper * (1 - share), upper, block.xp.where(a < share * top, 0.0, a))
 
 
-def _gathered(problem: HingeProblem) -> tuple[Matrix, Array, Array]:
-    """The rows, signs and weights of a problem in memory."""
-    blocks = problem.blocks
-    assert isinstance(blocks, LocalBlocks)
-    return blocks.matrix(), blocks.gather(problem.signs), blocks.gather(blocks.map(_weights))
-
-
 def _in_row_space(
     problem: HingeProblem, sigma: float, monitor: Monitor, target: float, ceiling: float
 ) -> Iterate:
     """With more columns than rows, solve in an orthonormal basis of the rows."""
-    blocks, (X, y, weights) = problem.blocks, _gathered(problem)
+    blocks, (X, y, weights) = problem.blocks, problem.gathered()
     assert isinstance(blocks, LocalBlocks)
     if is_sparse(X):
         values, U = np.linalg.eigh(dense(X @ X.T))
@@ -114,8 +99,8 @@ class LinearPlane:
         self.data, blocks = data, data.blocks
         if sides[1] is not None and len(data.classes) > 2:
             blocks = blocks.derive(_of_classes, *sides)
-        if data.in_memory:
-            blocks = blocks.derive(_compact)
+        if data.in_memory and isinstance(blocks, LocalBlocks):
+            blocks = blocks.compact()
         self.blocks = blocks
         squared = squared and bool(np.isfinite(C))
         signs = blocks.map(class_signs, sides[0])
@@ -136,7 +121,7 @@ class LinearPlane:
         if route == "dual coordinate descent":
             from separatrix.solvers.margin import dual_descent
 
-            start = dual_descent.minimize(problem, *_gathered(problem), monitor, target)
+            start = dual_descent.minimize(problem, *problem.gathered(), monitor, target)
             if start.relative_gap <= target or monitor.limit:
                 return start
             sigma *= 16
@@ -144,7 +129,7 @@ class LinearPlane:
 
     def _refined(self, iterate: Iterate, monitor: Monitor) -> Iterate:
         """The same problem again, in high precision."""
-        X, y, weights = _gathered(self.problem)
+        X, y, weights = self.problem.gathered()
         problem, blocks = self.problem, self.blocks
         assert isinstance(blocks, LocalBlocks)
         upper, alpha = problem.upper * weights, blocks.gather(iterate.multipliers) * weights

@@ -21,7 +21,7 @@ from separatrix.data.arrays import dense, host_rows
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import threads_to_come
 from separatrix.errors import MAX_COEFFICIENTS, NotSeparableError
-from separatrix.families.svm import joint, platt, routes, whole
+from separatrix.families.svm import compiled, joint, platt, routes
 from separatrix.families.svm.lasso import LassoPlanes
 from separatrix.families.svm.linear_plane import LinearPlane, PlaneFit
 from separatrix.families.svm.planes import Planes, by_class, members
@@ -168,8 +168,8 @@ class SvcSpec(Spec):
         self, data: Dataset, kernel: Kernel, monitor: Monitor, polishes: bool = True
     ) -> Draft:
         planes = Planes(data, OneAgainstOne(), MarginClaim(self.C, False, "free"), kernel)
-        if self.solver != "newton" and routes.pairs_are_whole(data, self.C, kernel):
-            whole.solve_pairs(planes, self.cache_size * 2**20, monitor, polishes)
+        if self.solver != "newton" and routes.pairs_are_compiled(data, self.C, kernel):
+            compiled.solve_pairs(planes, self.cache_size * 2**20, monitor, polishes)
         if n_left := int((~planes.is_solved).sum()):
             together = routes.side_by_side(data, self.C, kernel, n_left)
             rows = data.centred() if self.kernel == "linear" else data
@@ -181,7 +181,7 @@ class SvcSpec(Spec):
     def _sigmoids(self, data: Dataset, kernel: Kernel, monitor: Monitor) -> Array:
         rows = by_class(data.labels, data.weights)
         is_brief = routes.folds_are_brief(data, self.C, kernel)
-        brief = whole.fold_scorer(data, rows, kernel, self.C, monitor) if is_brief else None
+        brief = compiled.fold_scorer(data, rows, kernel, self.C, monitor) if is_brief else None
 
         def score(train: Array, test: Array) -> Array:
             if brief and (scores := brief(train, test)) is not None:
@@ -269,19 +269,19 @@ def _one_against_rest(
         plane = LinearPlane(centred, sides, C, claim.squared, is_free)
         return plane.fit(monitor, _separability_guard(data, sides, is_free, monitor))
 
-    if may_pair and is_free and routes.pairs_are_whole(data, C, Kernel()):
+    if may_pair and is_free and routes.pairs_are_compiled(data, C, Kernel()):
         steps = monitor.part()
         steps.max_iter = np.inf  # SMO's steps are small, and it has its own limit.
-        whole.solve_pairs(planes, SvcSpec.cache_size * 2**20, steps, True)
+        compiled.solve_pairs(planes, SvcSpec.cache_size * 2**20, steps, True)
         planes.steps = np.ceil(planes.steps / data.n_used)
-    if claim.is_l1 or (claim.squared and routes.rest_is_whole(data, C)):
+    if claim.is_l1 or (claim.squared and routes.rest_is_compiled(data, C)):
         together = len(planes.sides) > 1 and data.n_entries >= routes.LEAST_ENTRIES_FOR_THREADS
-        compiled = (
+        plane = (
             LassoPlanes(data, centred, C, is_free)
             if claim.is_l1
-            else whole.squared_hinge(centred, C, is_free)
+            else compiled.squared_hinge(centred, C, is_free)
         )
-        planes.solve_rest(compiled, monitor, together, is_compiled=True)
+        planes.solve_rest(plane, monitor, together, is_compiled=True)
     if not claim.is_l1:
         planes.solve_rest(solve, monitor, routes.side_by_side(data, C, Kernel(), len(planes.sides)))
     return planes.draft(monitor)

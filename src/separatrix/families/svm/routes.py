@@ -19,11 +19,11 @@ MOST_ENTRIES_TO_REFINE, MOST_RANK_TO_REFINE = 40_000, 70
 LEAST_STEPS_TO_REFINE = 100  # A lower max_iter asks for a rough answer.
 
 # Rows in one pair. Past these, working sets with shrinking, or the Lagrangian, are faster.
-MOST_ROWS_WHOLE, MOST_LINEAR_ROWS_WHOLE = 6_000, 2_500
+MOST_ROWS_COMPILED, MOST_LINEAR_ROWS_COMPILED = 6_000, 2_500
 MOST_ROWS_IN_BRIEF_FOLDS = 400
 MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
 # Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
-MOST_DENSE_ENTRIES_WHOLE, MOST_SPARSE_ENTRIES_WHOLE = 1e7, 1e6
+MOST_DENSE_ENTRIES_COMPILED, MOST_SPARSE_ENTRIES_COMPILED = 1e7, 1e6
 
 # Under these, waking a thread costs more than it saves.
 LEAST_ENTRIES_FOR_THREADS, LEAST_ROWS_FOR_THREADS = 20_000, 500
@@ -31,10 +31,10 @@ LEAST_ENTRIES_FOR_THREADS, LEAST_ROWS_FOR_THREADS = 20_000, 500
 Linear = Literal["the rows' own basis", "dual coordinate descent", "an augmented Lagrangian"]
 
 
-def pairs_are_whole(data: Dataset, C: float, kernel: Kernel) -> bool:
+def pairs_are_compiled(data: Dataset, C: float, kernel: Kernel) -> bool:
     if not data.in_memory or np.inf == C:
         return False
-    most = MOST_LINEAR_ROWS_WHOLE if kernel.name == "linear" else MOST_ROWS_WHOLE
+    most = MOST_LINEAR_ROWS_COMPILED if kernel.name == "linear" else MOST_ROWS_COMPILED
     return bool(
         data.n_used <= most
         or np.sort(np.bincount(data.labels[data.weights > 0]))[-2:].sum() <= most
@@ -46,8 +46,8 @@ def patience(kernel: Kernel, n_rows: int, width: int) -> float:
     return 3e7 + 20.0 * n_rows * width if kernel.name == "linear" else 3e7 + 30.0 * n_rows**2
 
 
-def rest_is_whole(data: Dataset, C: float) -> bool:
-    most = MOST_SPARSE_ENTRIES_WHOLE if data.stays_sparse else MOST_DENSE_ENTRIES_WHOLE
+def rest_is_compiled(data: Dataset, C: float) -> bool:
+    most = MOST_SPARSE_ENTRIES_COMPILED if data.stays_sparse else MOST_DENSE_ENTRIES_COMPILED
     return data.in_memory and np.inf > C and data.n_entries <= most
 
 
@@ -90,4 +90,4 @@ def can_refine_all(data: Dataset, per_row: int, max_iter: float) -> bool:
 def folds_are_brief(data: Dataset, C: float, kernel: Kernel) -> bool:
     """Whether making a model for each fold would take longer than fitting it."""
     is_small = data.n_used <= MOST_ROWS_IN_BRIEF_FOLDS and data.width <= data.n_used
-    return is_small and not kernel.is_users and pairs_are_whole(data, C, kernel)
+    return is_small and not kernel.is_users and pairs_are_compiled(data, C, kernel)

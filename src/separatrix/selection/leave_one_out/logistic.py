@@ -13,11 +13,13 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense, row_squares
-from separatrix.data.threads import parallel_map, slices
+from separatrix.data.threads import ALONE, parallel_map, slices
 from separatrix.models.metrics import leads
 from separatrix.models.probabilities import log_softmax
-from separatrix.native import core
+from separatrix.native.losses import CrossEntropy
+from separatrix.native.newton import Newton
 from separatrix.selection.leave_one_out import TIE, UNDECIDED, LeftOut
+from separatrix.solvers.compiled_newton import design_of
 from separatrix.solvers.linear import Inverse
 from separatrix.solvers.monitor import Monitor
 
@@ -48,7 +50,7 @@ class RidgeRows:
         self.has_intercept, self.monitor, self.k = has_intercept, monitor, int(labels.max()) + 1
         self.n_scores, self.squares = self.k if self.k > 2 else 1, row_squares(X)
         self._design, self._local = (
-            core.Design(core.Rows(X), has_intercept, has_intercept, True),
+            design_of(X, has_intercept, has_intercept, True),
             threading.local(),
         )
         self.theta = np.zeros((X.shape[1] + 1, self.n_scores))
@@ -61,18 +63,15 @@ class RidgeRows:
     def _table(self, scores: Array) -> Array:
         return np.pad(scores, [(0, 0), (self.k - self.n_scores, 0)])
 
-    def _solver(self) -> tuple[core.Newton, Array]:
+    def _solver(self) -> tuple[Newton, Array]:
         """Each thread has one, which reads its own copy of the weights."""
         if not hasattr(self._local, "weights"):
             self._local.weights = self.weights.copy()
-            self._local.solver = core.Newton(
-                self._design, self.labels, self._local.weights, self.n_scores
-            )
+            self._local.loss = CrossEntropy(self.labels, self._local.weights, self.n_scores)
+            self._local.solver = Newton(self._design, self._local.loss, ALONE)
         return self._local.solver, self._local.weights
 
-    def _solve(
-        self, solver: core.Newton, theta: Array, target: float
-    ) -> tuple[Array, Array, float]:
+    def _solve(self, solver: Newton, theta: Array, target: float) -> tuple[Array, Array, float]:
         theta, gradient, loss = solver.solve(
             theta, self.ridge, self.has_intercept, target, False, self.monitor.inner(0, 200)
         )
@@ -169,18 +168,18 @@ class RidgeRows:
             ):
                 break
 
-    def _error(
-        self, solver: core.Newton, weights: Array, gradient: Array, row: int
-    ) -> tuple[float, float]:
+    def _error(self, weights: Array, gradient: Array, row: int) -> tuple[float, float]:
         """How far two of the row's scores can be from the optimum's; and two of any row's.
 
         The ridge bounds W, and the intercepts follow from their own curvature.
         """
-        R = solver.residuals().reshape(self.n_scores, -1)
+        R = self._local.loss.residual_table()
         root, ease = np.sqrt(self.ridge[:-1].min()), 0.0
         if self.has_intercept and self.n_scores == 1:
-            bends = weights * abs(R[0]) * (1 - abs(R[0]))
-            ease = (1.3 + np.sqrt(bends @ self.squares) / root) / np.sqrt(bends.sum() + 1e-300)
+            curvatures = weights * abs(R[0]) * (1 - abs(R[0]))
+            ease = (1.3 + np.sqrt(curvatures @ self.squares) / root) / np.sqrt(
+                curvatures.sum() + 1e-300
+            )
         elif self.has_intercept:
             R[self.labels, np.arange(len(weights))] += 1
             overlap = -(weighted := R * weights) @ R.T
@@ -209,7 +208,7 @@ class RidgeRows:
                 theta, gradient, value = self._solve(solver, theta, target)
                 scores = self._table((x @ theta)[None])[0]
                 (near, far), lead = (
-                    self._error(solver, weights, gradient, row),
+                    self._error(weights, gradient, row),
                     np.diff(np.sort(scores)[-2:])[0],
                 )
                 if (

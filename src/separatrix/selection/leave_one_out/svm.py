@@ -12,7 +12,8 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.threads import parallel_map, slices
 from separatrix.models.kernel import KernelEvaluator
-from separatrix.native import core
+from separatrix.native import smo
+from separatrix.problems.dual import Dual
 
 MOST_HELD = 0xFFFF  # SMO's own limit on a working set.
 CLEAR = 1e-5  # A margin within this of 0 or of 1 counts as on it.
@@ -106,10 +107,9 @@ class PlaneRows:
             return np.nan
         (beta, held), tolerance, mass = start, 0.1, weights @ (y > 0)
         distances = np.sqrt(np.maximum(self.diagonal + self.diagonal[place] - 2 * column, 0))
+        dual = Dual(y[:size], low[:size], high[:size], beta[:size], np.array([0, size], np.int64))
         for _ in range(10):
-            steps = core.solve_pairs(
-                self.K, beta[:size], held, low[:size], high[:size], tolerance, STEPS_A_ROW * size
-            )
+            steps = smo.improve(self.K, dual, beta[:size], held, tolerance, STEPS_A_ROW * size)
             g = held
             if size < len(y):
                 moved = np.flatnonzero(beta != self.beta)

@@ -9,7 +9,9 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import is_sparse, stacked, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import LocalBlocks
-from separatrix.native import core
+from separatrix.data.threads import team_for
+from separatrix.native.columns import take_columns
+from separatrix.native.rows import Rows
 from separatrix.problems.softmax import SoftmaxLoss
 
 
@@ -33,7 +35,7 @@ class Columns:
     def __init__(self, loss: SoftmaxLoss, is_free: bool) -> None:
         data, self.loss, self.is_free = loss.data, loss, is_free
         self.X: Matrix = None
-        self._all: tuple[Array, core.Rows, Array] | None = None  # With the scale that it has.
+        self._all: tuple[Array, Rows, Array] | None = None  # With the scale that it has.
         self._lock = threading.Lock()
         if data.in_memory:
             self.X, self.labels, self.weights = data.used_rows()
@@ -48,7 +50,7 @@ class Columns:
     def _by_column(self) -> Matrix:
         return self.X.tocsc()
 
-    def fetch(self, columns: Array, scale: Array) -> tuple[core.Rows, Array]:
+    def fetch(self, columns: Array, scale: Array) -> tuple[Rows, Array]:
         """These columns, centred and scaled, and then one of ones; and their centres."""
         if len(columns) < self.loss.data.n_features:
             return self._fetched(columns, scale)
@@ -57,7 +59,7 @@ class Columns:
                 self._all = scale, *self._fetched(columns, scale)
             return self._all[1:]
 
-    def _fetched(self, columns: Array, scale: Array) -> tuple[core.Rows, Array]:
+    def _fetched(self, columns: Array, scale: Array) -> tuple[Rows, Array]:
         X, centre, n = self.X, np.zeros(len(columns)), len(self.weights)
         if X is None:
             parts = self.loss.data.blocks.sum(_some_columns, columns)
@@ -69,12 +71,14 @@ class Columns:
             values = X.data if (scale == 1).all() else X.data / np.repeat(scale, np.diff(X.indptr))
             rows = np.append(X.indices, np.arange(n, dtype=X.indices.dtype))
             parts = np.append(values, np.ones(n)), rows, np.append(X.indptr, X.nnz + n)
-            return core.Rows(type(X)(parts, (n, len(columns) + 1)), True), centre
+            return Rows(type(X)(parts, (n, len(columns) + 1)), True), centre
         shares = self.weights * (self.is_free / self.weights.sum())
         table = np.empty((len(columns) + 1, n))
         table[-1] = 1
-        core.take_columns(np.ascontiguousarray(X), columns, shares, scale, table, centre)
-        return core.Rows(table), centre
+        take_columns(
+            np.ascontiguousarray(X), columns, shares, scale, table, centre, team_for(table.size)
+        )
+        return Rows(table), centre
 
     def transposed_times(self, U: Array) -> Array:
         """U·[X 1], for rows in this process."""

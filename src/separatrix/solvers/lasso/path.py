@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Status
-from separatrix.native import core
+from separatrix.data.threads import team_for
+from separatrix.native.lasso import Lasso
+from separatrix.native.losses import CrossEntropy, Loss, SquaredHinge
 from separatrix.problems.penalties import Penalty
 from separatrix.solvers.lasso.columns import Columns
 from separatrix.solvers.lasso.units import Units
@@ -81,11 +83,14 @@ class Candidates:
         self.intercepts = np.flatnonzero(self.columns == units.width - 1)[
             : units.k * source.is_free
         ]
-        labels = source.labels if positive is None else source.labels == positive
-        self.solver = core.Lasso(
-            Xt, local, self.classes, sizes, units.terms(self.columns), labels, source.weights,
-            source.offset, MOST_FORMED, positive is not None,
-        )  # fmt: skip
+        loss: Loss
+        if positive is None:
+            loss = CrossEntropy(source.labels, source.weights, units.k)
+        else:
+            loss = SquaredHinge(source.labels == positive, source.weights)
+        coefficients = local, self.classes, sizes, units.terms(self.columns)
+        team = team_for(Xt.entries * units.k)
+        self.solver = Lasso(Xt, *coefficients, loss, source.offset, MOST_FORMED, team)
 
     def inward(self, rows: Array) -> Array:
         values = rows.flat[self.places]
@@ -115,9 +120,9 @@ class LassoPath:
         self.source, self.units = source, Units(penalty, source.loss.n_scores)
         self.takes_all, self.positive, self.data = takes_all, positive, source.loss.data
 
-    def pressures_at(self, rows: Array) -> Array:
+    def thresholds_at(self, rows: Array) -> Array:
         loss = self.source.loss
-        return self.units.pressures(loss.gradient(loss.at(rows.T)).T[None])[0]
+        return self.units.thresholds(loss.gradient(loss.at(rows.T)).T[None])[0]
 
     @cached_property
     def _give(self) -> tuple[float, float]:
@@ -190,7 +195,7 @@ class LassoPath:
         units, n = self.units, self.data.n_used
         count = int(np.clip(MOST_BATCH_ENTRIES / (units.k * max(units.width, n)), 1, MOST_POINTS))
         known: deque[tuple[float, Array, Array]] = deque(maxlen=3)
-        likelihood = self.pressures_at(rows) / strengths[:count].min()
+        likelihood = self.thresholds_at(rows) / strengths[:count].min()
         failed, gap = np.zeros_like(units.always), 1.0
         while len(strengths):
             batch, chosen = strengths[:count], self._candidates(rows, likelihood) | failed
@@ -210,9 +215,9 @@ class LassoPath:
                 point.rows for point in points[0 if self.source.X is None else len(points) :]
             ]
             gradients = self.source.gradients(residuals, np.array(solutions))
-            pressures = units.pressures(gradients)
-            pressures[:, chosen] = 0
-            worst = pressures.max(axis=1) / batch
+            thresholds = units.thresholds(gradients)
+            thresholds[:, chosen] = 0
+            worst = thresholds.max(axis=1) / batch
             if (
                 worst > 1
             ).any():  # Towards the labels, the dual falls no faster than in proportion.
@@ -231,21 +236,21 @@ class LassoPath:
             rows = known[-1][1] if known else points[0].rows
             strengths, gap = strengths[passed:], float(gaps[0]) * (worst[0] > 1)
             monitor.iterations = 0 if passed or known else points[0].steps
-            likelihood = self._ahead(pressures, batch, strengths[:count], passed)
+            likelihood = self._ahead(thresholds, batch, strengths[:count], passed)
             if known:
-                likelihood[chosen] = units.pressures(known[-1][2][None])[0, chosen] / known[-1][0]
+                likelihood[chosen] = units.thresholds(known[-1][2][None])[0, chosen] / known[-1][0]
             failed = chosen if not passed else np.zeros_like(chosen)
 
     @staticmethod
-    def _ahead(pressures: Array, batch: Array, coming: Array, passed: int) -> Array:
+    def _ahead(thresholds: Array, batch: Array, coming: Array, passed: int) -> Array:
         """Each unit's pressure as a share of the coming strengths, where its trend is known."""
-        last = pressures[-1] / batch[-1]
+        last = thresholds[-1] / batch[-1]
         if not len(coming) or len(batch) == 1 or batch[0] == batch[-1]:
             return last * (batch[-1] / coming.min() if len(coming) else 1)
         reach = np.log(coming[-1] / batch[-1]) / np.log(batch[-1] / batch[0])
-        likelihood = np.maximum(last, last + (last - pressures[0] / batch[0]) * min(abs(reach), 2))
+        likelihood = np.maximum(last, last + (last - thresholds[0] / batch[0]) * min(abs(reach), 2))
         return (
             likelihood
             if passed == len(batch)
-            else np.maximum(likelihood, pressures[passed] / batch[passed])
+            else np.maximum(likelihood, thresholds[passed] / batch[passed])
         )

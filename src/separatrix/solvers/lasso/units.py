@@ -6,7 +6,7 @@ A place is an index into θᵀ, flattened: class·width + column.
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.native import core
+from separatrix.native.columns import weigh_gradients
 from separatrix.problems.penalties import Penalty
 
 
@@ -42,10 +42,10 @@ class Units:
             return theta.ravel() != 0
         return self._by_group(abs(theta).sum(axis=0)) > 0
 
-    def pressures(self, gradients: Array) -> Array:
+    def thresholds(self, gradients: Array) -> Array:
         """For each gradient and each unit at zero, the strength below which it would move."""
         out = np.empty((len(gradients), self.k * self.width))
-        core.weigh_gradients(gradients, self._weights, out)
+        weigh_gradients(gradients, self._weights, out)
         if self.groups is None:
             return out
         table = out.reshape(gradients.shape)

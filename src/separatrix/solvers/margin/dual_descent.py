@@ -8,7 +8,9 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import row_squares
 from separatrix.data.blocks import LocalBlocks
-from separatrix.native import core, padded
+from separatrix.native import padded
+from separatrix.native.hinge_dual import dual_sweeps
+from separatrix.native.rows import Rows
 from separatrix.problems.hinge import HingeProblem, Iterate
 from separatrix.solvers.monitor import Monitor
 
@@ -28,11 +30,11 @@ def minimize(
     facts = padded(len(y), 4, float, np.column_stack([y, squares, softness, upper]))
     alpha, theta = np.zeros(len(y)), np.zeros(problem.width)
     scale, gap, stalls = problem.C * weights.sum(), 1.0, 0
-    rows, checked = np.arange(len(y)), core.Rows(X)
+    rows, checked = np.arange(len(y)), Rows(X)
     while True:
         wanted = max(0.3 * target, gap / 100) * scale
         for call in range(8):
-            active, left = core.dual_sweeps(
+            active, left = dual_sweeps(
                 checked, facts, rows, alpha, theta,
                 rho, wanted, min(ENTRIES_PER_CALL, 60.0 * X.nnz), 8 * monitor.iterations + call,
             )  # fmt: skip

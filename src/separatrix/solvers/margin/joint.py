@@ -12,9 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, relative_gap
-from separatrix.native import core
+from separatrix.native import dense_products, joint_dual
+from separatrix.native.losses import SmoothedJointHinge
+from separatrix.native.rows import Rows
+from separatrix.solvers.compiled_newton import MOST_ROWS_TO_SPAN, CompiledNewton, Prepared
 from separatrix.solvers.monitor import Monitor
-from separatrix.solvers.whole import MOST_ROWS_TO_SPAN, Prepared, Smooth
 
 # Passes of coordinate descent. A Newton step costs more with every coefficient, so they are a
 # warm start for a narrow model and most of the work for a wide one.
@@ -45,7 +47,7 @@ class Joint:
     def _balancing(self, R: Array) -> Array:
         """A factor for each pair of classes, under which every column of R sums to zero."""
         flows = np.zeros((self.k, self.k))
-        core.add_by_class(R, self.labels.astype(np.int64), np.ones(len(R)), flows)
+        dense_products.add_by_class(R, self.labels.astype(np.int64), np.ones(len(R)), flows)
         links = np.maximum(flows, 0) + np.maximum(flows, 0).T
         level = np.linalg.lstsq(np.diag(links.sum(axis=0)) - links, flows.sum(axis=0))[0]
         return (1 + level[:, None] - level) * (np.ptp(level) <= 1)
@@ -71,15 +73,15 @@ class Joint:
         monitor.route("coordinate descent on the multipliers")
         (n, d), k, rng = self.X.shape, self.k, np.random.default_rng(0)
         R, W, slacks = np.zeros((n, k)), np.zeros((d + 1, -(-k // 8) * 8)), np.zeros(n)
-        pull, labels = 0.003 * self.size * self.is_free, self.labels.astype(np.int64)
-        terms = labels, self.C * self.weights, self.squares + pull + 1e-12 * self.size, pull
-        rows, work, goal = core.Rows(csr_array(self.X)), 0.0, target
+        rho, labels = 0.003 * self.size * self.is_free, self.labels.astype(np.int64)
+        terms = labels, self.C * self.weights, self.squares + rho + 1e-12 * self.size, rho
+        rows, work, goal = Rows(csr_array(self.X)), 0.0, target
         most = min(SWEEPS_PER_COEFFICIENT * d * k, MOST_SWEEPS)
         while work < most and not monitor.limit:
             chosen, scale = np.arange(n), -R[self.own].sum() / 2 + 1e-300
             for sweep in range(10 if monitor.iterations else 2):
-                gap = core.joint_sweep(rows, rng.permutation(chosen), *terms, R, W, slacks) / scale
-                W[-1, :k] -= pull * (np.ones(n) @ R)
+                gap = joint_dual.sweep(rows, rng.permutation(chosen), *terms, R, W, slacks) / scale
+                W[-1, :k] -= rho * (np.ones(n) @ R)
                 if sweep == 0:
                     monitor.report(first := gap)
                 work += len(chosen) / n
@@ -97,7 +99,8 @@ class Joint:
         monitor.route("the method of multipliers, with compiled Newton steps")
         (n, d), k, weights = self.X.shape, self.k, self.weights
         rows = Prepared(self.X, self.is_free, False, MOST_ROWS_TO_SPAN)
-        solver, ones = Smooth(rows, self.labels, weights, k, is_hinge=True), np.ones((k, n))
+        loss = SmoothedJointHinge(self.labels, weights, k)
+        solver, ones = CompiledNewton(rows, loss), np.ones((k, n))
         ones[self.own[::-1]] = 0
         theta, R, stalls = best.theta, best.R.T / weights, 0
         sigma = min(3 / self.size / weights.mean(), self.C) / min(max(best.gap, 0.01), 1)
@@ -108,11 +111,11 @@ class Joint:
             spring = 1e-3 * min(1 / self.size, self.C * weights.mean())
             ridge = np.append(np.ones(d), spring) / sigma
             offsets = ones + R / sigma + theta[-1][:, None]
-            solver.smooth(np.ascontiguousarray(offsets), self.C / sigma)
+            loss.recentre(np.ascontiguousarray(offsets), self.C / sigma)
             inner = monitor.inner(max(0.01 * min(best.gap, 1) ** 1.5, 1e-20), MOST_NEWTON_STEPS)
-            step = solver.solve(np.vstack([theta[:-1], np.zeros(k)]), ridge, False, inner)[0]
+            step = solver.solve(np.vstack([theta[:-1], np.zeros(k)]), ridge, False, inner).theta
             step[-1] += theta[-1]
-            theta, R = step, sigma * solver.full.residuals().reshape(k, n)
+            theta, R = step, sigma * loss.residual_table()
             found = self.bounded(theta, np.ascontiguousarray((R * weights).T))
             stalls = 0 if found.gap < 0.7 * best.gap or best.gap > 0.1 else stalls + 1
             lower, upper = (

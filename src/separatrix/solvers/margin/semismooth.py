@@ -20,7 +20,7 @@ from separatrix.data.arrays import namespace, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside
 from separatrix.problems.hinge import ClippedRows, HingeProblem
-from separatrix.solvers.margin.free_hessian import DIRECT_WIDTH, free_hessian
+from separatrix.solvers.margin.free_hessian import WIDEST_TO_FACTOR, FreeHessian
 from separatrix.solvers.monitor import Monitor
 
 FEW_ROWS = 20_000  # Up to this many, the line search fetches its rows and makes no further calls.
@@ -42,7 +42,7 @@ def _activate(
     old: ClippedRows | None,
     holds_set: bool,
 ) -> tuple[ClippedRows, tuple[Any, ...]]:
-    """The rows' state, the change in their pull on θ since `old` or `a`, and two counts.
+    """The rows' state, the change in Σ weight·y·clip·(x, 1) since `old` or `a`, and two counts.
 
     With `holds_set`, the free rows are those of `a`, and nothing is clipped.
     """
@@ -52,8 +52,7 @@ def _activate(
     clipped = xp.where(is_free, raw, a) if holds_set else clip(raw, upper)
     rows, moved = ClippedRows(s, raw, clipped, w * xp.astype(is_free, w.dtype)), clipped - a
     change = w * y * (moved if old is None else clipped - old.clipped)
-    pull = block.rmatmul(xp.astype(change, w.dtype, copy=False)).astype(float)
-    return rows, (pull, int(xp.count_nonzero(is_free)), float((w * moved) @ moved))
+    return rows, (block.rmatmul(change), int(xp.count_nonzero(is_free)), float((w * moved) @ moved))
 
 
 def _aim(
@@ -69,7 +68,7 @@ def _aim(
     return kept, [np.array([to_host(v) for v in kept[1:]]) if which.shape[0] <= few else None]
 
 
-def _bend(_: Block | None, aimed: Any, t: float, upper: float) -> tuple[float, float]:
+def _slopes(_: Block | None, aimed: Any, t: float, upper: float) -> tuple[float, float]:
     """The loss's share of φ'(t) − φ'(0), and of φ''(t)."""
     raw, clipped, rate, weight = aimed[-4:]
     u = raw - t * rate
@@ -88,11 +87,13 @@ def _slacks(_: Block, rows: ClippedRows) -> Matrix:
     return rows.slacks
 
 
-def _length(bend: Callable[[float], tuple[float, float]], slope: float, square: float) -> float:
+def _step_size(
+    slopes: Callable[[float], tuple[float, float]], slope: float, square: float
+) -> float:
     """An exact line search: the slope is piecewise linear and rises."""
     low, high, t = 0.0, 1.0, 1.0
     for attempt in range(100):
-        rise, curvature = bend(t)
+        rise, curvature = slopes(t)
         now = slope + t * square + rise
         if abs(now) <= -0.01 * slope or (t == 1 and now < 0):
             break
@@ -104,7 +105,7 @@ def _length(bend: Callable[[float], tuple[float, float]], slope: float, square: 
 
 
 class Round:
-    """`pull` is Σ weight·y·a·(x, 1) over all rows, of which `problem` may hold only some."""
+    """`anchor_sum` is Σ weight·y·a·(x, 1) over all rows, of which `problem` may hold only some."""
 
     def __init__(
         self,
@@ -112,14 +113,14 @@ class Round:
         theta: Array,
         slacks: Beside,
         anchor: Beside,
-        pull: Array,
+        anchor_sum: Array,
         sigma: float,
         monitor: Monitor,
     ) -> None:
         self.problem, self.theta, self.slacks = problem, theta, slacks
-        self.anchor, self.pull, self.sigma, self.monitor = anchor, pull, sigma, monitor
+        self.anchor, self.anchor_sum, self.sigma, self.monitor = anchor, anchor_sum, sigma, monitor
         self.shift = np.zeros_like(theta)  # Kept apart from θ, whose rounding would swamp it.
-        self._hessian = free_hessian(problem, sigma, monitor)
+        self._hessian = FreeHessian(problem, sigma, monitor)
 
     def _activate(self, holds_set: bool = False) -> tuple[Beside, Any]:
         problem = self.problem
@@ -127,7 +128,7 @@ class Round:
         return problem.blocks.map_sum(_activate, *state, None, holds_set)
 
     def _gradient(self, change: Array) -> Array:
-        gradient = np.append(self.theta[:-1], 0.0) - self.pull
+        gradient = np.append(self.theta[:-1], 0.0) - self.anchor_sum
         gradient[:-1] += self.shift[:-1]
         gradient -= change
         gradient[-1] *= self.problem.free_intercept
@@ -139,13 +140,15 @@ class Round:
         aimed, fetched = blocks.map_sum(_aim, y, rows, step, *sizes, FEW_ROWS // len(blocks.parts))
         here = None if any(part is None for part in fetched) else np.hstack(fetched)
 
-        def bend(t: float) -> Any:
+        def slopes(t: float) -> Any:
             upper = self.problem.upper
             return (
-                blocks.sum(_bend, aimed, t, upper) if here is None else _bend(None, here, t, upper)
+                blocks.sum(_slopes, aimed, t, upper)
+                if here is None
+                else _slopes(None, here, t, upper)
             )
 
-        t = _length(bend, slope, float(step[:-1] @ step[:-1]))
+        t = _step_size(slopes, slope, float(step[:-1] @ step[:-1]))
         self.shift += t * step
         return t, blocks.map_sum(_advance, y, rows, aimed, t, self.anchor, *sizes)
 
@@ -153,7 +156,7 @@ class Round:
         """Start as if the same rows stayed free. A larger σ would first push many of them out."""
         rows, (change, n_free, _) = self._activate(holds_set=True)
         if n_free:
-            step = self._hessian.direction(rows, n_free, self._gradient(change))
+            step = self._hessian.step(rows, n_free, self._gradient(change))
             self.shift += step
             self.slacks = self.problem.moved(self.slacks, step)
             self.monitor.iterations += 1
@@ -162,17 +165,16 @@ class Round:
         """False if the steps wander on, as they do once rounding swamps the Hessian."""
         rows, (change, n_free, moved) = self._activate()
         has_settled = True
-        for count in range(100 + 2 * min(self.problem.width, DIRECT_WIDTH)):
+        for _ in range(100 + 2 * min(self.problem.width, WIDEST_TO_FACTOR)):
             if self.monitor.limit:
                 break
             gradient = self._gradient(change)
-            step = self._hessian.direction(rows, n_free, gradient)
+            step = self._hessian.step(rows, n_free, gradient)
             decrement = -float(gradient @ step)
             if not 0 < decrement < np.inf:
                 break
             t, (rows, (further, n_free, moved)) = self._move(rows, step, -decrement)
             change = change + further
-            self._hessian.note_step(count)
             self.monitor.iterations += 1
             w = (self.theta + self.shift)[:-1]
             is_done = t > 0.5 and decrement <= accuracy * moved / self.sigma

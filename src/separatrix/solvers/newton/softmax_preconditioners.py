@@ -12,7 +12,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import parallel_map, slices
-from separatrix.native import core
+from separatrix.native.linalg import solve_packed
 from separatrix.problems.curvature import SoftmaxHessian
 from separatrix.problems.penalties import Ridge
 from separatrix.solvers.linear import NUDGE_GROWTH, Inverse, Operator, PartialInverse
@@ -95,7 +95,7 @@ def class_blocks(hessian: SoftmaxHessian, ridge: Ridge, rows: float) -> Operator
     def apply(residual: Array) -> Array:
         B = residual.T.astype(hessian.dtype, order="C")
         groups = slices(k, max(GROUP_BYTES // (2 * width**2), 1))
-        parallel_map(lambda group: core.solve_packed(factors[group], B[group]), groups)
+        parallel_map(lambda group: solve_packed(factors[group], B[group]), groups)
         return np.multiply(B.T, ridge.kept[:, None], order="C", dtype=residual.dtype)
 
     return apply

@@ -5,7 +5,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.threads import parallel_map, slices, thread_count
 from separatrix.models.kernel import TILE_ENTRIES, KernelEvaluator
-from separatrix.native import core
+from separatrix.native import kernel_rows
 
 MIN_ROWS = 16
 CHEAP_WIDTH = 250
@@ -33,7 +33,7 @@ class KernelCache:
     def keep(self, kept: Array) -> None:
         """Forget all points but those marked."""
         slots = np.flatnonzero((self._owner >= 0) & kept[self._owner])
-        core.compress(self._rows, slots, np.flatnonzero(kept))
+        kernel_rows.compress(self._rows, slots, np.flatnonzero(kept))
         self._points = self._points[np.flatnonzero(kept)]
         self._lay_out((np.cumsum(kept) - 1)[self._owner[slots]], self._used_at[slots])
 
@@ -73,11 +73,13 @@ class KernelCache:
             return slices(count, max(-(-count // thread_count()), 128))
 
         def copy(part: slice) -> None:
-            core.gather(self._rows, self._slot[chosen[held[part]]], chosen, held[part], absent, out)
+            kernel_rows.gather(
+                self._rows, self._slot[chosen[held[part]]], chosen, held[part], absent, out
+            )
 
         def make(part: slice) -> None:
             values = self._evaluator.tile(self._evaluator.as_left(points[part]), points)
-            core.place(np.ascontiguousarray(values, out.dtype), absent[part], absent, out)
+            kernel_rows.place(np.ascontiguousarray(values, out.dtype), absent[part], absent, out)
 
         parallel_map(copy, parts(len(held)))
         if len(absent):
@@ -105,6 +107,6 @@ class KernelCache:
             slots = self._fetch(chosen[batch])
 
             def apply(part: slice, slots: Array = slots, batch: slice = batch) -> None:
-                core.subtract_rows(self._rows, slots, weights[batch], part.start, g[part])
+                kernel_rows.subtract_rows(self._rows, slots, weights[batch], part.start, g[part])
 
             parallel_map(apply, slices(len(g), max(-(-len(g) // thread_count()), 1500)))

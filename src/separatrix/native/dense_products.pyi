@@ -1,0 +1,19 @@
+from separatrix.certificate import Array
+
+def few_scores(X: Array, Vt: Array, out: Array) -> None: ...
+def few_sums(X: Array, Ut: Array, out: Array) -> None: ...
+def weighted_gram(X: Array, rows: Array, weights: Array, shift: Array, out: Array) -> None: ...
+def thin(
+    Rt: Array, labels: Array, weights: Array, floors: Array, phase: float
+) -> tuple[Array, Array, Array]: ...
+def thinned_product(
+    X: Array,
+    rows: Array,
+    weights: Array,
+    indptr: Array,
+    classes: Array,
+    values: Array,
+    Vt: Array,
+    out: Array,
+) -> None: ...
+def add_by_class(X: Array, labels: Array, weights: Array, out: Array) -> None: ...

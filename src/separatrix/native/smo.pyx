@@ -1,0 +1,323 @@
+"""An SVM's dual, by sequential minimal optimisation with Newton steps on the free multipliers.
+
+    maximise  linear·β − βᵀKβ/2   subject to   low ≤ β ≤ high,   with each group keeping its Σβ
+
+This is LIBSVM's general form (Chang and Lin, 2011), with β = yα. Pairs are chosen by their
+second-order gain (Fan, Chen and Lin, JMLR 2005). With g = linear − Kβ and an intercept b for each
+group, the duality gap is Σ (bound − β)(g − b), taking the bound towards which g − b points.
+"""
+
+from collections import namedtuple
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs, sqrt
+
+from separatrix.native.scratch cimport require
+from separatrix.native.team cimport Team
+from separatrix.native.vectors cimport add_scaled, bits_of, copy, dot, double_of, padded, real
+
+cdef enum:
+    MOST_FREE = 1500  # In a Newton step, which takes 36 MB at this size.
+    COST_OF_A_VISIT = 25  # To one point in one pair's step, in multiplications.
+    FIRST_CREDIT = 20_000  # Multiplications. A tiny problem tries a Newton step at once.
+
+# Of the largest multiplier. Keeping Σβ leaves one up to this far from a bound that it is on.
+cdef double ON_BOUND = 1e-11
+
+Intercepts = namedtuple("Intercepts", ["value", "least", "greatest"])
+
+
+cdef class KernelRows(Scratch):
+    """Point i's row is the `slots[i]`th in `values`, or absent if that is −1."""
+
+    cdef void fetch(self, const Dual* dual, intp i) noexcept nogil:
+        """Make the row present. That may evict others, but not those fetched last."""
+
+
+cdef class KernelMatrix(KernelRows):
+    """All the rows, in float32 or float64."""
+
+    cdef object matrix
+
+    def __init__(self, K):
+        cdef const float[:, ::1] single
+        cdef const double[:, ::1] full
+        cdef intp size = len(K), i
+        require(K.shape == (size, size))
+        self.matrix, self.is_single, self.amplification = K, K.dtype == np.float32, 1
+        self.slots, self.diagonal = self.integers(size), self.unset(size)
+        if self.is_single:
+            single = K
+            self.values = <void*>&single[0, 0]
+        else:
+            full = K
+            self.values = <void*>&full[0, 0]
+        for i in range(size):
+            self.slots[i] = i
+            self.diagonal[i] = single[i, i] if self.is_single else full[i, i]
+
+
+cdef intp find_intercepts(const Dual* dual, Intercept* out, int64_t* free) noexcept nogil:
+    """Also lists the free points, and returns their number."""
+    cdef double rounding = 0, tolerance, total, least, greatest
+    cdef intp n_free = 0, before, group, i
+    cdef bint can_rise, can_fall
+    for i in range(dual.size):
+        rounding = max(rounding, ON_BOUND * fabs(dual.beta[i]))
+    for group in range(dual.n_groups):
+        total, least, greatest, before = 0, -INFINITY, INFINITY, n_free
+        for i in range(dual.starts[group], dual.starts[group + 1]):
+            tolerance = min(rounding, (dual.high[i] - dual.low[i]) / 4)  # A tiny box must not fail both tests.
+            can_rise = dual.high[i] - dual.beta[i] > tolerance
+            can_fall = dual.beta[i] - dual.low[i] > tolerance
+            least = max(least, dual.g[i] if can_rise else -INFINITY)
+            greatest = min(greatest, dual.g[i] if can_fall else INFINITY)
+            if can_rise & can_fall:
+                free[n_free] = i
+                n_free += 1
+                total += dual.g[i]
+        if n_free > before:
+            total /= n_free - before
+        elif least > -INFINITY and greatest < INFINITY:
+            total = (least + greatest) / 2
+        else:
+            total = least if least > -INFINITY else greatest if greatest < INFINITY else 0
+        out[group] = Intercept(total, least, greatest)
+    return n_free
+
+
+cdef Measures measure(Smo smo) noexcept nogil:
+    cdef const Dual* dual = &smo.dual
+    cdef Measures found = Measures(0, 0, 0, -INFINITY, 0, 0)
+    cdef double largest = 0, squares = 0, r, gain
+    cdef intp group, place, i
+    smo.n_free = find_intercepts(dual, smo.intercepts, smo.free)
+    for place in range(smo.n_free):
+        found.free_width += dual.high[smo.free[place]] - dual.low[smo.free[place]]
+    for group in range(dual.n_groups):
+        found.violation = max(found.violation, smo.intercepts[group].least - smo.intercepts[group].greatest)
+        for i in range(dual.starts[group], dual.starts[group + 1]):
+            r = dual.g[i] - smo.intercepts[group].value
+            found.gap += r * ((dual.high[i] if r > 0 else dual.low[i]) - dual.beta[i])
+            largest = max(largest, fabs(smo.K.diagonal[i]))
+            squares += fabs(smo.K.diagonal[i]) * dual.beta[i] * dual.beta[i]
+    gain = dot(dual.beta, dual.linear, dual.size)
+    found.square = gain - dot(dual.beta, dual.g, dual.size)
+    found.dual = gain - found.square / 2
+    found.noise = 2.3e-16 * smo.K.amplification * (1 + sqrt(largest * squares))
+    return found
+
+
+cdef inline void note_bounds(Smo smo, intp group, intp i) noexcept nogil:
+    """The masks are 0 or −∞, which leave points out of a maximum without a branch."""
+    cdef bint can_rise = smo.dual.beta[i] < smo.dual.high[i]
+    smo.rise_masks[i] = 0.0 if can_rise else -INFINITY
+    smo.fall_masks[i] = 0.0 if smo.dual.beta[i] > smo.dual.low[i] else -INFINITY
+    if can_rise:
+        smo.risers[group] = i
+
+
+cdef void note_all_bounds(Smo smo) noexcept nogil:
+    cdef intp group, i
+    smo.least_curvature = 1e-300
+    for group in range(smo.dual.n_groups):
+        smo.risers[group] = min(smo.dual.starts[group], smo.dual.size - 1)
+        for i in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
+            note_bounds(smo, group, i)
+            smo.least_curvature = max(smo.least_curvature, 1e-13 * fabs(smo.K.diagonal[i]))
+
+
+cdef inline intp move_and_find_riser(Smo smo, intp group, double length, const real* row,
+                                     const real* other) noexcept nogil:
+    """g −= length·(row − other) in a group. Returns the point with the greatest g among those that can rise."""
+    cdef double* g = smo.dual.g
+    cdef const double* masks = smo.rise_masks
+    cdef intp known = smo.risers[group], t
+    cdef double level = g[known] - length * (<double>row[known] - other[known])
+    cdef int64_t best = 0
+    for t in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
+        g[t] -= length * (<double>row[t] - other[t])
+        best = max(best, bits_of(max(g[t] + masks[t] - level, 0.0)) & ~PLACES | t)
+    return best & PLACES if best > PLACES else known
+
+
+cdef inline int64_t best_partner(Smo smo, intp group, intp i, const real* row, double tolerance) noexcept nogil:
+    """The bits of its gain, with its place in the last of them. Zero if no pair violates by `tolerance`."""
+    cdef const double* g = smo.dual.g
+    cdef const double* masks = smo.fall_masks
+    cdef const double* diagonal = smo.K.diagonal
+    cdef double top = g[i] + smo.rise_masks[i], own = diagonal[i], least = smo.least_curvature, violation
+    cdef int64_t best = 0, widest = 0
+    cdef intp t
+    for t in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
+        violation = max(top - g[t] + masks[t], 0.0)
+        widest = max(widest, bits_of(violation))
+        violation *= violation / max(own + diagonal[t] - 2 * row[t], least)
+        best = max(best, bits_of(violation) & ~PLACES | t)
+    return best if double_of(widest) > tolerance else 0
+
+
+cdef intp step_pairs(Smo smo, const real* K, double tolerance, intp last_step) noexcept nogil:
+    """Until no pair violates by `tolerance`. Returns a point whose row is needed to go on, or −1 at the end."""
+    cdef const Dual* dual = &smo.dual
+    cdef const int64_t* slots = smo.K.slots
+    cdef const real* row
+    cdef const real* other
+    cdef intp[MOST_GROUPS] risers
+    cdef intp size = dual.size, chosen = 0, group, i, j
+    cdef int64_t best, found
+    cdef double rise, fall, curvature, length
+    for group in range(dual.n_groups):
+        risers[group] = move_and_find_riser(smo, group, 0, smo.K.diagonal, smo.K.diagonal)
+    while smo.steps < last_step:
+        best = 0
+        for group in range(dual.n_groups):
+            i = risers[group]
+            if slots[i] < 0:
+                return i
+            found = best_partner(smo, group, i, K + slots[i] * size, tolerance)
+            if found > best:
+                best, chosen = found, group
+        if best <= PLACES:
+            break
+        i, j = risers[chosen], best & PLACES
+        if slots[j] < 0:
+            return j
+        row, other = K + slots[i] * size, K + slots[j] * size
+        rise, fall = dual.high[i] - dual.beta[i], dual.beta[j] - dual.low[j]
+        curvature = max(smo.K.diagonal[i] + smo.K.diagonal[j] - 2 * row[j], smo.least_curvature)
+        length = min((dual.g[i] - dual.g[j]) / curvature, rise, fall)
+        dual.beta[i] = dual.high[i] if length >= rise * (1 - 1e-14) else dual.beta[i] + length
+        dual.beta[j] = dual.low[j] if length >= fall * (1 - 1e-14) else dual.beta[j] - length
+        note_bounds(smo, chosen, i)
+        note_bounds(smo, chosen, j)
+        for group in range(dual.n_groups):
+            risers[group] = move_and_find_riser(smo, group, length, row, other)
+        smo.steps += 1
+    return -1
+
+
+cdef inline const double* row_of(Smo smo, intp i) noexcept nogil:
+    if smo.K.slots[i] < 0:
+        smo.K.fetch(&smo.dual, i)
+    return <const double*>smo.K.values + smo.K.slots[i] * smo.dual.size
+
+
+cdef void find_gradient(Smo smo) noexcept nogil:
+    cdef intp i
+    copy(smo.dual.g, smo.dual.linear, smo.dual.size)
+    for i in range(smo.dual.size):
+        if smo.dual.beta[i] != 0:
+            add_scaled(smo.dual.g, -smo.dual.beta[i], row_of(smo, i), smo.dual.size)
+
+
+cdef double solve_free(Smo smo) noexcept nogil:
+    """Newton steps on the free multipliers. Returns the multiplications that they took, the factor's aside."""
+    cdef const Dual* dual = &smo.dual
+    cdef const double* row
+    cdef intp size = smo.n_free, group = 0, a, b, i
+    cdef double work
+    for a in range(size):
+        i = smo.free[a]
+        row = row_of(smo, i)
+        for b in range(size):
+            smo.newton.H[a * padded(size) + b] = row[smo.free[b]]
+        while i >= dual.starts[group + 1]:
+            group += 1
+        smo.newton.x[a], smo.newton.gradient[a], smo.newton.groups[a] = dual.beta[i], -dual.g[i], group
+        smo.newton.low[a], smo.newton.high[a] = dual.low[i], dual.high[i]
+    work = smo.newton.minimize(size, 20 + size // 4)
+    for a in range(size):
+        i = smo.free[a]
+        add_scaled(dual.g, dual.beta[i] - smo.newton.x[a], row_of(smo, i), dual.size)
+        dual.beta[i] = smo.newton.x[a]
+    note_all_bounds(smo)
+    return work
+
+
+cdef class Smo(Scratch):
+    """Memory for problems of up to `most` points. Its owner sets `dual`."""
+
+    def __init__(self, KernelRows K not None, intp most, intp n_groups, Team team):
+        """Without a team it can only step pairs."""
+        require(0 < most <= PLACES and 0 < n_groups <= MOST_GROUPS)
+        self.K = K
+        self.rise_masks = self.unset(most)
+        self.fall_masks = self.unset(most)
+        self.free = self.integers(most)
+        if team is not None:
+            self.newton = BoxedNewton(min(most, MOST_FREE), n_groups, team)
+
+    cdef int solve(self, Measures* found, double target, double most_steps, Watch watch, bint reports) except -1 nogil:
+        """From the dual's β, on float64 rows. A Newton step is taken once pairs have cost as much as it will."""
+        cdef intp size = self.dual.size, stalls = 0, before, last, wanted
+        cdef double credit = FIRST_CREDIT, best = INFINITY, free, tolerance
+        self.steps = 0
+        find_gradient(self)
+        note_all_bounds(self)
+        while True:
+            found[0] = measure(self)
+            if reports:
+                watch.report(found.gap / (fabs(found.dual) + found.gap))
+            stalls += not found.gap < best and found.violation < 1e3 * found.noise
+            best = min(best, found.gap)
+            if found.gap <= target * fabs(found.dual) or not found.violation > found.noise or stalls > 2:
+                break
+            if self.steps >= most_steps or watch.is_over():
+                return 0
+            free = self.n_free
+            if (1 < free <= self.newton.most and found.violation < 0.5
+                    and credit > free * (free * (free / 6 + 40) + 4 * size)):
+                credit = -solve_free(self)
+                continue
+            before = self.steps
+            last = <intp>min(before + 50 + size // 4, most_steps)
+            tolerance = (0.2 if size > 64 else 0.02) * found.violation
+            while (wanted := step_pairs(self, <const double*>self.K.values, tolerance, last)) >= 0:
+                if watch.is_over():
+                    break
+                self.K.fetch(&self.dual, wanted)
+            credit += (self.steps - before) * <double>COST_OF_A_VISIT * (size + 50)
+            stalls += self.steps == before
+        if self.steps > 4 * size:  # Rounding has built up in g.
+            find_gradient(self)
+            found[0] = measure(self)
+        return 0
+
+
+cdef Dual view(record, double[::1] beta, double[::1] g) except *:
+    """Of a problems.dual.Dual, which must outlive the view."""
+    cdef const int64_t[::1] starts = record.group_starts
+    cdef const double[::1] linear = record.linear, low = record.low, high = record.high
+    cdef intp size = beta.shape[0], n_groups = starts.shape[0] - 1, group
+    require(g.shape[0] == linear.shape[0] == low.shape[0] == high.shape[0] == size)
+    require(0 < n_groups <= MOST_GROUPS and starts[0] == 0 and starts[n_groups] == size)
+    for group in range(n_groups):
+        require(starts[group] <= starts[group + 1])
+    return Dual(size, n_groups, &starts[0], &linear[0], &low[0], &high[0], &beta[0], &g[0])
+
+
+def intercepts(record, beta, g):
+    """Each group's intercept, and the ends of its interval."""
+    cdef Dual dual = view(record, beta, g)
+    cdef double[:, ::1] out = np.empty((dual.n_groups, 3))
+    cdef int64_t[::1] free = np.empty(dual.size + 1, np.int64)
+    with nogil:
+        find_intercepts(&dual, <Intercept*>&out[0, 0], &free[0])
+    return Intercepts(*out.base.T)
+
+
+def improve(K, record, beta, g, double tolerance, intp most_steps):
+    """Step pairs from β, where the gradient is g, and update both. Returns the number of steps."""
+    cdef Dual dual = view(record, beta, g)
+    cdef Smo smo = Smo(KernelMatrix(K), dual.size, dual.n_groups, None)
+    require(len(K) == dual.size)
+    smo.dual = dual
+    with nogil:
+        note_all_bounds(smo)
+        if smo.K.is_single:
+            step_pairs(smo, <const float*>smo.K.values, tolerance, most_steps)
+        else:
+            step_pairs(smo, <const double*>smo.K.values, tolerance, most_steps)
+    return smo.steps
