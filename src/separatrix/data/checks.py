@@ -27,6 +27,7 @@ from separatrix.native.rows import Rows, largest_magnitude, take
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 CHUNK_ENTRIES = 1 << 20
+LEAST_LABELS_TO_COUNT = 1000
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -58,6 +59,18 @@ def as_labels(y: Any, n_rows: int) -> Array:
     if absent.any():
         raise ValueError(f"Input y contains NaN or infinity: row {absent.argmax()} has no label.")
     return labels
+
+
+def classes_of(labels: Array) -> tuple[Array, Array]:
+    """The distinct labels in order, and each row's place among them. Counting beats sorting."""
+    if labels.dtype.kind == "i" and len(labels) > LEAST_LABELS_TO_COUNT:
+        low, high = int(labels.min()), int(labels.max())
+        if high - low <= len(labels):
+            offsets = labels.astype(np.int64) - low
+            is_present = np.bincount(offsets) > 0
+            classes = (np.flatnonzero(is_present) + low).astype(labels.dtype)
+            return classes, (np.cumsum(is_present) - 1).take(offsets)
+    return np.unique(labels, return_inverse=True)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array:

@@ -26,6 +26,7 @@ from separatrix.data.checks import (
     as_matrix,
     as_weights,
     choose_classes,
+    classes_of,
     encode,
     is_ordinary,
     reject_bad_values,
@@ -314,7 +315,7 @@ def dataset(
     if n == 0 or d == 0:
         raise ValueError(f"The data has no {'rows' if n == 0 else 'feature columns'}.")
     labels, weights = as_labels(y, n), as_weights(sample_weight, n)
-    classes, inverse = np.unique(labels, return_inverse=True)
+    classes, inverse = classes_of(labels)
     chosen, totals, factors = choose_classes(
         classes, np.bincount(inverse, weights), class_weight, d
     )

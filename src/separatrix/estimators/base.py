@@ -41,7 +41,8 @@ from separatrix.models.predictor import Predictor, Support
 from separatrix.models.results import Absent
 from separatrix.solvers.monitor import Monitor
 
-BRIEF = 2_000_000  # Entries of X. For fewer, only a route that needs threads starts them.
+# Entries of X. For more, a fit takes BLAS's threads: after one product they would spin for 100 ms.
+BRIEF = 200_000
 
 
 def _threads_for(X: Any) -> AbstractContextManager[Any]:

@@ -3,7 +3,10 @@ from libc.stdint cimport int32_t, int64_t
 from separatrix.native.gram cimport Gram
 from separatrix.native.losses cimport Loss
 from separatrix.native.team cimport PerPart, Span
-from separatrix.native.vectors cimport dot, intp
+from separatrix.native.vectors cimport dot, intp, prefetch
+
+cdef enum:
+    AHEAD = 4  # Columns, for `prefetch_column`.
 
 cdef struct Column:  # One coefficient's column of X.
     const double* values
@@ -28,6 +31,16 @@ cdef inline double column_dot(const Column* x, const double* table) noexcept nog
     for e in range(fours, x.length):
         a += values[e] * own[rows[e]]
     return (a + b) + (c + d)
+
+
+cdef inline void prefetch_column(const Column* x) noexcept nogil:
+    """A working set's columns lie apart, and most end before the processor has noticed them."""
+    cdef intp e
+    if x.rows != NULL:
+        for e in range(0, 32, 8):
+            prefetch(x.values + e)
+        prefetch(x.rows)
+        prefetch(x.rows + 16)
 
 
 cdef inline intp entries_before(const Column* x, intp row) noexcept nogil:

@@ -1,7 +1,9 @@
 from separatrix.certificate import Array
+from separatrix.native.rows import Rows
 from separatrix.native.team import Team
 
 def take_columns(
     X: Array, columns: Array, shares: Array, scale: Array, out: Array, centre: Array, team: Team
 ) -> None: ...
+def by_columns(rows: Rows, team: Team) -> tuple[Array, Array, Array]: ...
 def weigh_gradients(gradients: Array, weights: Array, out: Array) -> None: ...

@@ -1,11 +1,14 @@
 """X by columns, for the solvers that move one coefficient at a time. Tables are laid out as a loss's."""
 
+import numpy as np
+
 from libc.math cimport sqrt
 from libc.string cimport memset
 
 from separatrix.native.gram cimport STRIP_ROWS
 from separatrix.native.linalg cimport mirror
 from separatrix.native.losses cimport TILE
+from separatrix.native.rows cimport Matrix, Rows, rows_of
 from separatrix.native.scratch cimport require, within
 from separatrix.native.team cimport Part, Task, Team, share_of
 from separatrix.native.vectors cimport LINE, add_scaled, clear, padded
@@ -25,6 +28,7 @@ cdef void add_columns(const Column* columns, intp size, const double* factors, S
     cdef intp n = rows.stop - rows.first, skip = 0 if are_pieces else rows.first, first, a, e
     cdef bint has_full = False
     for a in range(size):
+        prefetch_column(columns + min(a + AHEAD, size - 1))
         factor = factors[a]
         if factor == 0:
             continue
@@ -219,6 +223,58 @@ def take_columns(const double[:, ::1] X, const int64_t[::1] columns, const doubl
     require(scale.shape[0] == centre.shape[0] == size <= out.shape[0])
     with nogil:
         team.run(<Task>take_share, &given, NULL, team.parts_for(30.0 * n * size))
+
+
+cdef struct Transposing:
+    const Matrix* X
+    void* cursors  # A PerPart, with an integer for each column.
+    double* values
+    int32_t* rows
+
+
+cdef void count_share(Transposing* given, void* _, Part part) noexcept nogil:
+    cdef Span rows = rows_of(given.X, part)
+    cdef int64_t* counts = <int64_t*>(<PerPart>given.cursors).cleared(part.index, given.X.d)
+    cdef intp e
+    for e in range(given.X.indptr[rows.first], given.X.indptr[rows.stop]):
+        counts[given.X.indices[e]] += 1
+
+
+cdef void scatter_share(Transposing* given, void* _, Part part) noexcept nogil:
+    cdef Span rows = rows_of(given.X, part)
+    cdef int64_t* cursors = <int64_t*>(<PerPart>given.cursors).of(part.index)
+    cdef const double* x = <const double*>given.X.values
+    cdef intp last = given.X.indptr[given.X.n], i, e, j
+    for i in range(rows.first, rows.stop):
+        given.values[last + i], given.rows[last + i] = 1, i
+        for e in range(given.X.indptr[i], given.X.indptr[i + 1]):
+            j = given.X.indices[e]
+            given.values[cursors[j]], given.rows[cursors[j]] = x[e], i
+            cursors[j] += 1
+
+
+def by_columns(Rows rows not None, Team team not None):
+    """The CSC arrays of [X 1], for CSR rows."""
+    require(rows.is_sparse_of(8) and rows.X.n < 2**31)
+    cdef intp d = rows.X.d, size = rows.entries + rows.X.n, done = 0, count, index, j
+    cdef intp parts = min(team.parts_for(50.0 * size), 1 + size // (4 * d + 1))
+    cdef double[::1] values = np.empty(size)
+    cdef int32_t[::1] indices = np.empty(size, np.int32)
+    cdef int64_t[::1] indptr = np.empty(d + 2, np.int64)
+    cdef PerPart cursors = PerPart(parts, d)
+    cdef Transposing given = Transposing(&rows.X, <void*>cursors, &values[0], &indices[0])
+    cdef int64_t* cursor
+    with nogil:
+        team.run(<Task>count_share, &given, NULL, parts)
+        for j in range(d):
+            indptr[j] = done
+            for index in range(parts):
+                cursor = <int64_t*>cursors.of(index) + j
+                count, cursor[0] = cursor[0], done
+                done += count
+        indptr[d], indptr[d + 1] = done, size
+        team.run(<Task>scatter_share, &given, NULL, parts)
+    return values.base, indices.base, indptr.base.astype(np.int32 if size < 2**31 else np.int64)
 
 
 def weigh_gradients(const double[:, :, :] gradients, const double[:, ::1] weights, double[:, ::1] out):

@@ -6,7 +6,7 @@ large set of them has about the same Hessian, so a factor may serve again, with 
 """
 
 from libc.math cimport INFINITY, ceil, fabs, fmod, round
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from separatrix.native.linalg cimport cholesky, solve_factored
@@ -28,48 +28,54 @@ cdef double MOST_TRACE_IN_SINGLE = 3e7  # Up to this, the ridge outweighs float3
 cdef double GOLDEN = 0.6180339887498949
 
 
+cdef struct Marks:
+    intp wanted, changes
+
 cdef struct Assembly:
     double scale, intercept_ridge
 
 
-cdef inline intp mark_changes(FreeHessian hessian, int level) noexcept nogil:
-    """Sets `differs`, and returns how many free rows lie below the level."""
+cdef inline Marks mark_changes(FreeHessian hessian, int level) noexcept nogil:
+    """Sets `differs`, where the sum should hold just the free rows whose lots lie below the level."""
     cdef const uint8_t* is_free = hessian.is_free
     cdef const uint8_t* is_summed = hessian.is_summed
     cdef const uint8_t* lots = hessian.lots
     cdef uint8_t* differs = hessian.differs
     cdef uint8_t is_wanted, last = level - 1
-    cdef intp wanted = 0, n = hessian.X.n, i
-    for i in range(n):
-        is_wanted = is_free[i] & (lots[i] <= last)
-        differs[i] = is_wanted ^ is_summed[i]
-        wanted += is_wanted
-    return wanted
-
-
-cdef inline intp count_changes(FreeHessian hessian) noexcept nogil:
-    cdef const uint8_t* differs = hessian.differs
-    cdef intp count = 0, i
-    for i in range(hessian.X.n):
-        count += differs[i]
-    return count
+    cdef uint16_t wanted, changes  # Narrow sums fill a vector with more rows.
+    cdef Marks marks = Marks(0, 0)
+    cdef intp first, i
+    for first from 0 <= first < hessian.X.n by 1 << 15:
+        wanted = changes = 0
+        for i in range(first, min(first + (1 << 15), hessian.X.n)):
+            is_wanted = is_free[i] & (lots[i] <= last)
+            differs[i] = is_wanted ^ is_summed[i]
+            wanted += is_wanted
+            changes += differs[i]
+        marks = Marks(marks.wanted + wanted, marks.changes + changes)
+    return marks
 
 
 cdef int apply_changes(FreeHessian hessian) except -1 nogil:
     """Rows that enter fill the list from its front, and those that leave from its back."""
-    cdef intp n = hessian.X.n, entering = 0, leaving = n, first, place, i
+    cdef const uint8_t* differs = hessian.differs
+    cdef uint8_t* is_summed = hessian.is_summed
+    cdef int64_t* changed = hessian.changed
+    cdef intp n = hessian.X.n + 2, entering = 0, leaving = n, first, place, i
     cdef uint64_t eight
-    for first in range(0, n, 8):
-        memcpy(&eight, hessian.differs + first, 8)
+    for first in range(0, hessian.X.n, 8):
+        memcpy(&eight, differs + first, 8)
         if eight == 0:
             continue
-        for i in range(first, first + 8):
-            if hessian.differs[i]:
-                leaving -= hessian.is_summed[i]
-                place = leaving if hessian.is_summed[i] else entering
-                entering += not hessian.is_summed[i]
-                hessian.changed[place], hessian.changed_weights[place] = i, hessian.weights[i]
-                hessian.is_summed[i] ^= 1
+        for i in range(first, first + 8):  # Without a branch, so the list needs two spare places.
+            changed[entering] = changed[leaving - 1] = i
+            entering += differs[i] & ~is_summed[i]
+            leaving -= differs[i] & is_summed[i]
+            is_summed[i] ^= differs[i]
+    for place in range(entering):
+        hessian.changed_weights[place] = hessian.weights[changed[place]]
+    for place in range(leaving, n):
+        hessian.changed_weights[place] = hessian.weights[changed[place]]
     hessian.gram.add(hessian.changed, hessian.changed_weights, entering, 1, hessian.sum, hessian.ld)
     hessian.gram.add(hessian.changed + leaving, hessian.changed_weights + leaving, n - leaving, -1,
                      hessian.sum, hessian.ld)
@@ -166,8 +172,8 @@ cdef class FreeHessian(Scratch):
         if self.is_costly:
             for i in range(n):
                 self.lots[i] = <uint8_t>(LOTS * fmod(i * GOLDEN, 1))
-        self.changed = <int64_t*>self.memory(n, sizeof(int64_t))
-        self.changed_weights = self.unset(n)
+        self.changed = <int64_t*>self.memory(n + 2, sizeof(int64_t))
+        self.changed_weights = self.unset(n + 2)
         self.sum = self.unset(width * self.ld)
         self.factor = self.unset(width * self.ld)
         self.right_side = self.unset(width)
@@ -196,7 +202,8 @@ cdef class FreeHessian(Scratch):
     cdef int find_step(self, const double* gradient, intp n_free, double* step) except -1 nogil:
         cdef double stride = max(round(n_free / (self.rows_a_column * self.size)), 1.0) if self.is_costly else 1
         cdef int level = <int>ceil(<double>LOTS / stride)
-        cdef intp wanted = mark_changes(self, level), changes = count_changes(self)
+        cdef Marks marks = mark_changes(self, level)
+        cdef intp wanted = marks.wanted, changes = marks.changes
         cdef double ratio = self.n_factored / <double>max(n_free, 1)
         cdef bint is_single = self.single.values != NULL and self.trusts_single
         cdef bint is_stale = (self.is_costly and 4 * changes > self.size and self.stale_uses < MOST_STALE_USES

@@ -1,71 +1,113 @@
-"""x"""
+"""The linear SVM's dual on sparse rows, by coordinate ascent with shrinking.
+
+    maximise  Σ (α − softness·α²/2) − ‖Σ α·y·x‖²/2   subject to   0 ≤ α ≤ upper
+
+After Hsieh et al. (ICML 2008). The squared hinge has softness and no upper bound. The intercept is
+the multiplier of Σ α·y = 0, in an augmented Lagrangian with the weight ρ.
+"""
+
+from collections import namedtuple
+
+import numpy as np
 
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint64_t
 
 from separatrix.native.rows cimport Matrix, Rows, add_sparse_row, sparse_dot
-from separatrix.native.scratch cimport require, within
-from separatrix.native.vectors cimport intp, prefetch, shuffle
+from separatrix.native.scratch cimport Scratch, require, within
+from separatrix.native.vectors cimport dot, intp, prefetch, shuffle
+
+cdef enum:
+    COST_OF_A_ROW = 8  # In entries.
+
+Ascent = namedtuple("Ascent", ["active", "gap"])
+
+cdef struct RowFacts:
+    double y, square, softness, upper
+
+cdef struct Sweep:
+    intp kept, entries
+    double gap, worst_slack
 
 
-def dual_sweeps(Rows rows not None, const double[:, ::1] facts, int64_t[::1] order, double[::1] alpha,
-                double[::1] theta, double rho, double target, double budget, uint64_t seed):
-    """Sweep the SVM dual over the rows in `order`, dropping those that look settled.
+cdef class HingeDual(Scratch):
+    cdef Rows rows
+    cdef RowFacts* facts
+    cdef double[::1] alpha_view, theta_view
+    cdef readonly object alpha, theta
+    cdef double rho, imbalance
+    cdef uint64_t state
 
-    A row of `facts` holds y, ‖x‖², the squared hinge's softness and the upper bound on α.
-    The intercept is the multiplier of Σαy = 0, which is also penalised with weight `rho`.
-    Ends once the rows' share of the gap is at `target`, or `budget` entries have been read.
-    Returns how many rows remain, at the front of `order`, and that share.
-    """
-    cdef const Matrix* X = &rows.X
-    cdef intp active = order.shape[0], place, other, kept, i, far, near
-    cdef double slack_allowed = INFINITY, gap = INFINITY, imbalance = 0, b, worst
-    cdef double y, softness, upper, slack, new, change
-    cdef uint64_t state = seed * 2654435761ULL + 1
-    require(rows.is_sparse_of(8) and facts.shape[0] == alpha.shape[0] == X.n and facts.shape[1] >= 4)
-    require(theta.shape[0] == X.d + 1 and within(order, X.n))
-    with nogil:
-        b = theta[X.d]
-        for i in range(X.n):
-            imbalance += alpha[i] * facts[i, 0]
-        while budget > 0 and gap > target:
-            state = shuffle(&order[0], active, state)
-            gap = worst = kept = 0
-            for place in range(active):
-                # Rows come in a random order, so ask for their memory a few turns early.
-                far, near = order[min(place + 16, active - 1)], order[min(place + 8, active - 1)]
-                prefetch(X.indptr + far)
-                prefetch(&facts[far, 0])
-                prefetch(&alpha[far])
-                for other in range(0, 24, 8):
-                    prefetch(<const double*>X.values + X.indptr[near] + other)
-                    prefetch(X.indices + X.indptr[near] + other)
-                i = order[place]
-                y, softness, upper = facts[i, 0], facts[i, 2], facts[i, 3]
-                budget -= X.indptr[i + 1] - X.indptr[i] + 8
-                slack = 1 - y * (sparse_dot(X, i, &theta[0]) + b) - softness * alpha[i]
-                if alpha[i] == 0 and slack < -slack_allowed:
-                    continue
-                if alpha[i] == upper and slack > slack_allowed:
-                    continue
-                order[kept] = i
-                kept += 1
-                new = alpha[i] + slack / (facts[i, 1] + rho + softness + 1e-300)
-                new = min(max(new, 0.0), upper)
-                if new != alpha[i]:
-                    worst = max(worst, fabs(slack))
-                    if softness > 0:
-                        gap += slack * slack / (2 * softness)
-                    else:
-                        gap += slack * (upper - alpha[i]) if slack > 0 else -slack * alpha[i]
-                    change, alpha[i] = (new - alpha[i]) * y, new
-                    add_sparse_row(X, i, change, &theta[0])
-                    b += rho * change
-                    imbalance += change
-            active, slack_allowed = kept, worst
-            b += rho * imbalance
-            if rho > 0:  # With no intercept, Σαy is free.
-                gap += fabs(imbalance)
-            budget -= 1
-        theta[X.d] = b
-    return active, gap
+    def __init__(self, Rows rows not None, const double[::1] y, const double[::1] softness, const double[::1] upper,
+                 double rho_share):
+        """ρ is this share of the mean ‖x‖². Zero leaves out the intercept."""
+        cdef intp n = rows.X.n, i
+        cdef const double* x
+        require(rows.is_sparse_of(8) and y.shape[0] == softness.shape[0] == upper.shape[0] == n)
+        self.rows, self.state = rows, 1
+        self.facts = <RowFacts*>self.memory(n, sizeof(RowFacts))
+        self.alpha_view = self.alpha = np.zeros(n)
+        self.theta_view = self.theta = np.zeros(rows.X.d + 1)
+        for i in range(n):
+            x = <const double*>rows.X.values + rows.X.indptr[i]
+            self.facts[i] = RowFacts(y[i], dot(x, x, rows.X.indptr[i + 1] - rows.X.indptr[i]), softness[i], upper[i])
+            self.rho += rho_share * self.facts[i].square / n
+
+    cdef Sweep _sweep(self, int64_t* order, intp size, double most_slack) noexcept nogil:
+        """Rows on a bound that lie further than `most_slack` from moving are dropped from the order."""
+        cdef const Matrix* X = &self.rows.X
+        cdef double* alpha = &self.alpha_view[0]
+        cdef double* w = &self.theta_view[0]
+        cdef Sweep done = Sweep(0, 0, 0, 0)
+        cdef double b = w[X.d], slack, new, change
+        cdef const RowFacts* row
+        cdef intp place, far, near, e, i
+        for place in range(size):
+            # Rows come in a random order, so ask for their memory a few turns early.
+            far, near = order[min(place + 16, size - 1)], order[min(place + 8, size - 1)]
+            prefetch(X.indptr + far)
+            prefetch(self.facts + far)
+            prefetch(alpha + far)
+            for e in range(0, 24, 8):
+                prefetch(<const double*>X.values + X.indptr[near] + e)
+                prefetch(X.indices + X.indptr[near] + e)
+            i = order[place]
+            row = self.facts + i
+            done.entries += X.indptr[i + 1] - X.indptr[i] + COST_OF_A_ROW
+            slack = 1 - row.y * (sparse_dot(X, i, w) + b) - row.softness * alpha[i]
+            if (alpha[i] == 0 and slack < -most_slack) or (alpha[i] == row.upper and slack > most_slack):
+                continue
+            order[done.kept] = i
+            done.kept += 1
+            new = alpha[i] + slack / (row.square + self.rho + row.softness + 1e-300)
+            new = min(max(new, 0.0), row.upper)
+            if new == alpha[i]:
+                continue
+            done.worst_slack = max(done.worst_slack, fabs(slack))
+            if row.softness > 0:
+                done.gap += slack * slack / (2 * row.softness)
+            else:
+                done.gap += slack * (row.upper - alpha[i]) if slack > 0 else -slack * alpha[i]
+            change = (new - alpha[i]) * row.y
+            alpha[i] = new
+            add_sparse_row(X, i, change, w)
+            b += self.rho * change
+            self.imbalance += change
+        w[X.d] = b + self.rho * self.imbalance
+        if self.rho > 0:
+            done.gap += fabs(self.imbalance)
+        return done
+
+    def ascend(self, int64_t[::1] order, double target, double most_entries):
+        """Sweep these rows until their share of the gap is at `target`, or so many entries have been read.
+
+        Those that remain active are left at the front of `order`.
+        """
+        cdef Sweep done = Sweep(order.shape[0], 0, INFINITY, INFINITY)
+        require(within(order, self.rows.X.n))
+        with nogil:
+            while most_entries > 0 and done.gap > target:
+                self.state = shuffle(&order[0], done.kept, self.state)
+                done = self._sweep(&order[0], done.kept, done.worst_slack)
+                most_entries -= done.entries + 1
+        return Ascent(done.kept, done.gap)

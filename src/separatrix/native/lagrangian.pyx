@@ -89,7 +89,7 @@ cdef class Rounds(Scratch):
         cdef bint is_fresh = True
         self.signs, self.weights = np.ascontiguousarray(signs), np.ascontiguousarray(weights)
         require(rows.itemsize == 8 and len(signs) == len(weights) == anchors.shape[0] == n > 0)
-        require(theta.shape[0] == width and rows.is_canonical)
+        require(theta.shape[0] == width)
         self.rows, self.X, self.team, self.width = rows, rows.X, team, width
         self.upper, self.squared, self.free_intercept, self.window = upper, squared, free_intercept, INFINITY
         self.hessian = FreeHessian(rows, free_intercept, row_square, team)

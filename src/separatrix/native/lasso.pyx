@@ -334,7 +334,7 @@ cdef class Lasso(Scratch):
             self.model.terms[a].lasso = self.strength * self.terms[members[a]].lasso
         if self.is_stale:
             self.risk.update_hessian(True, CAUTION * min(gap, 1.0))
-            self.hessian_cost = self.model.update_hessian(self.thinning)
+            self.hessian_cost = self.model.update_hessian(self.thinning, self.n_known > 0 or gap < 0.5)
             self.is_stale, self.slow_steps = False, 0
         for a in range(self.model.size):
             self.model.x[a] = theta[members[a]]

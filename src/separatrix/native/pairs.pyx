@@ -6,9 +6,10 @@ move. A point's values against its own class serve all of that class's pairs.
 
 from collections import namedtuple
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint8_t
 
+from separatrix.native.boxed_newton cimport BoxedNewton
 from separatrix.native.kernels cimport RBF, TABLE, Kernel, apply_kernel, kernel_of
 from separatrix.native.scratch cimport Scratch, require, within
 from separatrix.native.smo cimport PLACES, Dual, KernelRows, Measures, Smo
@@ -18,6 +19,7 @@ from separatrix.native.watch cimport Watch
 
 cdef enum:
     MOST_BATCH = 12  # Rows that share one pass over the points.
+    MOST_FREE = 1500  # In a Newton step, which takes 36 MB at this size.
     CHUNK = 256  # Columns whose values stay in the cache from the product to the kernel.
     COST_OF_A_VALUE = 40  # In multiplications, beside its inner product.
     HUGE_PAGE = 1 << 18  # Doubles.
@@ -87,9 +89,8 @@ cdef class Points(Scratch):
     cdef inline double* own_row(self, intp point, intp c) noexcept nogil:
         return self.own + self.own_starts[c] + (point - self.starts[c]) * self.width(c)
 
-    cdef void fill(self, const double* left, intp size, intp c, Part part, double* out, intp ld) noexcept nogil:
-        """Some left points' values against a part of the class c."""
-        cdef Span columns = share_of(part, self.width(c), LINE)
+    cdef void fill(self, const double* left, intp size, intp c, Span columns, double* out, intp ld) noexcept nogil:
+        """Some left points' values against some of the class c."""
         cdef intp D = self.D, first, length, i
         for first from columns.first <= first < columns.stop by CHUNK:
             length = min(<intp>CHUNK, columns.stop - first)
@@ -113,7 +114,7 @@ cdef class PairRows(KernelRows):
     cdef Points points
     cdef Team team
     cdef intp[2] classes, offsets
-    cdef intp size, cells, capacity, next_slot, touched
+    cdef intp size, batch, cells, capacity, next_slot, touched
     cdef int64_t* owners
     cdef double* signs  # Zero for the padding.
     cdef double* left
@@ -121,6 +122,7 @@ cdef class PairRows(KernelRows):
     def __init__(self, Points points, double cache_bytes, Team team):
         cdef intp most = points.longest
         self.points, self.team, self.amplification = points, team, points.amplification
+        self.batch = min(points.batch * max(team.size // 2, 1), MOST_BATCH)  # Each thread needs some work.
         self.cells = <intp>min(max(cache_bytes / 8, 6.0 * MOST_BATCH * most), <double>most * most)
         self.values = self.unset(self.cells)
         self.slots = self.integers(most)
@@ -150,21 +152,22 @@ cdef class PairRows(KernelRows):
     cdef intp _list_batch(self, const double* g, intp wanted, int64_t* batch) noexcept nogil:
         """The wanted point, and then the worst violators in its class that have no row."""
         cdef bint side = wanted >= self.offsets[1]
-        cdef double sign = self.signs[wanted]
-        cdef intp most = self.points.batch, size = 1, place, i
+        cdef double sign = self.signs[wanted], bar = -INFINITY
+        cdef intp most = self.batch, size = 1, place, i
         batch[0] = wanted
         if most == 1:
             return 1
         for i in range(self.offsets[side], self.size if side else self.offsets[1]):
-            if size == most and not sign * (g[i] - g[batch[most - 1]]) > 0:
-                continue
-            if self.slots[i] < 0 and self.signs[i] != 0 and i != wanted:
+            # One rare branch: slots below zero and violations above the bar are each hard to predict.
+            if (sign * g[i] > bar) & (self.slots[i] < 0) and self.signs[i] != 0 and i != wanted:
                 size = min(size + 1, most)
                 place = size - 1
                 while place > 1 and sign * (g[i] - g[batch[place - 1]]) > 0:
                     batch[place] = batch[place - 1]
                     place -= 1
                 batch[place] = i
+                if size == most:
+                    bar = sign * g[batch[most - 1]]
         return size
 
     cdef void _touch_page(self, void* _, Part part) noexcept nogil:
@@ -187,10 +190,15 @@ cdef class PairRows(KernelRows):
         return <double*>self.values + first * self.size
 
     cdef void _fill_part(self, const Batch* batch, Part part) noexcept nogil:
-        cdef bint side = batch.side
-        self.points.fill(self.left, batch.n_fresh, self.classes[side], part, batch.out + self.offsets[side], self.size)
-        self.points.fill(self.left, batch.size, self.classes[not side], part, batch.out + self.offsets[not side],
-                         self.size)
+        """Each thread makes about the columns that it will read in SMO's steps."""
+        cdef Span share = share_of(part, self.size, LINE), columns
+        cdef intp side, c
+        for side in range(2):
+            c = self.classes[side]
+            columns = Span(max(share.first - self.offsets[side], 0),
+                           min(share.stop - self.offsets[side], self.points.width(c)))
+            self.points.fill(self.left, batch.n_fresh if side == batch.side else batch.size, c, columns,
+                             batch.out + self.offsets[side], self.size)
 
     cdef void _copy_from_table(self, int64_t i) noexcept nogil:
         cdef double* row = self._take_slots(&i, 1)
@@ -246,6 +254,7 @@ cdef class PairSolver(Scratch):
         require(self.upper.shape[0] == points.starts[points.k])
         self.rows = PairRows(points, cache_bytes, team)
         self.smo = Smo(self.rows, most, 1, team)
+        self.smo.newton = BoxedNewton(min(most, MOST_FREE), 1, team)
         self.low, self.high = self.unset(most), self.unset(most)
         self.smo.dual = Dual(0, 1, &self.starts[0], self.rows.signs, self.low, self.high, self.unset(most),
                              self.unset(most))

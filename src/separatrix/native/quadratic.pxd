@@ -13,7 +13,7 @@ cdef class Quadratic(Scratch):
     cdef WorkingHessian hessian, implicit
     cdef FormedHessian formed
     cdef intp size, most, most_formed
-    cdef bint is_formed, has_groups
+    cdef bint is_formed, is_very_sparse, has_groups
     cdef int64_t* members
     cdef Column* columns
     cdef Term* terms
@@ -29,7 +29,7 @@ cdef class Quadratic(Scratch):
     cdef double* inverse_diagonal
 
     # Conjugate gradients on it.
-    cdef bint has_converged
+    cdef bint has_converged, is_full_step
     cdef double* residual
     cdef double* preconditioned
     cdef double* direction
@@ -45,5 +45,5 @@ cdef class Quadratic(Scratch):
     cdef double* packed
     cdef double* hardness
 
-    cdef double update_hessian(self, double thinning) except -1 nogil
+    cdef double update_hessian(self, double thinning, bint will_last) except -1 nogil
     cdef int minimize(self, double forcing, Watch watch) except -1 nogil

@@ -13,19 +13,29 @@ from separatrix.native.working_hessian cimport implicit_hessian
 
 cdef enum:
     MOST_FORMED_CYCLES = 60
-    MOST_IMPLICIT_CYCLES = 4  # Each costs passes over the rows, and a new model would serve better.
+    ROWS_AN_ENTRY = 64  # In a column that is long for a sparse one.
+    MOST_IMPLICIT_CYCLES = 3  # Each costs passes over the rows, and a new model would serve better.
     MOST_HARD = 1000  # Coefficients that a factor covers where the Hessian is not formed.
+    FEW_PRODUCTS = 6  # A factor on part of the face seldom brings a solve under this.
     MOST_BACKTRACKS = 12
     ALWAYS_FORMED = 200  # Coefficients.
 
 
-cdef double sweep(Quadratic model) noexcept nogil:
-    """Returns about twice what the model fell by."""
+cdef inline bint is_on_face(Quadratic model, intp a, double group_length) noexcept nogil:
+    cdef const Term* term = model.terms + a
+    return (group_length != 0 or term.lasso == 0) and term.low < model.x[a] < term.high
+
+
+cdef double sweep(Quadratic model, intp longest) noexcept nogil:
+    """Returns about twice what the model fell by. It skips a longer column that lies on the face."""
     cdef double* z = model.packed
     cdef double fall = 0, curvature, change
     cdef intp a = 0, b, size
     while a < model.size:
         size = model.terms[a].size
+        if size == 1 and model.hessian.columns[a].length > longest and is_on_face(model, a, model.x[a]):
+            a += 1
+            continue
         curvature = model.hessian.group_curvature(a, size)
         for b in range(size):
             z[b] = curvature * model.x[a + b] - model.hessian.slope(a + b)
@@ -52,7 +62,7 @@ cdef double find_face(Quadratic model) noexcept nogil:
         model.residual[a] = model.preconditioned[a] = model.inverse_diagonal[a] = 0
         if model.heads[a] == a:
             length = length_of(model.x + a, term.size)
-        if (length > 0 or term.lasso == 0) and term.low < model.x[a] < term.high:
+        if is_on_face(model, a, length):
             model.live[model.n_live] = a
             model.n_live += 1
             shrinkage = term.lasso / length if term.lasso else 0
@@ -152,7 +162,7 @@ cdef double precondition(Quadratic model) noexcept nogil:
 
 
 cdef bint factor_is_due(Quadratic model, intp products) noexcept nogil:
-    """Once the products past each solve's first have cost about as much as it will."""
+    """Once the products that it would have saved have cost about as much as it will."""
     if model.is_formed:
         return not model.n_factored or model.extra_products > model.n_live // 50 + 2
     return products == 0 and model.extra_products > (60 if model.n_factored else 20)
@@ -169,7 +179,7 @@ cdef double find_newton_step(Quadratic model, double tolerance, intp most_produc
         if factor_is_due(model, products):
             factorize(model)
             restarts = True
-        model.extra_products += not restarts
+        model.extra_products += not restarts if model.is_formed else products >= FEW_PRODUCTS
         now = precondition(model)
         for a in range(model.size):
             model.direction[a] = model.preconditioned[a] + (0 if restarts else now / before * model.direction[a])
@@ -218,12 +228,9 @@ cdef double project_step(Quadratic model, double t) noexcept nogil:
 
 
 cdef bint step_on_face(Quadratic model, double tolerance, intp most_products) except -1 nogil:
-    """Returns whether an edge kept it from the face's minimum."""
+    """Returns whether an edge kept it from the face's minimum. The move is left in `direction`."""
     cdef double t = 1, fall, first_edge, change, unobstructed
     cdef intp attempt, place, a
-    model.has_converged = not find_face(model) > tolerance
-    if model.has_converged:
-        return False
     fall = find_newton_step(model, tolerance, most_products)
     for attempt in range(MOST_BACKTRACKS):
         first_edge = project_step(model, t)
@@ -240,17 +247,59 @@ cdef bint step_on_face(Quadratic model, double tolerance, intp most_products) ex
         t = first_edge if first_edge < t and (attempt >= 2 or 3 * first_edge > t) else t / 3
     else:
         t = 0
+    model.is_full_step = t == 1
     if not model.is_formed:  # As in Levenberg and Marquardt's method.
         model.damping = min(max(model.damping * (0.25 if t == 1 else 2 if t > 0.2 else 8), 1e-12), 0.1)
+    clear(model.direction, model.size)
     if t == 0:
         return False
-    clear(model.direction, model.size)
     for place in range(model.n_live):
         a = model.live[place]
         model.direction[a] = model.trial[a] - model.x[a]
         model.x[a] = model.trial[a]
-    model.hessian.move_all(model.direction)
     return first_edge <= 1 or t < 1
+
+
+cdef int minimize_formed(Quadratic model, double forcing, Watch watch) except -1 nogil:
+    """Sweeps are cheap here, so they go on for as long as they are brisk."""
+    cdef double fall = sweep(model, model.gram.loss.n), tolerance = forcing * forcing * fall, before = INFINITY
+    cdef intp cycle, _
+    cdef bint is_blocked
+    for cycle in range(MOST_FORMED_CYCLES):
+        if not fall > tolerance or watch.is_over():
+            break
+        if fall > 0.2 * before or (cycle > 0 and model.n_factored):
+            for _ in range(20 + 10 * cycle):  # Each may only shed one that a sweep let in.
+                if not find_face(model) > tolerance / 4:
+                    break
+                is_blocked = step_on_face(model, tolerance / 4, 10 << min(cycle, 3))
+                model.hessian.move_all(model.direction)
+                if not is_blocked:
+                    break
+        before = fall
+        fall = sweep(model, model.gram.loss.n)
+    return 0
+
+
+cdef int minimize_implicit(Quadratic model, double forcing, Watch watch) except -1 nogil:
+    """A sweep runs on one thread. Among sparse columns it leaves the few long ones to conjugate gradients."""
+    cdef intp longest = model.gram.loss.n // (ROWS_AN_ENTRY if model.is_very_sparse else 1)
+    cdef double tolerance = 0, fall, residual
+    cdef intp cycle
+    cdef bint is_blocked
+    for cycle in range(MOST_IMPLICIT_CYCLES):
+        if cycle > 0:
+            model.hessian.move_all(model.direction)
+        fall = sweep(model, longest)
+        residual = find_face(model)
+        if cycle == 0:
+            tolerance = forcing * forcing * max(fall, residual)
+        if not residual > tolerance or watch.is_over():
+            break
+        is_blocked = step_on_face(model, tolerance, 20 << cycle)
+        if model.has_converged and (not is_blocked or model.is_full_step):
+            break
+    return 0
 
 
 cdef class Quadratic(Scratch):
@@ -284,8 +333,8 @@ cdef class Quadratic(Scratch):
         self.packed = self.unset(most)
         self.hardness = self.doubles(most)
 
-    cdef double update_hessian(self, double thinning) except -1 nogil:
-        """Returns about how many steps that cost."""
+    cdef double update_hessian(self, double thinning, bint will_last) except -1 nogil:
+        """Returns about how many steps that cost. For very sparse columns, a matrix pays only if it lasts."""
         cdef intp size = self.size, a = 0, b
         cdef double entries = 1
         cdef bint was_formed = self.is_formed
@@ -297,6 +346,8 @@ cdef class Quadratic(Scratch):
             self.has_groups |= self.terms[a].size > 1
             a += self.terms[a].size
         self.is_formed = size <= self.most_formed and (size <= ALWAYS_FORMED or size * size <= 8 * entries)
+        self.is_very_sparse = entries <= 0.1 * size * self.gram.loss.n
+        self.is_formed &= will_last or size <= ALWAYS_FORMED or not self.is_very_sparse
         if self.hessian is None or self.is_formed != was_formed:
             self.damping = 0 if self.is_formed else 1e-3
             with gil:
@@ -308,22 +359,7 @@ cdef class Quadratic(Scratch):
 
     cdef int minimize(self, double forcing, Watch watch) except -1 nogil:
         """Shrink the first sweep's residual by about this factor."""
-        cdef double tolerance = 0, fall, before = INFINITY
-        cdef intp cycle, most_products, _
         self.hessian.restart()
-        for cycle in range(MOST_FORMED_CYCLES if self.is_formed else MOST_IMPLICIT_CYCLES):
-            fall = sweep(self)
-            if cycle == 0:
-                tolerance = forcing * forcing * fall
-            if not fall > tolerance or watch.is_over():
-                break
-            most_products = 10 << min(cycle, 3)
-            if not self.is_formed:
-                if cycle > 0 and not step_on_face(self, tolerance, most_products) and self.has_converged:
-                    break
-            elif fall > 0.2 * before or (cycle > 0 and self.n_factored):
-                for _ in range(20 + 10 * cycle):  # Each may only shed one that a sweep let in.
-                    if not step_on_face(self, tolerance / 4, most_products):
-                        break
-            before = fall
-        return 0
+        if self.is_formed:
+            return minimize_formed(self, forcing, watch)
+        return minimize_implicit(self, forcing, watch)

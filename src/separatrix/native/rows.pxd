@@ -14,7 +14,6 @@ cdef struct Matrix:
 cdef class Rows:
     cdef Matrix X
     cdef readonly intp entries
-    cdef readonly bint is_canonical
     cdef intp itemsize
     cdef object held
 

@@ -30,7 +30,7 @@ cdef class Rows:
         n, d = X.shape[::-1] if transposed else X.shape
         self.X = Matrix(&raw[0], NULL, NULL, n, d, d)
         self.itemsize = values.itemsize if values.dtype.char in "fd" else 0
-        self.entries, self.held, self.is_canonical = len(values), values, True
+        self.entries, self.held = len(values), values
         if is_dense:
             return
         given = X.indices
@@ -40,7 +40,11 @@ cdef class Rows:
         if not (fits and indptr.shape[0] == n + 1 and is_sound(&self.X, min(self.entries, indices.shape[0]))):
             raise ValueError("The sparse matrix is damaged: its indices lie outside its shape.")
         self.entries = self.X.indptr[self.X.n]
-        self.is_canonical = is_increasing(&self.X)
+
+    @property
+    def is_canonical(self):
+        """Whether each row's indices rise."""
+        return self.X.indptr == NULL or is_increasing(&self.X)
 
     cdef bint is_sparse_of(self, intp itemsize) noexcept:
         return self.X.indptr != NULL and self.itemsize == itemsize
@@ -165,7 +169,7 @@ def squared_lengths(Rows rows not None):
     cdef double[::1] out = np.empty(rows.X.n)
     cdef const double* x
     cdef intp i
-    require(rows.is_sparse_of(8) and rows.is_canonical)
+    require(rows.is_sparse_of(8))
     with nogil:
         for i in range(rows.X.n):
             x = <const double*>rows.X.values + rows.X.indptr[i]

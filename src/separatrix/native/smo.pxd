@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 
 from separatrix.native.boxed_newton cimport MOST_GROUPS, BoxedNewton
 from separatrix.native.scratch cimport Scratch
+from separatrix.native.team cimport PerPart, Team
 from separatrix.native.vectors cimport intp
 from separatrix.native.watch cimport Watch
 
@@ -42,7 +43,9 @@ cdef class Smo(Scratch):
     cdef Dual dual
     cdef KernelRows K
     cdef BoxedNewton newton
-    cdef intp steps, n_free
+    cdef Team team
+    cdef PerPart findings
+    cdef intp parts, steps, n_free
     cdef double least_curvature
     cdef double* rise_masks
     cdef double* fall_masks

@@ -14,18 +14,29 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, sqrt
 
 from separatrix.native.scratch cimport require
-from separatrix.native.team cimport Team
-from separatrix.native.vectors cimport add_scaled, bits_of, copy, dot, double_of, padded, real
+from separatrix.native.team cimport Part, Span, Task, share_of
+from separatrix.native.vectors cimport LINE, add_scaled, bits_of, copy, dot, double_of, padded, real
 
 cdef enum:
-    MOST_FREE = 1500  # In a Newton step, which takes 36 MB at this size.
     COST_OF_A_VISIT = 25  # To one point in one pair's step, in multiplications.
+    POINTS_FOR_A_THREAD = 2500  # A pass over fewer takes under 2 µs.
     FIRST_CREDIT = 20_000  # Multiplications. A tiny problem tries a Newton step at once.
 
 # Of the largest multiplier. Keeping Σβ leaves one up to this far from a bound that it is on.
 cdef double ON_BOUND = 1e-11
 
 Intercepts = namedtuple("Intercepts", ["value", "least", "greatest"])
+
+cdef struct Finding:
+    int64_t key  # The bits of a score, with a point's place in the last of them.
+    double violation
+
+cdef struct Step:
+    double length
+    const void* row
+    const void* other
+    bint is_single
+    double[MOST_GROUPS] levels
 
 
 cdef class KernelRows(Scratch):
@@ -128,34 +139,87 @@ cdef void note_all_bounds(Smo smo) noexcept nogil:
             smo.least_curvature = max(smo.least_curvature, 1e-13 * fabs(smo.K.diagonal[i]))
 
 
-cdef inline intp move_and_find_riser(Smo smo, intp group, double length, const real* row,
-                                     const real* other) noexcept nogil:
-    """g −= length·(row − other) in a group. Returns the point with the greatest g among those that can rise."""
+cdef inline Span points_of(Smo smo, intp group, Part part) noexcept nogil:
+    cdef Span share = share_of(part, smo.dual.size, LINE)
+    return Span(max(share.first, smo.dual.starts[group]), min(share.stop, smo.dual.starts[group + 1]))
+
+
+cdef inline Finding* findings_of(Smo smo, intp index) noexcept nogil:
+    return <Finding*>smo.findings.of(index)
+
+
+cdef inline Finding best_finding(Smo smo, intp group) noexcept nogil:
+    cdef Finding best = Finding(0, 0)
+    cdef intp index
+    for index in range(smo.parts):
+        best.key = max(best.key, findings_of(smo, index)[group].key)
+        best.violation = max(best.violation, findings_of(smo, index)[group].violation)
+    return best
+
+
+cdef void move_and_find_risers(Smo smo, const Step* step, const real* row, const real* other, Part part) noexcept nogil:
+    """g −= length·(row − other). Each group's key marks the greatest g among the points that can rise."""
     cdef double* g = smo.dual.g
     cdef const double* masks = smo.rise_masks
-    cdef intp known = smo.risers[group], t
-    cdef double level = g[known] - length * (<double>row[known] - other[known])
-    cdef int64_t best = 0
-    for t in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
-        g[t] -= length * (<double>row[t] - other[t])
-        best = max(best, bits_of(max(g[t] + masks[t] - level, 0.0)) & ~PLACES | t)
-    return best & PLACES if best > PLACES else known
+    cdef double length = step.length, level
+    cdef Span points
+    cdef int64_t key
+    cdef intp group, t
+    for group in range(smo.dual.n_groups):
+        points, level, key = points_of(smo, group, part), step.levels[group], 0
+        for t in range(points.first, points.stop):
+            g[t] -= length * (<double>row[t] - other[t])
+            key = max(key, bits_of(max(g[t] + masks[t] - level, 0.0)) & ~PLACES | t)
+        findings_of(smo, part.index)[group].key = key
 
 
-cdef inline int64_t best_partner(Smo smo, intp group, intp i, const real* row, double tolerance) noexcept nogil:
-    """The bits of its gain, with its place in the last of them. Zero if no pair violates by `tolerance`."""
+cdef void move_share(Smo smo, const Step* step, Part part) noexcept nogil:
+    if step.is_single:
+        move_and_find_risers(smo, step, <const float*>step.row, <const float*>step.other, part)
+    else:
+        move_and_find_risers(smo, step, <const double*>step.row, <const double*>step.other, part)
+
+
+cdef void move(Smo smo, double length, const real* row, const real* other, intp* risers) noexcept nogil:
+    cdef Step step
+    cdef intp group, known
+    cdef int64_t key
+    step.length, step.row, step.other, step.is_single = length, row, other, real is float
+    for group in range(smo.dual.n_groups):  # Measured from a known riser, g has its digits where they count.
+        known = smo.risers[group]
+        step.levels[group] = smo.dual.g[known] - length * (<double>row[known] - other[known])
+    smo.team.run(<Task>move_share, <void*>smo, &step, smo.parts)
+    for group in range(smo.dual.n_groups):
+        key = best_finding(smo, group).key
+        risers[group] = key & PLACES if key > PLACES else smo.risers[group]
+
+
+cdef inline Finding find_partner(Smo smo, Span points, intp i, const real* row) noexcept nogil:
+    """Its key is that of the second-order gain."""
     cdef const double* g = smo.dual.g
     cdef const double* masks = smo.fall_masks
     cdef const double* diagonal = smo.K.diagonal
     cdef double top = g[i] + smo.rise_masks[i], own = diagonal[i], least = smo.least_curvature, violation
-    cdef int64_t best = 0, widest = 0
+    cdef int64_t key = 0, widest = 0
     cdef intp t
-    for t in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
+    for t in range(points.first, points.stop):
         violation = max(top - g[t] + masks[t], 0.0)
         widest = max(widest, bits_of(violation))
         violation *= violation / max(own + diagonal[t] - 2 * row[t], least)
-        best = max(best, bits_of(violation) & ~PLACES | t)
-    return best if double_of(widest) > tolerance else 0
+        key = max(key, bits_of(violation) & ~PLACES | t)
+    return Finding(key, double_of(widest))
+
+
+cdef void find_partners(Smo smo, const intp* risers, Part part) noexcept nogil:
+    cdef Finding* findings = findings_of(smo, part.index)
+    cdef intp group, i, first
+    for group in range(smo.dual.n_groups):
+        i = risers[group]
+        first = smo.K.slots[i] * smo.dual.size
+        if smo.K.is_single:
+            findings[group] = find_partner(smo, points_of(smo, group, part), i, <const float*>smo.K.values + first)
+        else:
+            findings[group] = find_partner(smo, points_of(smo, group, part), i, <const double*>smo.K.values + first)
 
 
 cdef intp step_pairs(Smo smo, const real* K, double tolerance, intp last_step) noexcept nogil:
@@ -163,28 +227,29 @@ cdef intp step_pairs(Smo smo, const real* K, double tolerance, intp last_step) n
     cdef const Dual* dual = &smo.dual
     cdef const int64_t* slots = smo.K.slots
     cdef const real* row
-    cdef const real* other
     cdef intp[MOST_GROUPS] risers
     cdef intp size = dual.size, chosen = 0, group, i, j
-    cdef int64_t best, found
+    cdef int64_t best
+    cdef Finding found
     cdef double rise, fall, curvature, length
-    for group in range(dual.n_groups):
-        risers[group] = move_and_find_riser(smo, group, 0, smo.K.diagonal, smo.K.diagonal)
+    smo.parts = min(smo.team.size, 1 + size // POINTS_FOR_A_THREAD)
+    move(smo, 0, smo.K.diagonal, smo.K.diagonal, risers)
     while smo.steps < last_step:
+        for group in range(dual.n_groups):
+            if slots[risers[group]] < 0:
+                return risers[group]
+        smo.team.run(<Task>find_partners, <void*>smo, &risers[0], smo.parts)
         best = 0
         for group in range(dual.n_groups):
-            i = risers[group]
-            if slots[i] < 0:
-                return i
-            found = best_partner(smo, group, i, K + slots[i] * size, tolerance)
-            if found > best:
-                best, chosen = found, group
+            found = best_finding(smo, group)
+            if found.violation > tolerance and found.key > best:
+                best, chosen = found.key, group
         if best <= PLACES:
             break
         i, j = risers[chosen], best & PLACES
         if slots[j] < 0:
             return j
-        row, other = K + slots[i] * size, K + slots[j] * size
+        row = K + slots[i] * size
         rise, fall = dual.high[i] - dual.beta[i], dual.beta[j] - dual.low[j]
         curvature = max(smo.K.diagonal[i] + smo.K.diagonal[j] - 2 * row[j], smo.least_curvature)
         length = min((dual.g[i] - dual.g[j]) / curvature, rise, fall)
@@ -192,8 +257,7 @@ cdef intp step_pairs(Smo smo, const real* K, double tolerance, intp last_step) n
         dual.beta[j] = dual.low[j] if length >= fall * (1 - 1e-14) else dual.beta[j] - length
         note_bounds(smo, chosen, i)
         note_bounds(smo, chosen, j)
-        for group in range(dual.n_groups):
-            risers[group] = move_and_find_riser(smo, group, length, row, other)
+        move(smo, length, row, K + slots[j] * size, risers)
         smo.steps += 1
     return -1
 
@@ -237,17 +301,15 @@ cdef double solve_free(Smo smo) noexcept nogil:
 
 
 cdef class Smo(Scratch):
-    """Memory for problems of up to `most` points. Its owner sets `dual`."""
+    """Memory for problems of up to `most` points. Its owner sets `dual`, and for `solve`, `newton`."""
 
-    def __init__(self, KernelRows K not None, intp most, intp n_groups, Team team):
-        """Without a team it can only step pairs."""
+    def __init__(self, KernelRows K not None, intp most, intp n_groups, Team team not None):
         require(0 < most <= PLACES and 0 < n_groups <= MOST_GROUPS)
-        self.K = K
+        self.K, self.team = K, team
+        self.findings = PerPart(min(team.size, 1 + most // POINTS_FOR_A_THREAD), 2 * n_groups)
         self.rise_masks = self.unset(most)
         self.fall_masks = self.unset(most)
         self.free = self.integers(most)
-        if team is not None:
-            self.newton = BoxedNewton(min(most, MOST_FREE), n_groups, team)
 
     cdef int solve(self, Measures* found, double target, double most_steps, Watch watch, bint reports) except -1 nogil:
         """From the dual's β, on float64 rows. A Newton step is taken once pairs have cost as much as it will."""
@@ -311,7 +373,7 @@ def intercepts(record, beta, g):
 def improve(K, record, beta, g, double tolerance, intp most_steps):
     """Step pairs from β, where the gradient is g, and update both. Returns the number of steps."""
     cdef Dual dual = view(record, beta, g)
-    cdef Smo smo = Smo(KernelMatrix(K), dual.size, dual.n_groups, None)
+    cdef Smo smo = Smo(KernelMatrix(K), dual.size, dual.n_groups, Team())
     require(len(K) == dual.size)
     smo.dual = dual
     with nogil:

@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.stdint cimport int32_t
 
-from separatrix.native.columns cimport add_columns, column_dot, cost_of, piece_of
+from separatrix.native.columns cimport AHEAD, add_columns, column_dot, cost_of, piece_of, prefetch_column
 from separatrix.native.losses cimport hessian_times
 from separatrix.native.team cimport Part, PerPart, Span, Task, share_of
 from separatrix.native.vectors cimport LINE, add_scaled, clear, dot, padded
@@ -222,31 +222,46 @@ cdef class ImplicitHessian(WorkingHessian):
 
     cdef void _find_diagonal(self, void* _, Part part) noexcept nogil:
         cdef Span share = share_of(part, self.size, 1)
+        cdef intp a
+        for a in range(share.first, share.stop):
+            prefetch_column(self.given + min(a + AHEAD, self.size - 1))
+            self.diagonal[a], self.springs[a] = self._diagonal_of(self.given + a) + 1e-100, 0
+
+    cdef void _find_squares(self, void* _, Part part) noexcept nogil:
+        cdef Span share = share_of(part, self.size, 1)
         cdef const Column* x
         cdef intp a
         for a in range(share.first, share.stop):
             x = self.given + a
-            self.diagonal[a], self.springs[a] = self._diagonal_of(x) + 1e-100, 0
             self.inverse_squares[a] = self.loss.n / (self.size * dot(x.values, x.values, x.length) + 1e-300)
 
-    cdef void _find_leverages(self, double* _, Part part) noexcept nogil:
-        """They are 1 on average. Sums the rows' curvature, less that of rows which the columns hardly touch."""
+    cdef void _find_leverages(self, const bint* are_even, Part part) noexcept nogil:
+        """They are 1 on average."""
         cdef Span rows = self.rows_in(part)
         cdef double* leverages = self.leverages
-        cdef const double* A
         cdef Column x
-        cdef double total = 0
-        cdef intp a, e, c, i
-        clear(leverages + rows.first, rows.stop - rows.first)
+        cdef intp a, e, i
+        for i in range(rows.first, rows.stop):
+            leverages[i] = are_even[0]
+        if are_even[0]:
+            return
         for a in range(self.size):
             x = piece_of(self.given + a, rows)
             for e in range(x.length):
                 i = rows.first + e if x.rows == NULL else x.rows[e]
                 leverages[i] += self.inverse_squares[a] * x.values[e] * x.values[e]
+
+    cdef void _sum_curvature(self, double* _, Part part) noexcept nogil:
+        """Less that of the rows which the columns hardly touch."""
+        cdef Span rows = self.rows_in(part)
+        cdef const double* A
+        cdef double total = 0, p
+        cdef intp c, i
         for c in range(self.loss.k):
             A = self.loss.A + c * self.loss.n
             for i in range(rows.first, rows.stop):
-                total += A[i] * (1 - A[i] * self.loss.inverse_totals[i] if self.loss.k > 1 else 1) * min(leverages[i], 1.0)
+                p = A[i] * self.loss.inverse_totals[i] if self.loss.k > 1 else 0
+                total += A[i] * (1 - p) * min(self.leverages[i], 1.0)
         self.sums.of(part.index)[0] = total
 
     cdef void _count_kept(self, double* rate, Part part) noexcept nogil:
@@ -303,11 +318,22 @@ cdef class ImplicitHessian(WorkingHessian):
             self.springs[a] = max(self.diagonal[a] / 2 - sampled, 0.0)
             self.diagonal[a] = sampled + self.springs[a]
 
+    cdef double _rate(self, double thinning, bint are_even) noexcept nogil:
+        """Entries of A under `thinning` times the mean may go. Zero unless half of all would."""
+        cdef intp cells = self.loss.k * self.loss.n
+        cdef double rate
+        self.by_rows(<Task>ImplicitHessian._find_leverages, &are_even)
+        rate = cells / (thinning * self._sum_by_rows(<Task>ImplicitHessian._sum_curvature, 0))
+        return rate if self._sum_by_rows(<Task>ImplicitHessian._count_kept, rate) < 0.5 * cells else 0
+
     cdef int _thin(self, double thinning) except -1 nogil:
-        """Entries of A under `thinning` times the mean may go, if half of all would."""
-        cdef intp cells = self.loss.k * self.loss.n, entries = 0, a
-        cdef double rate = cells / (thinning * self._sum_by_rows(<Task>ImplicitHessian._find_leverages, 0))
-        if not self._sum_by_rows(<Task>ImplicitHessian._count_kept, rate) < 0.5 * cells:
+        cdef intp entries = 0, a
+        cdef double rate
+        if self._rate(thinning, True) == 0:  # True leverages would only keep more, and they cost a pass.
+            return 0
+        self.by_columns(<Task>ImplicitHessian._find_squares)
+        rate = self._rate(thinning, False)
+        if rate == 0:
             return 0
         self.by_rows(<Task>ImplicitHessian._draw, &rate)
         for a in range(self.size):
@@ -352,6 +378,7 @@ cdef class ImplicitHessian(WorkingHessian):
         cdef const double* image = self.image + x.home
         cdef double total = self.slopes[a]
         cdef intp e, i
+        prefetch_column(self.columns + min(a + AHEAD, self.size - 1))
         if self.loss.k == 1:
             return total + column_dot(x, self.image)
         for e in range(x.length):
@@ -413,6 +440,7 @@ cdef class ImplicitHessian(WorkingHessian):
         cdef intp place
         self._find_moves(product.v, part)
         for place in range(product.count):
+            prefetch_column(pieces + product.listed[min(place + AHEAD, product.count - 1)])
             sums[product.listed[place]] = column_dot(pieces + product.listed[place], self.table)
 
     cdef void times(self, const double* v, const int64_t* listed, intp count, double* out) noexcept nogil:

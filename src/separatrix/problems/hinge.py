@@ -18,6 +18,8 @@ from separatrix.data.arrays import is_sparse
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks, Largest, LocalBlocks
 
+FAR = 1e300
+
 
 @dataclass(frozen=True)
 class Iterate:
@@ -59,8 +61,10 @@ def _moved(block: Block, y: Matrix, s: Matrix, step: Array) -> Matrix:
 
 
 def largest(block: Block, values: Matrix, among: Matrix = None) -> Largest:
-    values = values if among is None else block.xp.where(among, values, -np.inf)
-    return Largest(float(block.xp.max(values)) if block.n_rows else -np.inf)
+    if among is not None:  # `where` takes a branch for each row, which here cannot be predicted.
+        values = values - FAR * block.xp.astype(~among, values.dtype)
+    top = float(block.xp.max(values)) if block.n_rows else -np.inf
+    return Largest(top if not top < -FAR / 2 else -np.inf)
 
 
 def _hinge(block: Block, s: Matrix, squared: bool, scale: float, pad: float) -> tuple[Any, ...]:
@@ -71,7 +75,7 @@ def _hinge(block: Block, s: Matrix, squared: bool, scale: float, pad: float) -> 
 
 def _class_sums(block: Block, y: Matrix, a: Matrix, old: Matrix) -> Array:
     alpha = block.weights * (a if old is None else a - old)
-    return np.array([block.rmatmul(block.xp.where(y == sign, alpha, 0.0)) for sign in (1, -1)])
+    return np.array([block.rmatmul(alpha * (1 + sign * y) / 2) for sign in (1, -1)])
 
 
 def _saving(block: Block, a: Matrix, old: Matrix) -> float:
@@ -94,7 +98,9 @@ def _row_square(block: Any, reach: float) -> Largest:
 
 def _pins(block: Block, y: Matrix, s: Matrix, a: Matrix, C: float) -> tuple[Largest, Largest]:
     """How far the intercept can move before a row breaks its KKT condition."""
-    rises, falls = block.xp.where(y > 0, a < C, a > 0), block.xp.where(y > 0, a > 0, a < C)
+    is_positive, is_below, is_above = y > 0, a < C, a > 0
+    rises = (is_positive & is_below) | (~is_positive & is_above)
+    falls = (is_positive & is_above) | (~is_positive & is_below)
     return largest(block, y * s, rises), largest(block, -y * s, falls)
 
 

@@ -61,7 +61,11 @@ def _near_miss(block: Block, s: Matrix) -> object:
 
 def _rounded_off(block: Block, a: Matrix, top: float, upper: float, share: float = 1e-14) -> Matrix:
     """A multiplier within rounding of a bound belongs on it."""
-    return block.xp.where(a > upper * (1 - share), upper, block.xp.where(a < share * top, 0.0, a))
+    xp = block.xp
+    kept = a * xp.astype(a >= share * top, a.dtype)
+    if np.isinf(upper):
+        return kept
+    return xp.maximum(kept, upper * xp.astype(a > upper * (1 - share), a.dtype))
 
 
 def _in_row_space(
@@ -121,7 +125,7 @@ class LinearPlane:
         if route == "dual coordinate descent":
             from separatrix.solvers.margin import dual_descent
 
-            start = dual_descent.minimize(problem, *problem.gathered(), monitor, target)
+            start = dual_descent.minimize(problem, monitor, target)
             if start.relative_gap <= target or monitor.limit:
                 return start
             sigma *= 16

@@ -29,7 +29,8 @@ def members(labels: Array, weights: Array, sides: Sides) -> Array:
 def by_class(labels: Array, weights: Array) -> Array:
     """The rows with weight, in the order of the support vectors."""
     used = np.flatnonzero(weights)
-    return used[np.argsort(labels[used], kind="stable")]
+    narrow = labels[used].astype(np.min_scalar_type(labels.max()))  # NumPy sorts these by radix.
+    return used[np.argsort(narrow, kind="stable")]
 
 
 def with_stretch(draft: Draft, tol: float) -> Draft:

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.arrays import is_sparse, stacked, to_host
+from separatrix.data.arrays import canonical_csr, is_sparse, stacked, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.threads import team_for
-from separatrix.native.columns import take_columns
+from separatrix.native.columns import by_columns, take_columns
 from separatrix.native.rows import Rows
 from separatrix.problems.softmax import SoftmaxLoss
 
@@ -27,6 +27,13 @@ def _some_columns(block: Block, columns: Array) -> list[Matrix]:
 
 def _transposed_times(block: Block, U: Array) -> Array:
     return block.rmatmul(U)
+
+
+def _with_ones(X: Matrix) -> Matrix:
+    """[X 1] in CSC form."""
+    from scipy.sparse import csc_array
+
+    return csc_array(by_columns(Rows(X), team_for(X.nnz)), (X.shape[0], X.shape[1] + 1))
 
 
 class Columns:
@@ -48,7 +55,7 @@ class Columns:
 
     @cached_property
     def _by_column(self) -> Matrix:
-        return self.X.tocsc()
+        return _with_ones(self.X)
 
     def fetch(self, columns: Array, scale: Array) -> tuple[Rows, Array]:
         """These columns, centred and scaled, and then one of ones; and their centres."""
@@ -66,12 +73,13 @@ class Columns:
             X = stacked(parts) if is_sparse(parts[0]) else np.vstack(parts, dtype=float)
             columns = np.arange(len(columns))
         if is_sparse(X):
-            X = X.tocsc() if self.X is None else self._by_column
-            X = X if len(columns) == X.shape[1] else X[:, columns]
-            values = X.data if (scale == 1).all() else X.data / np.repeat(scale, np.diff(X.indptr))
-            rows = np.append(X.indices, np.arange(n, dtype=X.indices.dtype))
-            parts = np.append(values, np.ones(n)), rows, np.append(X.indptr, X.nnz + n)
-            return Rows(type(X)(parts, (n, len(columns) + 1)), True), centre
+            X = _with_ones(canonical_csr(X)) if self.X is None else self._by_column
+            if len(columns) + 1 < X.shape[1]:
+                X = X[:, np.append(columns, -1)]
+            if (scale != 1).any():
+                values = X.data / np.repeat(np.append(scale, 1), np.diff(X.indptr))
+                X = type(X)((values, X.indices, X.indptr), X.shape)
+            return Rows(X, True), centre
         shares = self.weights * (self.is_free / self.weights.sum())
         table = np.empty((len(columns) + 1, n))
         table[-1] = 1
