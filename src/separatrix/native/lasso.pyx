@@ -449,7 +449,8 @@ cdef class Lasso(Scratch):
             if scope.is_all and (self.is_stale or self._has_outside_violator()):
                 self._choose_working_set(self.n_known and self.model.is_formed)
 
-            forcing = min(max(0.3 * target / gap, 0.02, 0 if self.model.is_formed else gap), 0.3)
+            # Aim to land just inside the tolerance. Far from it, passes over the rows are not worth an exact step.
+            forcing = min(max(0.3 * target / gap, 0.02, 0 if self.model.is_formed else 0.2 * gap), 0.3)
             self._solve_model(from_guess, gap, 0.03 if from_guess else forcing * rigour, watch)
             has_moved = self._search_line()
             steps += 1
