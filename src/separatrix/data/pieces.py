@@ -26,8 +26,10 @@ class SpilledRows:
     device, ndim = "cpu", 2
 
     def __init__(self, file: IO[bytes], X: Array) -> None:
-        single = X.astype(np.float32)
-        X = single if (single == X).all() else X
+        if X.itemsize > 4:
+            with np.errstate(over="ignore"):
+                single = X.astype(np.float32)
+            X = single if (single == X).all() else X
         self._file, self.shape, self.dtype = file, X.shape, X.dtype
         self._offset = file.seek(-(-file.tell() // ALLOCATIONGRANULARITY) * ALLOCATIONGRANULARITY)
         file.write(X.tobytes() or b"\0")

@@ -1,0 +1,1 @@
+"""Softmax regression on curves, levels and pairs, which held-out loss chooses."""

@@ -1,0 +1,85 @@
+"""The terms that a table offers."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from separatrix.basis import Axis
+from separatrix.certificate import Array
+from separatrix.families.additive import terms
+from separatrix.families.additive.axes import counts_along, spread_of
+from separatrix.families.additive.sample import Sample
+from separatrix.families.additive.segments import step_starts
+from separatrix.families.additive.terms import Candidate
+from separatrix.models.schema import Column
+
+
+class Catalogue:
+    def __init__(
+        self, sample: Sample, plans: Sequence[Column], directions: Mapping[int, int]
+    ) -> None:
+        self.sample, self.directions = sample, directions
+        spreads = [
+            spread_of(j, plan, sample.X[:, j], sample.counts, j in directions)
+            for j, plan in enumerate(plans)
+        ]
+        # The solver reads the curves first.
+        self.spreads = sorted(spreads, key=lambda spread: not spread.is_numeric)
+        self.fine = [spread.fine_axis() for spread in self.spreads]
+        self.counts = [self._counts(axis) for axis in self.fine]
+        self._pairs: dict[tuple[int, int], Candidate] = {}
+
+    def _counts(self, axis: Axis) -> Array:
+        return counts_along(axis, self.sample.X[:, axis.column], self.sample.counts)
+
+    def _direction(self, axis: Axis) -> int:
+        return self.directions.get(axis.column, 0)
+
+    @property
+    def can_bend(self) -> bool:
+        return any(len(axis.knots) > 2 for axis in self.fine)
+
+    def main_effects(self, bends: bool) -> list[Candidate]:
+        found = []
+        for spread, axis, counts in zip(self.spreads, self.fine, self.counts, strict=True):
+            if not spread.is_numeric:
+                found.append(terms.levels(axis))
+            elif bends:
+                found.append(terms.curve(axis, counts, self._direction(axis), spread.atoms))
+            else:
+                found.append(terms.line(axis, counts, self._direction(axis)))
+        return found
+
+    def stepped(self, tables: Sequence[Array]) -> list[Candidate]:
+        """Main effects of a few flat steps, which follow these tables of the curves."""
+        found = []
+        for axis, counts, table in zip(self.fine, self.counts, tables, strict=True):
+            if axis.is_stepped:
+                found.append(terms.levels(axis))
+                continue
+            n_knots = len(axis.knots)
+            starts = step_starts(table[:n_knots], counts[:n_knots])
+            coarse = Axis(axis.column, axis.knots[starts], axis.values, True)
+            found.append(terms.steps(coarse, self._counts(coarse), self._direction(axis)))
+        return found
+
+    @cached_property
+    def coarse(self) -> dict[int, tuple[Axis, Array, Array]]:
+        """For each column that varies: its coarse axis, the counts there, and each row's entry."""
+        found = {}
+        for spread in self.spreads:
+            axis = spread.coarse_axis()
+            entries = axis.locate(self.sample.X[:, axis.column])[0].astype(np.uint16)
+            counts = np.bincount(entries, self.sample.counts, axis.size)
+            if terms.contrasts(axis, counts).shape[1]:
+                found[axis.column] = axis, counts, entries
+        return found
+
+    def pair(self, first: int, second: int) -> Candidate:
+        """Of two columns that vary. It has no features if the bounds leave none."""
+        if (first, second) not in self._pairs:
+            (a, a_counts, _), (b, b_counts, _) = self.coarse[first], self.coarse[second]
+            directions = [self._direction(a), self._direction(b)]
+            self._pairs[first, second] = terms.pair((a, b), (a_counts, b_counts), directions)
+        return self._pairs[first, second]

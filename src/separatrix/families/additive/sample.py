@@ -1,0 +1,83 @@
+"""The rows that choose an additive model's terms and penalty: all of them, or a sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from separatrix.certificate import Array
+from separatrix.data.arrays import dense, to_host
+from separatrix.data.binned import cells_of
+from separatrix.data.block import Block
+from separatrix.data.dataset import Dataset, dataset
+from separatrix.data.folds import Split, stratified_splits
+
+MOST_ROWS, MOST_CELLS, LEAST_ROWS = 100_000, 4_000_000, 10_000
+# Up to so many rows: the number of folds, and how many of them are used.
+FOLDS = ((1_500, 5, 5), (12_000, 3, 3), (np.inf, 4, 1))
+
+
+@dataclass(frozen=True)
+class Sample:
+    X: Array
+    labels: Array
+    weights: Array  # With the class weights.
+    counts: Array  # How many observations each row stands for.
+    splits: list[Split]  # Empty if the rows are too few to hold some out.
+    n_classes: int
+
+    @property
+    def n_scores(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def unit(self) -> float:
+        """The weight of one observation."""
+        return float(self.weights.sum() / self.counts.sum())
+
+
+def _chosen(labels: Array, weights: Array, chances: Array) -> Array:
+    """Every so many rows of each class would follow any period in the file, so chance decides."""
+    draws = np.random.default_rng(len(labels)).random(len(labels))
+    return np.flatnonzero((weights > 0) & (draws < chances[labels]))
+
+
+def _class_sizes(block: Block, k: int) -> Array:
+    return np.bincount(to_host(block.labels), minlength=k)
+
+
+def _block_sample(block: Block, chances: Array) -> list[tuple[Array, Array, Array]]:
+    labels, weights = to_host(block.labels), to_host(block.weights)
+    rows = _chosen(labels, weights, chances)
+    return [(cells_of(block)[rows], labels[rows], weights[rows])]
+
+
+def _splits(rows: Dataset, groups: Array | None) -> list[Split]:
+    """Those that leave every class something to train on."""
+    count, used = next((count, used) for most, count, used in FOLDS if rows.n_used <= most)
+    groups = rows.copies if groups is None else groups
+    if groups is not None:
+        count = min(count, len(np.unique(groups)))
+    splits = stratified_splits(rows, count, groups) if count > 1 else []
+    k = len(rows.classes)
+    return [split for split in splits if len(np.unique(rows.labels[split.train])) == k][:used]
+
+
+def sample_of(data: Dataset) -> Sample:
+    """A rare class keeps more of its rows than a common one, and the weights undo that."""
+    k, groups = len(data.classes), None
+    sizes = data.blocks.sum(_class_sizes, k)
+    wanted = max(min(MOST_ROWS, MOST_CELLS // data.n_features), LEAST_ROWS)
+    chances = np.minimum(np.maximum(wanted / sizes.sum(), max(wanted / (10 * k), 30) / sizes), 1)
+    if data.in_memory:
+        chosen = _chosen(data.labels, data.weights, chances)
+        X, labels, weights = dense(data.X[chosen]), data.labels[chosen], data.weights[chosen]
+        groups = None if data.groups is None else data.groups[chosen]
+    else:
+        parts = zip(*data.blocks.sum(_block_sample, chances), strict=True)
+        X, labels, weights = map(np.concatenate, parts)
+    X = X.astype(float, copy=False)
+    own = weights if data.class_weight is None else weights / data.class_weight[labels]
+    is_whole = np.allclose(own, np.rint(own), rtol=1e-9, atol=0)
+    counts = np.rint(own) if is_whole else own / own.mean()
+    splits = _splits(dataset(X, labels, counts), groups)
+    return Sample(X, labels, weights * chances.min() / chances[labels], counts, splits, k)

@@ -1,0 +1,19 @@
+from collections.abc import Iterable
+
+from separatrix.certificate import Array
+from separatrix.native.team import Team
+
+class Designs:
+    size: int
+    width: int
+    factor_size: int
+    def __init__(self, designs: Iterable[Array]) -> None: ...
+    def table(self, theta: Array) -> Array: ...
+    def transposed(self, table: Array) -> Array: ...
+
+class TermFactors:
+    def __init__(
+        self, designs: Designs, sums: Array, couplings: Array, ridge: Array, team: Team
+    ) -> None: ...
+    def solve(self, residual: Array) -> Array: ...
+    def degrees_of_freedom(self) -> Array: ...
