@@ -3,7 +3,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxd h))
 
-.PHONY: demo test lint oldest bench mutate sanitize compatible
+.PHONY: demo test lint oldest bench mutate sanitize races compatible
 
 demo: .venv-demo/ready
 	.venv-demo/bin/separatrix fit example:breast-cancer --model svm -C inf -o .venv-demo/model.sx
@@ -48,6 +48,15 @@ sanitize: .venv-test/ready
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitized .venv-test/bin/pytest -q -n 2 \
 	  --dist worksteal --ignore tests/cli/test_process.py --ignore tests/test_packaging.py -k "not browser"
+
+# The team's tests under ThreadSanitizer, with GCC on Linux. Only our own code is instrumented.
+races: .venv-test/ready
+	rm -rf build/races
+	SEPARATRIX_CFLAGS="-fsanitize=thread -O1 -g1" LDFLAGS=-fsanitize=thread \
+	  .venv-test/bin/pip install --quiet --no-deps --target build/races .
+	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" OPENBLAS_NUM_THREADS=1 \
+	  PYTHONPATH=$(CURDIR)/build/races setarch -R env LD_PRELOAD=$$($(CC) -print-file-name=libtsan.so) \
+	  .venv-test/bin/python -m pytest -q -s tests/native/test_team.py -k "not fork"
 
 # scikit-learn's own tests, as installed, on our estimators. docs/scikit-learn.md explains the failures.
 THEIRS = linear_model.tests.test_logistic svm.tests.test_svm svm.tests.test_sparse \

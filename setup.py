@@ -47,6 +47,7 @@ class BuildCore(build_ext):
             include_path=["src"],
             compiler_directives=DIRECTIVES,
             shared_utility_qualified_name=SUPPORT,
+            nthreads=os.cpu_count(),
             force=True,
         )
         c_files = {each.name.rpartition(".")[2]: Path(each.sources[0]) for each in translated}
@@ -72,13 +73,14 @@ def extension(name, flags):
     )
 
 
-setup(
-    cmdclass={"build_ext": BuildCore},
-    ext_modules=[extension(name, []) for name in MODULES if name in BUILT_ONCE]
-    + [
-        extension(f"_{build}.{name}", flags)
-        for build, flags in BUILDS.items()
-        for name in MODULES
-        if name not in BUILT_ONCE
-    ],
-)
+if __name__ == "__main__":  # Cython's processes may import this file.
+    setup(
+        cmdclass={"build_ext": BuildCore},
+        ext_modules=[extension(name, []) for name in MODULES if name in BUILT_ONCE]
+        + [
+            extension(f"_{build}.{name}", flags)
+            for build, flags in BUILDS.items()
+            for name in MODULES
+            if name not in BUILT_ONCE
+        ],
+    )

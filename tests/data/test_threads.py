@@ -90,6 +90,31 @@ def test_a_containers_quota_is_read(files, cores, tmp_path, monkeypatch):
     assert threads._quota.__wrapped__() == cores
 
 
+class PerThreadBlas(threading.local):
+    """As MKL: a limit holds only in the thread that sets it."""
+
+    internal_api, num_threads = "mkl", 4
+
+    def set_num_threads(self, count):
+        self.num_threads = count
+
+
+def test_a_blas_with_a_limit_for_each_thread_is_held_in_all_of_them(monkeypatch):
+    blas, meeting = PerThreadBlas(), threading.Barrier(4, timeout=60)
+    monkeypatch.setattr(threads, "_libraries", lambda: [blas])
+    monkeypatch.setattr(threads, "_quota", lambda: np.inf)
+
+    def seen(_):
+        meeting.wait()
+        return blas.num_threads
+
+    with threads.own_threads():
+        assert threads.parallel_map(seen, range(4)) == [1] * 4
+    assert blas.num_threads == 4
+    with threads.own_threads(takes_blas=False):
+        assert threads.parallel_map(seen, range(4)) == [4] * 4
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
 def test_a_child_forked_during_exact_arithmetic_can_do_its_own():
     inside, done = threading.Event(), threading.Event()

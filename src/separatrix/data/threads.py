@@ -1,9 +1,10 @@
-"""One thread pool for everything.
+"""The budget of threads, and the pool that runs Python functions on it.
 
 NumPy and SciPy each bring a BLAS pool, and the pools slow one another. During a fit BLAS
 runs on one thread and our pool spreads the rows, which also covers the elementwise work.
 Our pool has as many threads as BLAS had, so OMP_NUM_THREADS and threadpoolctl still apply.
-Nested work shares them out: each of five folds on 64 threads has a budget of 12.
+Nested work shares them out: each of five folds on 64 threads has a budget of 12, for its blocks
+or for its compiled team.
 """
 
 import math
@@ -37,6 +38,7 @@ class _Share(threading.local):
     """What a thread has while it works for `parallel_map`."""
 
     budget: int | None = None
+    has_one_blas_thread = False
     failures: tuple[list[BaseException], ...] = ()  # Of its job, and of the jobs around that.
 
 
@@ -109,6 +111,28 @@ def _libraries() -> list[Any]:
     return _blas("scipy.linalg" in sys.modules).lib_controllers
 
 
+def _limits_each_thread(library: Any) -> bool:
+    """With MKL, or OpenBLAS under OpenMP, a limit holds only in the thread that sets it."""
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
+@contextmanager
+def _one_blas_thread(is_wanted: bool) -> Iterator[None]:
+    """For such libraries, in the calling thread."""
+    is_new = is_wanted and not _local.has_one_blas_thread
+    own = [each for each in _libraries() if _limits_each_thread(each)] if is_new else []
+    wide = [(each, each.num_threads) for each in own if each.num_threads > 1]
+    try:
+        _local.has_one_blas_thread |= is_new
+        for library, _ in wide:
+            library.set_num_threads(1)
+        yield
+    finally:
+        _local.has_one_blas_thread &= not is_new
+        for library, count in wide:
+            library.set_num_threads(count)
+
+
 @cache
 def _quota() -> float:
     """A container's CPU quota, in cores. joblib can tell it too, but takes 80 ms to import."""
@@ -139,11 +163,13 @@ def own_threads(takes_blas: bool = True) -> Iterator[None]:
         with _lock:
             _threads = _threads if _users else _allowed()
             _users.add(user)
-            wide = [(each, each.num_threads) for each in _libraries() if each.num_threads > 1]
+            shared = [each for each in _libraries() if not _limits_each_thread(each)]
+            wide = [(each, each.num_threads) for each in shared if each.num_threads > 1]
             if takes_blas and wide:
                 _taken.update(wide)
                 _resize()
-        with np.errstate(all="ignore"):  # Trial steps may overflow; the gap decides.
+        # Trial steps may overflow; the gap decides.
+        with _one_blas_thread(takes_blas), np.errstate(all="ignore"):
             yield
     finally:
         with _lock:
@@ -187,13 +213,13 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     waiting = iter(range(len(items)))
     failures: list[BaseException] = []
 
-    chain = *_local.failures, failures
+    chain, limits_blas = (*_local.failures, failures), _local.has_one_blas_thread
 
     def work() -> None:
         before = _local.budget, _local.failures
         try:
             _local.budget, _local.failures = budget // threads, chain
-            with np.errstate(all="ignore"):
+            with _one_blas_thread(limits_blas), np.errstate(all="ignore"):
                 while not failures and (index := next(waiting, None)) is not None:
                     results[index] = function(items[index])
         except BaseException as error:

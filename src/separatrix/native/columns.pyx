@@ -218,7 +218,8 @@ def take_columns(const double[:, ::1] X, const int64_t[::1] columns, const doubl
                  const double[::1] scale, double[:, ::1] out, double[::1] centre, Team team not None):
     """Row a of `out` becomes the column `columns[a]`, less its mean by `shares`, over its scale."""
     cdef intp n = X.shape[0], size = columns.shape[0]
-    cdef Taking given = Taking(&X[0, 0], &columns[0], &shares[0], &scale[0], &out[0, 0], &centre[0], n, X.shape[1], size)
+    cdef Taking given = Taking(&X[0, 0], &columns[0], &shares[0], &scale[0], &out[0, 0], &centre[0],
+                               n, X.shape[1], size)
     require(within(columns, X.shape[1]) and shares.shape[0] == out.shape[1] == n)
     require(scale.shape[0] == centre.shape[0] == size <= out.shape[0])
     with nogil:

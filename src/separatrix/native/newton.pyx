@@ -225,11 +225,11 @@ cdef class Newton(Scratch):
         """Returns the number of steps."""
         cdef intp steps = 0, products = 0, stalls = 0
         cdef double decrement = INFINITY, remaining = INFINITY, previous, forcing, continuation = 1
-        cdef bint is_last = False, is_close
+        cdef bint is_last = False, is_close, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
         cdef Bounds bounds
         self.uses_single = self.design.single != NULL
         # A nearly hard margin zigzags, so it is approached from a stronger ridge.
-        if self.loss.is_piecewise_quadratic and self.loss.k == 1 and dot(self.risk.theta, self.risk.theta, self.size) == 0:
+        if self.loss.is_piecewise_quadratic and self.loss.k == 1 and is_cold:
             continuation = self._scale_ridge(
                 1, self.design.mean_square * self.risk.value / (4 * self.design.n * self.ridge[0]))
         while True:

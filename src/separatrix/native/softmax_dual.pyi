@@ -16,6 +16,9 @@ class Sweeps:
     def sweep(self, b: Array, rho: Array, monitor: Any) -> Sweep: ...
 
 class DenseSweeps(Sweeps):
+    def __init__(
+        self, rows: Rows, labels: Array, weights: Array, C: float, centre: Array, k: int
+    ) -> None: ...
     def theta(self) -> Array: ...
 
 class SparseSweeps(Sweeps):
