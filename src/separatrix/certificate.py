@@ -70,11 +70,19 @@ class Claim:
 
     has_objective: ClassVar[bool] = True  # Otherwise its gap is the residual of some equations.
     loosest_tol: ClassVar[float] = 1e-2  # That a model may set for its own check.
-    success: ClassVar[Status] = "optimal"
+    has_sets: ClassVar[bool] = False  # Whether each row ends in the number of its matched set.
     has_offset = False  # Whether each row comes with one more column a score, which is added to it.
+
+    @property
+    def success(self) -> Status:
+        return "optimal"
 
     def assumptions(self) -> list[str]:
         return []
+
+    def separation(self) -> "SeparationProof | None":
+        """The proof, if the claim is about a limit and not an optimum."""
+        return None
 
     def user_code(self) -> str | None:
         """The part, if any, that is the user's own code."""
@@ -171,7 +179,10 @@ class FirthClaim(LogisticClaim):
     """
 
     has_objective = False
-    success = "stationary"
+
+    @property
+    def success(self) -> Status:
+        return "stationary"
 
     def __str__(self) -> str:
         return (
@@ -187,10 +198,75 @@ class LimitClaim(LogisticClaim):
 
     proof: "SeparationProof | None" = field(default=None, repr=False)
     has_objective = False
-    success = "at infinity"
+
+    @property
+    def success(self) -> Status:
+        return "at infinity"
+
+    def separation(self) -> "SeparationProof | None":
+        return self.proof
 
     def __str__(self) -> str:
         return f"the limit of {super().__str__()}, under quasi-complete separation"
+
+
+def kept_columns(d: int, aliases: Array | None, has_intercept: bool) -> Array:
+    """Which of the d features, and then the intercept, a claim with these aliases fits."""
+    kept = np.append(np.ones(d, dtype=bool), has_intercept)
+    for alias in () if aliases is None else aliases.T:
+        kept[np.flatnonzero(alias[:-1])[-1]] = False
+    return kept
+
+
+@dataclass(frozen=True)
+class LikelihoodClaim(Claim):
+    """θ maximises a likelihood, or with `proof` comes within the gap of its limit.
+
+    `dual_point` has the shape of θ, and is at the optimum, or at the finite part of the limit.
+    `aliases` are as in a `LogisticClaim`, and the proof leaves out those columns.
+    """
+
+    dual_point: Array = field(repr=False)
+    aliases: Array | None = field(default=None, repr=False)
+    proof: "SeparationProof | None" = field(default=None, repr=False)
+    has_offset: bool = False
+    problem: ClassVar[str]
+
+    def __str__(self) -> str:
+        problem = self.problem + " with an offset" * self.has_offset
+        return f"the limit of {problem}, under quasi-complete separation" if self.proof else problem
+
+    @property
+    def success(self) -> Status:
+        return "at infinity" if self.proof else "optimal"
+
+    def assumptions(self) -> list[str]:
+        return [] if self.aliases is None else ["the aliased columns may be left out"]
+
+    def separation(self) -> "SeparationProof | None":
+        return self.proof
+
+    def passes(self) -> int:
+        return 10  # The bound always takes a Hessian.
+
+
+@dataclass(frozen=True)
+class OrderedClaim(LikelihoodClaim):
+    """P(y ≤ j) = σ(t_j − x·β). Row j of θ is (β, −t_j), and check/ordered.py has the vectors."""
+
+    problem = "proportional-odds logistic regression"
+
+
+@dataclass(frozen=True)
+class MatchedClaim(LikelihoodClaim):
+    """The likelihood is that of the cases, given their number in each set.
+
+    An alias is constant within each set, and check/matched.py has the vectors. The intercept only
+    gives the average row the score zero.
+    """
+
+    problem = "conditional logistic regression"
+    has_sets = True
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from separatrix.fit.evidence import parameters_of
 from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
 from separatrix.models.results import Absent
+from separatrix.readers.files import sets_in
 from separatrix.solvers.monitor import Monitor
 from separatrix.storage import model_of
 from separatrix.workflow.again import gathered
@@ -99,7 +100,7 @@ def _radii(model: Model, witness: Model, region: Region) -> Array:
 
 @own_threads()
 def _enclosed(
-    model: Model, pieces: verdicts.Pieces, offset: Any
+    model: Model, pieces: verdicts.Pieces, offset: Any, sets: Any = None
 ) -> tuple[Array, Array, Proof | None]:
     """The radii of [W b], the zeros, and what a test of rows needs."""
     certificate, width = model.certificate, 0 if model.coef is None else model.n_features
@@ -108,7 +109,7 @@ def _enclosed(
             "The model has no certificate, so the problem that it solves is not known."
         )
     try:
-        chunks = verdicts.evidence(model, certificate, pieces, offset)[0]
+        chunks = verdicts.evidence(model, certificate, pieces, offset, sets)[0]
         witness = (
             _witness(model, chunks) if has_region(certificate.claim, parameters_of(model)) else None
         )
@@ -129,6 +130,8 @@ def with_distance(
     verdict: Verdict, model: Model, X: Matrix, y: Array, weights: Array | None
 ) -> Verdict:
     """For a claim whose gap alone says nothing of the coefficients."""
+    if model.claim is None or not has_region(model.claim, parameters_of(model)):
+        return verdict
     radius = _enclosed(*verdicts.offset_apart(model, lambda: [(X, y, weights)], None))[0][
         :, :-1
     ].max()
@@ -150,7 +153,7 @@ def enclose(
         )
     except Refuted as refusal:
         raise ValueError(f"Nothing can be enclosed: {refusal}.") from None
-    radius, zero, proof = _enclosed(fitted, pieces, offset)
+    radius, zero, proof = _enclosed(fitted, pieces, offset, sets_in(X, held.schema))
     if fitted is not held:  # A formula's offset has the coefficient 1 exactly.
         radius, zero = np.insert(radius, -1, 0, axis=1), np.pad(zero, [(0, 0), (0, 1)])
     if (absent := held.result(Absent)) and held.rule.has_class_planes:

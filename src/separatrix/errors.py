@@ -9,6 +9,7 @@ MAX_LEVELS = 10_000
 MAX_MAGNITUDE = 1e100  # Sums of squares must stay finite.
 MAX_UNPENALIZED_COEFFICIENTS = 8_000  # The proof needs the whole Hessian.
 MAX_INFERENCE_COEFFICIENTS = 2_000  # Firth's fit and each profile form the Hessian many times.
+MAX_MATCHED_WORK = 100_000_000  # Over all sets: rows times cases, or controls if they are fewer.
 MAX_SEPARATION_ENTRIES = 100_000_000
 MAX_MODEL_BYTES = 8 << 30
 MAX_UNPACKED_BYTES = 1 << 30

@@ -11,7 +11,7 @@ from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
-from separatrix.report.figures import curves, hulls, odds, planes
+from separatrix.report.figures import curves, effects, hulls, odds, planes
 from separatrix.report.kkt import of_pair
 from separatrix.selection import trace
 from separatrix.storage import model_of
@@ -23,6 +23,7 @@ __all__ = [
     "boundaries",
     "coefficient_path",
     "cv_curve",
+    "effect",
     "forest",
     "gap",
     "loss_path",
@@ -118,8 +119,22 @@ def coefficient_path(
 
 
 def forest(result: Any, ax: "Axes | None" = None) -> "Axes":
-    """The odds ratios of a result of `logit`, with their intervals."""
+    """The odds ratios of a result of `logit`, with their intervals. A curve has none."""
     return odds.forest(_axes(ax), result._findings)
+
+
+def effect(fit: Any, column: str, ax: "Axes | None" = None, *, by: str | None = None) -> "Axes":
+    """The probabilities of a result of `logit` along a column, with their bands.
+
+    The other columns are at their means or commonest levels. There is a curve for each of a few
+    values of `by`, which by default is the first column that this one interacts with. A
+    conditional fit gives odds ratios, against the column's mean or reference level.
+    """
+    if not hasattr(fit, "_findings"):
+        raise TypeError(f"Expected a result of logit(), not a {type(fit).__name__}.")
+    for name in filter(None, (column, by)):  # A wrong name should leave no empty figure.
+        fit._findings.variables.named(name)
+    return effects.effect(_axes(ax), fit._findings, column, by)
 
 
 def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":

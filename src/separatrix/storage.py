@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from separatrix.estimators import estimator_class
 from separatrix.fit.separability import Separability
 from separatrix.formats import native
 from separatrix.formats.files import read_model
@@ -59,6 +59,6 @@ def load(path: Location) -> Any:
     subject = read_model(path)
     if isinstance(subject, Separability):
         return subject
-    estimator = getattr(import_module("separatrix"), subject.estimator)(**subject.params)
+    estimator = estimator_class(subject.estimator)(**subject.params)
     estimator._adopt(subject)
     return estimator

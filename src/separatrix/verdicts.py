@@ -13,12 +13,14 @@ from separatrix.check.claims import check
 from separatrix.check.parameters import Parameters
 from separatrix.check.penalty import require_variances
 from separatrix.data import checks
+from separatrix.data.arrangement import as_sets
 from separatrix.data.arrays import is_dask
 from separatrix.errors import NotSeparableError, SeparationError
 from separatrix.families.table import spec_of
-from separatrix.fit.evidence import parameters_of, with_offset
+from separatrix.fit.evidence import extended, parameters_of
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
+from separatrix.readers.files import sets_in
 from separatrix.readers.schema import counted, listed
 from separatrix.storage import model_of
 from separatrix.workflow.again import solved_again
@@ -91,7 +93,7 @@ def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[
 
 
 def evidence(
-    model: Model, certificate: Certificate, pieces: Pieces, offset: Any
+    model: Model, certificate: Certificate, pieces: Pieces, offset: Any, sets: Any = None
 ) -> tuple[Chunks, str]:
     """The rows as the checker takes them, and the problem in words; or `Refuted`."""
     claim = certificate.claim
@@ -103,11 +105,15 @@ def evidence(
         "the model was fitted with an offset, so pass that too",
     )
     require(offset is None or claim.has_offset, "the model was fitted without an offset")
+    require(sets is not None or not claim.has_sets, "the model needs each row's matched set")
+    require(sets is None or claim.has_sets, "the model was fitted without matched sets")
     chunks, n_rows = _as_fitted(model, certificate, pieces)
+    if sets is not None:
+        sets = as_sets(sets, sum(len(w) for *_, w in chunks()))
     if offset is not None:
         offset = checks.as_offset(offset, sum(len(w) for *_, w in chunks()), model.present)
     problem += ", with class weights" * (certificate.class_weight is not None)
-    return with_offset(chunks, offset), f"{problem}, on {counted(n_rows, 'row')}"
+    return extended(chunks, offset, sets), f"{problem}, on {counted(n_rows, 'row')}"
 
 
 def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[tuple[float, float]]:
@@ -131,7 +137,7 @@ def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[t
 
 
 def _model_verdict(
-    model: Model, pieces: Pieces, exact: bool, tol: float | None, offset: Any
+    model: Model, pieces: Pieces, exact: bool, tol: float | None, offset: Any, sets: Any
 ) -> Verdict:
     certificate, kernel = model.certificate, model.kernel
     if certificate is None:
@@ -143,7 +149,7 @@ def _model_verdict(
     claim = certificate.claim
     if exact and (part := model.user_code()):
         raise ValueError(f"exact=True cannot bound the rounding of this model, whose {part}.")
-    chunks, problem = evidence(model, certificate, pieces, offset)
+    chunks, problem = evidence(model, certificate, pieces, offset, sets)
     tol = float(np.fmin(certificate.tol, claim.loosest_tol)) if tol is None else tol
     primal, dual = min(_bounds(model, chunks, tol, exact), key=lambda bounds: relative_gap(*bounds))
     gap = relative_gap(primal, dual)
@@ -188,6 +194,7 @@ def verdict(
     exact: bool,
     tol: float | None,
     offset: Any = None,
+    sets: Any = None,
 ) -> Verdict:
     if tol is not None and not 0 <= tol < np.inf:
         raise ValueError(f"tol must be finite and not negative, not {tol!r}.")
@@ -195,7 +202,7 @@ def verdict(
         if isinstance(subject, Separability):
             return _proof_verdict(subject, pieces)
         subject, pieces, offset = offset_apart(subject, pieces, offset)
-        return _model_verdict(subject, pieces, exact, tol, offset)
+        return _model_verdict(subject, pieces, exact, tol, offset, sets)
     except Refuted as refusal:
         return Verdict(False, None, f"Not verified: {refusal}.")
 
@@ -209,16 +216,18 @@ def verify(
     *,
     tol: float | None = None,
     offset: Any = None,
+    sets: Any = None,
 ) -> Verdict:
     """Check a fitted estimator as it now stands, a pipeline that ends in one, or a separability.
 
     Pass the training data. With `exact=True` the checker bounds its own rounding, so that
     the verdict is a proof; a separability result is always checked exactly. `tol` is the
     relative gap to allow: by default the model's own, but no more than 1e-2. `offset` is the fit's.
+    A conditional fit finds its matched sets in a frame's own column, or in `sets`.
     """
     if hasattr(subject, "steps"):
         X = subject[:-1].transform(X) if len(subject.steps) > 1 else X
-        found = verify(subject[-1], X, y, sample_weight, exact, tol=tol, offset=offset)
+        found = verify(subject[-1], X, y, sample_weight, exact, tol=tol, offset=offset, sets=sets)
         return replace(
             found, reason=f"{found.reason} The rows are as the pipeline transforms them."
         )
@@ -232,8 +241,9 @@ def verify(
             yield X, y, sample_weight
 
     held = subject if isinstance(subject, Separability) else model_of(subject)
+    sets = sets_in(X, held.schema) if sets is None else sets
     X = X if isinstance(subject, Separability) else subject._as_rows(X)
     names = held.feature_names if isinstance(held, Separability) else held.column_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
         return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")
-    return verdict(held, pieces, exact, tol, offset)
+    return verdict(held, pieces, exact, tol, offset, sets)

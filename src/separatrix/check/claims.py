@@ -17,6 +17,8 @@ CHECKERS: dict[type[Claim], str] = {
     certificate.LogisticClaim: "logistic",
     certificate.FirthClaim: "firth",
     certificate.LimitClaim: "limit",
+    certificate.OrderedClaim: "ordered",
+    certificate.MatchedClaim: "matched",
     certificate.NormClaim: "norms",
     certificate.MarginClaim: "margin",
     certificate.JointMarginClaim: "joint",
@@ -27,7 +29,7 @@ CHECKERS: dict[type[Claim], str] = {
 
 def count_rows(claim: Claim, chunks: Chunks, parameters: Parameters) -> int:
     counts, d = np.zeros(parameters.n_classes, dtype=int), parameters.n_features
-    d += len(parameters.intercept) * claim.has_offset
+    d += len(parameters.intercept) * claim.has_offset + claim.has_sets
     for X, labels, weights in chunks():
         require(X.shape[1] == d, f"the data has {X.shape[1]} features, not {d}")
         counts += np.bincount(labels[weights > 0], minlength=len(counts))

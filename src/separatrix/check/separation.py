@@ -113,13 +113,13 @@ def _spans(B: Matrix, Z: Matrix) -> bool:
     return not any((_rational(dense(Z[:, used])) * fmpq_mat(null[used].tolist())).entries())
 
 
-def bounds(
-    _ar: Floats, chunks: Chunks, proof: SeparationProof, parameters: Parameters, _tol: float
-) -> tuple[float, float]:
-    """A proof has no gap: it holds, or it is refuted."""
-    k = parameters.n_classes
-    parts = [vectors(X[w > 0], y[w > 0], k, proof.fit_intercept) for X, y, w in chunks() if w.any()]
-    Z = np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
+def independent_columns(B: Array) -> Array:
+    """The first columns that span the others, exactly."""
+    return _echelon(_rational(B))[1]
+
+
+def sides_under(Z: Matrix, proof: SeparationProof) -> Array:
+    """The sign of each vector along the proof's direction, if the proof holds for them."""
     earlier = np.zeros(0, dtype=int)
     for witness in proof.witnesses:
         numbers = witness.vectors
@@ -131,11 +131,22 @@ def bounds(
         earlier = np.concatenate([earlier, witness.basis])
     if proof.direction is None:
         require(len(proof.witnesses), "the proof holds neither a separator nor a witness")
-        return 1.0, 1.0
+        return np.zeros(Z.shape[0])
     require(len(proof.direction) == Z.shape[1], "the separator has the wrong length")
     sides = _signs(Z, proof.direction)
     require(sides >= (0 if proof.witnesses else 1), "the separator puts a row on the wrong side")
     require(sides.any() or proof.kind == "overlap", "the direction separates no row")
     is_tight = sides.all() or _spans(Z[earlier], Z[np.flatnonzero(sides == 0)])
     require(is_tight, "the witnesses do not account for every row on the boundary")
+    return sides
+
+
+def bounds(
+    _ar: Floats, chunks: Chunks, proof: SeparationProof, parameters: Parameters, _tol: float
+) -> tuple[float, float]:
+    """A proof has no gap: it holds, or it is refuted."""
+    k = parameters.n_classes
+    parts = [vectors(X[w > 0], y[w > 0], k, proof.fit_intercept) for X, y, w in chunks() if w.any()]
+    Z = np.vstack(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
+    sides_under(Z, proof)
     return 1.0, 1.0

@@ -7,11 +7,15 @@ import numpy as np
 import typer
 
 from separatrix.cli import flags, terminal, training
+from separatrix.cli.questions import Questions
 from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
 from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.limit import LimitSpec
+from separatrix.families.matched import MatchedSpec
+from separatrix.families.ordered import OrderedSpec
 from separatrix.families.table import SPECS
 from separatrix.readers.schema import Options
+from separatrix.report.typesetting import FORMATS
 from separatrix.selection.cross_validation import FOLDS
 from separatrix.workflow.recipe import Recipe
 
@@ -52,6 +56,13 @@ def fit(
     intervals: flags.Intervals = None,
     robust: flags.Robust = False,
     reference: flags.Reference = None,
+    ordered: flags.Ordered = None,
+    effects: flags.Effects = False,
+    contrast: flags.Contrast = None,
+    smaller: flags.Smaller = None,
+    new_rows: flags.NewRows = None,
+    diagnostics: flags.Diagnostics = False,
+    table: flags.PaperTable = None,
     max_time: flags.MaxTime = None,
     scheduler: flags.Scheduler = None,
     report: flags.Report = None,
@@ -63,11 +74,23 @@ def fit(
         not options.weight, {"--sampling-weight": options.sampling_weight}, "replaces --weight"
     )
     options = replace(options, weight=options.weight or options.sampling_weight)
+    if options.strata:  # Then any weights are a survey's.
+        options = replace(options, sampling_weight=options.weight)
+    is_ordered = ordered is not None
     statistical = {
         "--firth": firth,
         "--intervals": intervals,
         "--robust": robust,
         "--cluster": options.cluster,
+        "--strata": options.strata,
+        "--ordered": is_ordered,
+        "--matched": options.matched,
+        "--effects": effects,
+        "--contrast": contrast or None,
+        "--compare": smaller,
+        "--predictions": new_rows,
+        "--diagnostics": diagnostics,
+        "--table": table,
     }
     for families, given in (
         (("logistic", "svm"), {"-C": strength}),
@@ -114,7 +137,7 @@ def fit(
     )
     _require(not np.isnan(params["l1_ratio"]), {"--l1-ratio": l1_ratio}, "must be a number")
     _require(
-        not (robust or options.cluster or options.sampling_weight),
+        not (robust or options.cluster or options.sampling_weight or options.strata),
         {"--intervals": intervals == "profile"},
         "can only be wald with robust errors",
     )
@@ -136,7 +159,38 @@ def fit(
         {"--group": options.group, "--threshold": cut},
         "needs a number of folds, not --cv loo",
     )
-    terminal.check_outputs([output, report], [data, test])
+    _require(
+        not is_ordered,
+        {
+            "--firth": firth,
+            "--matched": options.matched,
+            "--reference": reference,
+            "--positive": positive,
+            "--threshold": cut,
+        },
+        "cannot go with --ordered",
+    )
+    _require(
+        not options.matched,
+        {
+            "--firth": firth,
+            "--strata": options.strata,
+            "--sampling-weight": options.sampling_weight,
+        },
+        "cannot go with --matched",
+    )
+    _require(
+        not options.matched,
+        {"--cv": folds or None, "--test": test, "--threshold": cut, "--effects": effects},
+        "needs probabilities, and a conditional fit has none outside a set",
+    )
+    _require(options.formula, {"--compare": smaller}, "needs --formula")
+    _require(
+        table and table.suffix.lower() in FORMATS,
+        {"--table": table},
+        "must end in .tex, .html or .md",
+    )
+    terminal.check_outputs([output, report, table], [data, test, new_rows])
 
     spec, searches = SPECS[FAMILIES[model]].of(params), "cv" in (C, chosen)
     inference: Any = None
@@ -144,10 +198,12 @@ def fit(
     if is_unpenalized:  # Then the units of the columns change nothing.
         inference, standardize = (intervals or "profile") if is_asked else "summary", False
         spec = FirthSpec() if firth else LimitSpec() if is_asked else spec
+    if ordered is not None or options.matched:
+        spec = MatchedSpec() if ordered is None else OrderedSpec(flags.order(ordered))
     if inference in ("profile", "wald"):
         options = replace(options, most_features=MAX_INFERENCE_COEFFICIENTS)
     missing = options.missing or ("drop" if is_unpenalized else None)
-    has_folds = bool(searches or report) if folds is None else bool(folds)
+    has_folds = bool(searches or (report and not options.matched)) if folds is None else bool(folds)
     uses_folds = has_folds or searches or isinstance(cut, str)
     options = replace(
         options,
@@ -171,6 +227,7 @@ def fit(
             robust,
             flags.seconds(max_time),
             scheduler,
+            Questions(effects, diagnostics, flags.contrast(contrast), smaller, new_rows),
         ),
-        training.Outputs(output, report, as_json),
+        training.Outputs(output, report, as_json, table),
     )

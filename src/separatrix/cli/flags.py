@@ -1,7 +1,8 @@
 """The arguments and options of the commands, with their help."""
 
+import csv
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -47,6 +48,33 @@ def seconds(value: float | None) -> float | None:
     if value is not None and (math.isnan(value) or value < 0):
         raise BadParameter(f"{value} is not a number of seconds.", param_hint="--max-time")
     return value
+
+
+def with_order_attached(arguments: Sequence[str]) -> list[str]:
+    """--ordered may stand alone, which the parser cannot know. A list of classes has a comma."""
+    found = list(arguments)
+    for place, (flag, after) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if flag == "--ordered" and ("," not in after or after.startswith("--")):
+            found[place] = "--ordered="
+    return found
+
+
+def order(text: str) -> tuple[str, ...] | None:
+    """The classes that follow --ordered. Double quotes keep a comma within one."""
+    return tuple(name.strip() for name in next(csv.reader([text], skipinitialspace=True))) or None
+
+
+def contrast(parts: Sequence[str] | None) -> dict[str, float] | None:
+    found: dict[str, float] = {}
+    for part in parts or ():
+        term, _, weight = part.rpartition("=")
+        try:
+            found[term.strip()] = found.get(term.strip(), 0.0) + float(weight)
+        except ValueError:
+            term = ""
+        if not term:
+            raise BadParameter(f"{part!r} is not TERM=WEIGHT.", param_hint="--contrast")
+    return found or None
 
 
 DataPath = Annotated[
@@ -157,7 +185,44 @@ GROUPED = {**TRAINING, "group": Group}
 SamplingWeight = Annotated[
     str | None, _option("A survey's weights, for a survey's errors.", metavar="COLUMN")
 ]
-FITTING = {**GROUPED, "sampling_weight": SamplingWeight, "formula": Formula, "cluster": Cluster}
+Strata = Annotated[
+    str | None, _option("A survey's strata; --cluster names their units.", metavar="COLUMN")
+]
+Matched = Annotated[
+    str | None, _option("Matched sets, for conditional logistic regression.", metavar="COLUMN")
+]
+FITTING = {
+    **GROUPED,
+    "sampling_weight": SamplingWeight,
+    "formula": Formula,
+    "cluster": Cluster,
+    "strata": Strata,
+    "matched": Matched,
+}
+Ordered = Annotated[
+    str | None,
+    _option(
+        "Proportional odds. List the classes from the lowest, if they are text.", metavar="[A,B,C]"
+    ),
+]
+Effects = Annotated[bool, _option("Give average marginal effects.", "--effects")]
+Diagnostics = Annotated[
+    bool, _option("Give influential rows, variance inflation and the AUC.", "--diagnostics")
+]
+Contrast = Annotated[
+    list[str] | None,
+    _option("A part of one sum of coefficients; repeatable.", metavar="TERM=WEIGHT"),
+]
+Smaller = Annotated[
+    str | None, _option("Test against this smaller formula.", "--compare", metavar="TEXT")
+]
+NewRows = Annotated[
+    str | None,
+    _option("Give probabilities with intervals for this file.", "--predictions", metavar="DATA"),
+]
+PaperTable = Annotated[
+    Path | None, _option("Write a table for a paper.", "--table", metavar="FILE.tex|html|md")
+]
 
 L1Ratio = Annotated[
     float | None,

@@ -8,10 +8,11 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.blocks import Blocks
-from separatrix.data.checks import as_weights
+from separatrix.data.checks import as_weights, encode
 from separatrix.data.dataset import Dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
 from separatrix.data.scaling import Scaling
+from separatrix.families.ordered import OrderedSpec
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
 from separatrix.models.schema import Schema
@@ -24,6 +25,7 @@ from separatrix.readers.files import (
     read_training,
 )
 from separatrix.readers.missing import MISSING
+from separatrix.readers.ordering import class_order
 from separatrix.readers.schema import Data, Options
 from separatrix.workflow.recipe import Recipe, standardizer
 
@@ -45,7 +47,7 @@ class Training:
         part = next(self.parts())
         assert part.y is not None
         weights = as_weights(part.sample_weight, len(part.y))
-        labels = np.where(weights > 0, np.searchsorted(self.data.classes, part.y), -1)
+        labels = np.where(weights > 0, encode(part.y, weights, self.data.classes, None)[0], -1)
         return part.X, labels, weights, [np.isnan(column) for column in part.parts]
 
 
@@ -105,14 +107,16 @@ def training_rows(
         raise ValueError("--scheduler cannot hold out rows whose identifier repeats. Pass --cv 0.")
     table = read_training(path, options, check_labels)
     assert table.y is not None
-    if table.schema.formula and "fit_intercept" in vars(recipe.spec):
+    if isinstance(recipe.spec, OrderedSpec):
+        recipe = replace(recipe, spec=OrderedSpec(class_order(table, recipe.spec.order or True)))
+    elif table.schema.formula and "fit_intercept" in vars(recipe.spec):
         recipe = replace(
             recipe,
             spec=recipe.spec.of(
                 {**vars(recipe.spec), "fit_intercept": table.schema.formula.has_intercept}
             ),
         )
-    elif table.schema.formula and not table.schema.formula.has_intercept:
+    elif table.schema.formula and not (table.schema.formula.has_intercept or options.matched):
         raise ValueError("Only a logistic model can do without the intercept.")
     n_rows = len(np.unique(table.positions)) if table.schema.formula else len(table.y)
     return Training(
@@ -136,7 +140,8 @@ def parts_for(subject: Model | Separability, path: str, options: Options, labell
     options = replace(
         options, not_na=[*options.not_na, *(c for c in classes if c.casefold() in MISSING)]
     )
-    if parquet.is_large(path):
+    # A piece would number its matched sets for itself.
+    if parquet.is_large(path) and not (schema and schema.matched):
         layout = layout_of(schema, subject.n_features, names)
         return lambda: (piece.read(labelled) for piece in parquet.pieces(path, layout, options))
     whole = read_like(path, schema, subject.n_features, names, options, labelled)
@@ -156,4 +161,7 @@ def for_test_file(options: Options) -> Options:
         formula=None,
         group=None,
         cluster=None,
+        strata=None,
+        matched=None,
+        has_errors=False,
     )

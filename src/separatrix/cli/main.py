@@ -18,6 +18,7 @@ def run() -> None:
     # after, and `terminal.writing` sees to that.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from separatrix.cli.commands import app
+    from separatrix.cli.flags import with_order_attached
     from separatrix.cli.terminal import warn
     from separatrix.errors import MissingExtraError
 
@@ -26,7 +27,7 @@ def run() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            app(prog_name="separatrix")
+            app(with_order_attached(sys.argv[1:]), prog_name="separatrix")
         finally:
             sys.stdout.flush()
     except (ValueError, MissingExtraError, TimeoutError) as error:

@@ -72,6 +72,8 @@ class Scorer:
 
     def _batch(self, scores: Array, extra: Sequence[pl.Series] = ()) -> Batch:
         model = self.model
+        if model.rule.is_relative:
+            extra = [*extra, pl.Series("log_odds_ratio", scores[:, 0] * (2 * model.positive - 1))]
         if not self.proba:
             return Batch(model.decide(scores), list(extra))
         table = model.probabilities(scores)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +11,15 @@ import numpy as np
 
 from separatrix.cli import terminal
 from separatrix.cli.inputs import Parts, Training, for_test_file, parts_for, training_rows
+from separatrix.cli.questions import Answers, Questions
 from separatrix.data.blocks import add
 from separatrix.data.checks import as_weights
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
+from separatrix.errors import SeparationError
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.logistic.unpenalized import plainly
+from separatrix.families.ordered import OrderedSpec
 from separatrix.fit import finish
 from separatrix.fit.separability import Separability, decide
 from separatrix.formats import native
@@ -28,9 +32,12 @@ from separatrix.readers.labels import declared_ends
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, scores, sections
+from separatrix.report.advice import other_models
 from separatrix.report.coefficients import Summary, reference_class, summarize
 from separatrix.report.document import Section
 from separatrix.report.inference import IMPUTED, Findings, doubt_about_weights, request_for
+from separatrix.report.paper import paper_table
+from separatrix.report.typesetting import FORMATS
 from separatrix.selection.cross_validation import held_out
 from separatrix.solvers.monitor import Monitor
 from separatrix.workflow import comparison
@@ -42,11 +49,17 @@ MAX_STEPS = 300  # Of Newton's method.
 AFFIRMATIVE = ("yes", "y", "true", "t", "positive", "pos")
 
 
+def _write(path: Path, text: str) -> None:
+    with terminal.writing(), replacing(path) as file:
+        file.write(text.encode())
+
+
 @dataclass(frozen=True)
 class Outputs:
     saved: Path | None
     report: Path | None
     as_json: bool
+    table: Path | None = None
 
     def __post_init__(self) -> None:
         if self.report:  # A missing extra should show before the fit.
@@ -59,16 +72,17 @@ class Outputs:
         record: Callable[[], dict[str, Any]],
         page: Callable[[], str],
         notes: list[str],
+        findings: Findings | None = None,
     ) -> None:
         """Files come first, so that a closed pipe loses none; a full disk still prints."""
         try:
             if self.saved and subject is not None:
                 with terminal.writing():
                     native.write(subject, self.saved)
+            if self.table and findings is not None:
+                _write(self.table, FORMATS[self.table.suffix.lower()](paper_table(findings)))
             if self.report:
-                text = page()
-                with terminal.writing(), replacing(self.report) as file:
-                    file.write(text.encode())
+                _write(self.report, page())
         finally:
             terminal.answer(record(), notes) if self.as_json else terminal.show(summary)
 
@@ -104,6 +118,7 @@ class Job:
     is_robust: bool
     max_time: float | None
     scheduler: str | None
+    questions: Questions
 
 
 def _looks_for_the_first(rows: Training, job: Job) -> bool:
@@ -132,7 +147,8 @@ def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
         raise ValueError(
             f"--positive and --threshold need two classes, and there are {len(classes):,}."
         )
-    reference, positive = declared_ends(classes, rows.schema.outcomes)
+    is_ordered = isinstance(recipe.spec, OrderedSpec)
+    reference, positive = declared_ends(classes, () if is_ordered else rows.schema.outcomes)
     if job.positive is None and _looks_for_the_first(rows, job):
         positive = 0
     if job.positive is not None:
@@ -177,6 +193,18 @@ def _inference(
     )
 
 
+def _refit(path: str, options: Options, recipe: Recipe, job: Job, formula: str) -> Findings:
+    """Another formula's fit to the same file."""
+    rows = training_rows(path, replace(options, formula=formula), recipe)
+    monitor = Monitor(Monitor.tol, MAX_STEPS, job.max_time)
+    model = rows.recipe.fit(rows.data, rows.schema, monitor)
+    if message := finish.shortfall(model.certificate):
+        terminal.warn(f"{message} That was the fit of {formula}.", "Warning")
+    found = _inference(model, rows, job, bool(options.sampling_weight))
+    assert isinstance(found, Findings)
+    return found
+
+
 @own_threads()
 def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs) -> None:
     needs_table = (
@@ -194,14 +222,21 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     blank = Model(data.classes, data.n_features, Softmax(), None, np.zeros(0), schema=rows.schema)
     # Read before the fit, so that a fault in this file wastes no time.
     test_parts = job.test and parts_for(blank, job.test, for_test_file(options), labelled=True)
+    advice = []
+    if whole is not None and job.inference:
+        advice = other_models(whole, data.classes, isinstance(recipe.spec, OrderedSpec))
     with terminal.progress(Monitor.tol) as listener:
         steps = np.inf if recipe.spec.estimator == "SVC" else MAX_STEPS
         monitor = Monitor(Monitor.tol, steps, job.max_time, listener)
-        model = recipe.fit(data, rows.schema, monitor, whole.groups if whole else None)
+        try:
+            model = recipe.fit(data, rows.schema, monitor, whole.groups if whole else None)
+        except SeparationError as error:
+            raise SeparationError(" ".join([str(error), *advice]), error.separability) from None
         assessment = _assessment(model, rows, recipe, job, monitor, notes)
-    tallies = {
-        "training": held_out(model.without_offset() if rows.schema.has_offset else model, data)
-    }
+    tallies, notes = {}, notes + advice
+    if not model.rule.is_relative:  # A conditional fit predicts nothing outside a set.
+        fitted = model.without_offset() if rows.schema.has_offset else model
+        tallies["training"] = held_out(fitted, data)
     if test_parts:
         tallies["test"], _, found = scored(model, test_parts)
         notes += [f"In the test data: {note}" for note in found]
@@ -215,7 +250,14 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     inference = _inference(model, rows, job, bool(options.sampling_weight))
     if inference and whole and not (options.sampling_weight or options.cluster):
         notes += doubt_about_weights(whole, data)
-    facts = sections.FitFacts(model, rows.n_rows, tallies, inference, notes, importance, assessment)
+    findings, answers = inference if isinstance(inference, Findings) else None, Answers([], {}, [])
+    if findings is not None:
+        refit = partial(_refit, path, options, recipe, job)
+        answers = job.questions.answers(findings, refit, for_test_file(options))
+        notes += answers.notes
+    facts = sections.FitFacts(
+        model, rows.n_rows, tallies, inference, notes, importance, assessment, answers.sections
+    )
 
     def page() -> str:
         from separatrix.report.page import fit_page
@@ -227,9 +269,10 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     outputs.deliver(
         model,
         [] if outputs.as_json else sections.fit(facts, whole),
-        lambda: records.fit(facts, whole),
+        lambda: records.fit(facts, whole) | answers.record,
         page,
         told,
+        findings,
     )
 
 

@@ -23,6 +23,7 @@ from separatrix.readers.schema import Options
 from separatrix.report import records, sections
 
 MOST_ENTRIES_TO_ENCLOSE = 50_000  # It takes a second fit, and ball arithmetic.
+NO_BASELINE = "A conditional fit does not estimate the baseline risk, and has no probabilities."
 
 
 def predictor(path: Path) -> Model:
@@ -33,6 +34,8 @@ def predictor(path: Path) -> Model:
 
 
 def predict(scorer: Scorer, path: str, options: Options, raw: bool, output: Path | None) -> None:
+    if scorer.proba and scorer.model.rule.is_relative:
+        raise ValueError(f"{NO_BASELINE} Without --proba, each row gets its log odds ratio.")
     if scorer.proba and not scorer.model.has_probabilities:
         raise ValueError("This SVM gives no probabilities; fit --model logistic or lda for those.")
     write, batches = predictions.writer_for(output), scorer.batches(path, options)
@@ -47,6 +50,8 @@ def predict(scorer: Scorer, path: str, options: Options, raw: bool, output: Path
 
 def evaluate(model_path: Path, path: str, options: Options, outputs: Outputs) -> None:
     model = predictor(model_path)
+    if model.rule.is_relative:
+        raise ValueError(f"{NO_BASELINE} So there is nothing to score.")
     tally, n_rows, notes = scored(model, parts_for(model, path, options, labelled=True))
     summary = sections.evaluation(model, tally, n_rows, notes)
 
@@ -74,7 +79,10 @@ def verify(
                 raise Refuted(f"{part.unit} {line} has the unknown label {label!r}")
             yield part.X, subject.classes[labels], weights
 
-    verdict = verdicts.verdict(subject, pieces, exact, tol)
+    is_matched = subject.schema is not None and subject.schema.matched is not None
+    verdict = verdicts.verdict(
+        subject, pieces, exact, tol, sets=next(parts()).sets if is_matched else None
+    )
     if (
         verdict.ok
         and verdict.distance is None

@@ -1,6 +1,8 @@
 """`logit`: a logistic regression from a formula, with the table that a paper needs."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,27 +10,43 @@ import numpy as np
 
 from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
+from separatrix.estimators import estimator_class
 from separatrix.estimators.base import Classifier
-from separatrix.estimators.firth import FirthLogisticRegression
-from separatrix.estimators.logistic import LogisticRegression
 from separatrix.estimators.parameters import check_choice, check_number
 from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.limit import LimitSpec
+from separatrix.families.matched import MatchedSpec
+from separatrix.families.ordered import OrderedSpec
+from separatrix.families.table import spec_of
+from separatrix.fit.spec import Spec
 from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.learning import learn_schema, question_independence
+from separatrix.readers.ordering import class_order
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted
 from separatrix.readers.table import Table
+from separatrix.report import estimates
+from separatrix.report.advice import other_models
 from separatrix.report.coefficients import reference_class
 from separatrix.report.document import Grid, Section, as_html, as_text
 from separatrix.report.inference import Findings, doubt_about_weights, request_for
+from separatrix.report.paper import paper_table
 from separatrix.solvers.monitor import Monitor
 from separatrix.workflow.recipe import Recipe
 
 MOST_STEPS = 300
-WORKED_OUT = ("_findings", "table", "tests", "covariance")
+WORKED_OUT = (
+    "_findings",
+    "table",
+    "tests",
+    "covariance",
+    "proportional_odds",
+    "influence",
+    "vif",
+    "auc",
+)
 
 
 def _table(data: Any, options: Options) -> Table:
@@ -61,7 +79,7 @@ class LogitResult(Pickled):
     @cached_property
     def _findings(self) -> Findings:
         model, table, request = self._fit
-        return Findings.of(model, Recipe(LimitSpec()).prepared(table), table, request)
+        return Findings.of(model, Recipe(spec_of(model)).prepared(table), table, request)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without pandas' objects, which another version of it may not read."""
@@ -95,37 +113,111 @@ class LogitResult(Pickled):
             columns=findings.names,
         )
 
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. Like `aic`, it is NaN for a survey."""
+        return self._findings.bic
+
+    @cached_property
+    def proportional_odds(self) -> Any:
+        """Brant's test of an ordered fit: a frame like `tests`, whose first row is of all terms."""
+        if (tests := self._findings.proportional_odds) is None:
+            raise ValueError(
+                "A test of proportional odds needs an ordered fit of three classes or more."
+            )
+        return _frame(tests)
+
+    @cached_property
+    def influence(self) -> Any:
+        """A frame with `row`, `leverage` and `cooks_distance`, from the most influential row.
+
+        `row` is the position in the data, from 0. A matched set is one row, under its first.
+        """
+        return _frame(estimates.influence(self._findings))
+
+    @cached_property
+    def vif(self) -> Any:
+        """A frame with each `term`'s generalised `vif`, its `df`, and `error_factor`, which is
+        vif^(1/(2·df)).
+        """
+        return _frame(estimates.variance_inflation(self._findings))
+
+    @cached_property
+    def auc(self) -> estimates.Area:
+        """For two classes: `auc` on the fitted rows, with `std_error`, `lower` and `upper`."""
+        return estimates.auc(self._findings)
+
     def predict(self, data: Any) -> Any:
         """The probability of the class that is not the reference; with more classes, of each of
         `model.classes_`. A row with a missing cell, or for which a term has no value, gets NaN.
+
+        A conditional fit gives the chance that a row is the case of its set, if that has one case.
         """
-        model, table, request = self._fit
-        reader = Reader(_table(data, Options()), Options())
-        parts, n = reader.locate(table.schema, labelled=False).parts, len(reader.table.lines)
-        found, P = (
-            reader.features(table.schema, parts, np.arange(n)),
-            np.full((n, len(model.classes)), np.nan),
-        )
-        is_known = ~np.any([np.zeros(n), *np.isnan(parts), *found.undefined.values()], axis=0)
-        if is_known.any():
-            P[is_known] = model.probabilities(model.scores(found.X[is_known]))
-        for note in reader.notes:
-            if not note.startswith("Imputed"):
-                warnings.warn(note.partition("; it takes")[0], stacklevel=2)
-        return P[:, 1 - request.reference] if P.shape[1] == 2 else P
+        P, notes = estimates.probabilities(self._findings, _table(data, Options()))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return P[:, 1 - self._fit[2].reference] if P.shape[1] == 2 else P
+
+    def predictions(self, data: Any) -> Any:
+        """A frame with `row`, `class`, `probability`, `lower` and `upper`, for each class.
+
+        `row` is the position in `data`, from 0. The limits are Wald's, on the logit scale.
+        """
+        columns, notes = estimates.predictions(self._findings, _table(data, Options()), Options())
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return _frame(columns)
+
+    def marginal_effects(self) -> Any:
+        """A frame with `class`, `term`, `effect`, `std_error`, `p`, `lower` and `upper`.
+
+        For each column of the data, it has the slope of the probability in a number, or the
+        difference of each level from the reference, averaged over the fitted rows under their
+        weights. Two classes give only the rows of the one that is not the reference.
+        """
+        return _frame(estimates.marginal_effects(self._findings))
+
+    def contrast(self, weights: Mapping[Any, float]) -> estimates.Contrast:
+        """A weighted sum of coefficients, such as {"age": 10}, with Wald's test and interval.
+
+        Terms are named as in `covariance`. With several classes, a pair (class, term) serves too.
+        The result has the attributes `coef`, `std_error`, `p`, `lower`, `upper`, `odds_ratio`,
+        `odds_lower` and `odds_upper`.
+        """
+        return estimates.contrast(self._findings, weights)
+
+    def compare(self, smaller: "LogitResult") -> estimates.Comparison:
+        """Test against a fit to the same rows whose terms this one spans.
+
+        The result has `statistic`, `df` and `p`. The test is the likelihood ratio; or Wald's, if
+        this fit has robust, clustered or survey errors.
+        """
+        if not isinstance(smaller, LogitResult):
+            raise TypeError(f"Expected a result of logit(), not a {type(smaller).__name__}.")
+        return estimates.comparison(self._findings, smaller._findings)
+
+    def to_latex(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
+        """A table for a paper, which needs no LaTeX package. `labels` renames columns."""
+        return paper_table(self._findings, labels, digits).latex()
+
+    def to_html(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
+        """The table of `to_latex`, as an HTML element."""
+        return paper_table(self._findings, labels, digits).html()
+
+    def to_markdown(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
+        """The table of `to_latex`, in GitHub's Markdown."""
+        return paper_table(self._findings, labels, digits).markdown()
 
     def _sections(self) -> list[Section]:
         findings, formula = self._findings, self._findings.table.schema.formula
-        method = (
-            "Firth's logistic regression" if findings.analysis.is_firth else "Logistic regression"
-        )
-        dropped = [f"Dropped {counted(self.dropped, 'row')} with missing cells."] * bool(
+        lines = [f"{findings.title}: {formula and formula.text}"]
+        lines += [f"Dropped {counted(self.dropped, 'row')} with missing cells."] * bool(
             self.dropped
         )
-        return [
-            Section("", [f"{method}: {formula and formula.text}", *dropped]),
-            *findings.sections(),
-        ]
+        lines += other_models(
+            findings.table, findings.model.classes, findings.model.rule.is_cumulative
+        )
+        return [Section("", lines), *findings.sections()]
 
     def __repr__(self) -> str:
         return as_text(self._sections())
@@ -147,6 +239,9 @@ def logit(
     sampling_weights: str | None = None,
     robust: bool = False,
     clusters: str | None = None,
+    strata: str | None = None,
+    ordered: Any = False,
+    matched: str | None = None,
     level: float = 0.95,
     reference: Any = None,
     na: Any = (),
@@ -158,6 +253,9 @@ def logit(
     `sampling_weights` and `clusters` name columns. Whole `weights` count rows; fractional ones are
     sampling weights, and give a survey's errors. Those, robust and clustered errors imply Wald
     intervals and tests. Rows with missing cells are dropped.
+    `strata` names a survey's strata, within which `clusters` are the sampling units.
+    `ordered` fits proportional odds: it lists the classes from the lowest, or is True for numbers
+    or an ordered categorical. `matched` names the column of sets for a conditional fit.
     `reference` is the class that the others are set against: by default the first.
     `na` lists further cells that mean missing, and `not_na` those that do not, such as "NA".
 
@@ -170,14 +268,31 @@ def logit(
     if weights is not None and sampling_weights is not None:
         raise ValueError("Pass either weights or sampling_weights, not both.")
     is_survey, weights = sampling_weights is not None, sampling_weights or weights
-    for name, value in (("formula", formula), ("weights", weights), ("clusters", clusters)):
+    columns = {"weights": weights, "clusters": clusters, "strata": strata, "matched": matched}
+    for name, value in {"formula": formula, **columns}.items():
         if not isinstance(value, str) and (value is not None or name == "formula"):
             raise TypeError(
                 f"{name} must be text{'' if name == 'formula' else ' that names a column'}."
             )
+    if isinstance(ordered, bool | np.bool_ | None):
+        ordered = bool(ordered)
+    elif isinstance(ordered, str | set) or np.ndim(ordered) != 1:
+        raise TypeError(
+            f"ordered must be True, or list the classes from the lowest, not {ordered!r}."
+        )
+    is_ordered, is_survey = ordered is not False, is_survey or strata is not None
+    for name, is_given, conflicts in (
+        ("ordered", is_ordered, {"matched": matched, "reference": reference is not None}),
+        ("method='firth'", method == "firth", {"ordered": is_ordered, "matched": matched}),
+        ("matched", matched, {"a survey's sampling_weights or strata": is_survey}),
+    ):
+        for other in filter(conflicts.get, conflicts) if is_given else ():
+            raise ValueError(f"{name} cannot go with {other}.")
     options = Options(
         weight=weights,
-        sampling_weight=sampling_weights,
+        sampling_weight=weights if is_survey else None,
+        strata=strata,
+        matched=matched,
         has_errors=True,
         formula=formula,
         cluster=clusters,
@@ -193,15 +308,19 @@ def logit(
     for note in table.notes:
         if not note.startswith(("Dropped", "Skipped")):
             warnings.warn(note, stacklevel=3)
-    has_intercept, is_firth = table.schema.formula.has_intercept, method == "firth"
-    recipe = Recipe((FirthSpec if is_firth else LimitSpec)(fit_intercept=has_intercept))
-    rows = recipe.prepared(table)
-    for doubt in [] if is_survey or clusters else doubt_about_weights(table, rows):
+    has_intercept = table.schema.formula.has_intercept
+    spec: Spec = (FirthSpec if method == "firth" else LimitSpec)(fit_intercept=has_intercept)
+    if is_ordered or matched is not None:
+        spec = OrderedSpec(class_order(table, ordered)) if is_ordered else MatchedSpec()
+    rows = (recipe := Recipe(spec)).prepared(table)
+    doubts = [] if is_survey or clusters else doubt_about_weights(table, rows)
+    for doubt in doubts + other_models(table, rows.classes, is_ordered):
         warnings.warn(doubt, stacklevel=3)
-    first = declared_ends(rows.classes, table.schema.outcomes)[0]
+    first = 0 if is_ordered else declared_ends(rows.classes, table.schema.outcomes)[0]
     base = first if reference is None else reference_class(rows.classes, reference)
     model = recipe.fit(rows, table.schema, Monitor(max_iter=MOST_STEPS))
-    estimator = (FirthLogisticRegression if is_firth else LogisticRegression)(**model.params)
+    model = replace(model, positive=1 - base) if model.rule.is_relative else model
+    estimator = estimator_class(model.estimator)(**model.params)
     estimator._adopt(model)
     estimator._warn_if_short(model.certificate)
     findings = Findings.of(

@@ -1,9 +1,16 @@
 """The table of model families."""
 
+from separatrix.certificate import FirthClaim, LikelihoodClaim, LogisticClaim, kept_columns
+from separatrix.data.dataset import Dataset
+from separatrix.families.design import LikelihoodDesign
 from separatrix.families.lda import DiscriminantSpec
+from separatrix.families.likelihood import LikelihoodSpec
 from separatrix.families.logistic.any_norm import NormSpec
+from separatrix.families.logistic.design import Design, require_size
 from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.matched import MatchedSpec
+from separatrix.families.ordered import OrderedSpec
 from separatrix.families.svm.machines import LinearSvcSpec, SvcSpec
 from separatrix.fit.spec import Spec
 from separatrix.models.model import Model
@@ -12,6 +19,8 @@ SPECS: dict[str, type[Spec]] = {
     "LogisticRegression": LogisticSpec,
     "LogisticRegressionCV": LogisticSpec,
     "FirthLogisticRegression": FirthSpec,
+    "OrderedLogisticRegression": OrderedSpec,
+    "ConditionalLogisticRegression": MatchedSpec,
     "SoftmaxRegression": NormSpec,
     "SVC": SvcSpec,
     "LinearSVC": LinearSvcSpec,
@@ -26,3 +35,14 @@ def spec_of(model: Model) -> Spec:
         name: chosen[name] for name in ("C", "l1_ratio") if name in chosen
     }
     return SPECS[model.estimator].of({**searched, **model.params})
+
+
+def design_of(model: Model, data: Dataset) -> LikelihoodDesign:
+    """The likelihood that an unpenalised model was fitted to."""
+    spec, claim = spec_of(model), model.claim
+    if isinstance(spec, LikelihoodSpec) and isinstance(claim, LikelihoodClaim):
+        return spec.design(data, claim.aliases)
+    assert isinstance(claim, LogisticClaim)
+    require_size(data)
+    kept = kept_columns(data.n_features, claim.aliases, claim.intercept != "none")
+    return Design.of(data, kept, isinstance(claim, FirthClaim))

@@ -28,13 +28,14 @@ def parameters_of(model: Predictor) -> Parameters:
     )  # fmt: skip
 
 
-def with_offset(chunks: Chunks, offset: Array | None) -> Chunks:
-    """The rows, each followed by its offsets."""
+def extended(chunks: Chunks, offset: Array | None, sets: Array | None) -> Chunks:
+    """The rows, each followed by its offsets and by the number of its matched set."""
+    given = [each for each in (offset, sets) if each is not None]
 
     def joined() -> Iterator[tuple[Matrix, Array, Array]]:
-        start = 0
+        start, extra = 0, np.column_stack(given)
         for X, labels, weights in chunks():
-            yield side_by_side(X, np.asarray(offset)[start : start + len(labels)]), labels, weights
+            yield side_by_side(X, extra[start : start + len(labels)]), labels, weights
             start += len(labels)
 
-    return chunks if offset is None else joined
+    return joined if given else chunks

@@ -9,8 +9,9 @@ import numpy as np
 from separatrix.certificate import Array, Certificate, Status
 from separatrix.check.arithmetic import Refuted
 from separatrix.check.claims import check
+from separatrix.data.arrangement import sets_of
 from separatrix.data.dataset import Dataset
-from separatrix.fit.evidence import parameters_of, with_offset
+from separatrix.fit.evidence import extended, parameters_of
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.solvers.monitor import Monitor
@@ -36,7 +37,7 @@ def judged(draft: Draft, data: Dataset, monitor: Monitor) -> Draft:
     # A fit that ran out of time, and says so, claims nothing that rounding could undo.
     if doubtful and (draft.limit != "time limit" or draft.relative_gap <= tol):
         try:
-            rows = with_offset(data.chunks, data.offset)
+            rows = extended(data.chunks, data.offset, sets_of(data))
             deadline = max(monitor.deadline, time.perf_counter() + LEAST_TIME_TO_CHECK)
             bounds = check(draft.claim, parameters_of(model), rows, tol, None, deadline)
         except TimeoutError:

@@ -41,6 +41,7 @@ class Spec(ABC):
     """One family of models. Its fields have the names of its estimator's parameters."""
 
     estimator: ClassVar[str]
+    takes_offset: ClassVar[bool] = False
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> Self:
@@ -50,6 +51,10 @@ class Spec(ABC):
     def ignores_empty_columns(self) -> bool:
         """Whether a column of zeros gets zero coefficients, and changes nothing else."""
         return False
+
+    def arranged(self, data: Dataset) -> Dataset:
+        """The data with its classes numbered as the model will have them."""
+        return data
 
     @abstractmethod
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:

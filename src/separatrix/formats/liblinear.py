@@ -16,7 +16,7 @@ from separatrix.formats.foreign import (
     spelled,
 )
 from separatrix.models.model import Model
-from separatrix.models.rules import LogisticAgainstRest, OneAgainstRest
+from separatrix.models.rules import ORDERED_EXPORTS, LogisticAgainstRest, OneAgainstRest
 from separatrix.models.schema import Schema
 
 LOGISTIC = ("L2R_LR", "L1R_LR", "L2R_LR_DUAL")
@@ -69,6 +69,8 @@ def write(model: Model, base: int) -> tuple[str, list[str]]:
     if model.coef is None or model.takes_votes:
         what = "a kernel" if model.coef is None else "one-against-one votes"
         raise ValueError(f"LIBLINEAR's format cannot hold {what}. Export --to libsvm instead.")
+    if model.rule.is_cumulative and k > 2:
+        raise ValueError(ORDERED_EXPORTS)
     if model.rule.has_log_odds and k > 2:
         notes.append(
             "LIBLINEAR will give the same labels but other probabilities: it normalises "

@@ -11,7 +11,7 @@ from separatrix.data.arrays import dense
 from separatrix.errors import MAX_MAGNITUDE, MissingExtraError
 from separatrix.models.model import Model
 from separatrix.models.results import Absent
-from separatrix.models.rules import pairs
+from separatrix.models.rules import Cumulative, pairs
 from separatrix.models.schema import Column, Schema
 from separatrix.readers.columns import date_codes
 from separatrix.readers.levels import level_reader, likely_spellings
@@ -81,11 +81,25 @@ def _kernel_values(op: _Graph, model: Model, X: str, beyond: Any) -> str:
     return op("Sub", 1.0, op("Div", 2.0, op("Add", op("Exp", op("Mul", base, 2.0)), 1.0)))
 
 
+def _ordered_table(op: _Graph, log_shares: Array, scores: str) -> str:
+    """The log-probabilities. Runtimes often lack a float64 Softplus."""
+    k, sizes = len(log_shares), op("Abs", scores)
+    tails = op("Log", op("Add", op("Exp", op("Neg", sizes)), 1.0))
+    above, below = (
+        op("MatMul", op("Add", tails, op("Mul", op(side, sizes, scores), 0.5)), places)
+        for side, places in (("Sub", np.eye(k - 1, k, 1)), ("Add", np.eye(k - 1, k)))
+    )
+    return op("Sub", log_shares, op("Add", above, below))
+
+
 def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     """The table whose largest entry is the label, and the values of `decision_function`."""
     k = len(model.classes)
     if len(model.intercept) == 1:
         return op("MatMul", scores, [[0.0, 1.0]]), scores
+    if isinstance(model.rule, Cumulative):
+        table = _ordered_table(op, model.rule.log_shares(model), scores)
+        return table, table
     if not model.takes_votes:
         return scores, scores if k > 2 else op("MatMul", scores, [[-1.0], [1.0]])
     sides = np.zeros((len(model.intercept), k))
@@ -128,7 +142,9 @@ def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
         spread = np.eye(len(absent.present))[absent.present]
         table = op("Add", op("MatMul", table, spread), Absent.NEVER * ~absent.present)
     return values | (
-        {"probabilities": op("Softmax", table, axis=1)} if model.rule.has_log_odds else {}
+        {"probabilities": op("Softmax", table, axis=1)}
+        if model.rule.is_softmax_of_class_scores
+        else {}
     )
 
 
@@ -146,7 +162,9 @@ def declare_outputs(model: Model, scope: Any, inputs: Any) -> list[Any]:
     second = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     kinds = {
         "label": type(label)([None]),
-        "probabilities" if model.rule.has_log_odds else "scores": second([None, None]),
+        "probabilities" if model.rule.is_softmax_of_class_scores else "scores": second(
+            [None, None]
+        ),
     }
     return [scope.declare_local_variable(*output) for output in kinds.items()]
 
@@ -245,7 +263,7 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
             *[helper.make_opsetid("ai.onnx.ml", 2)] * has_text,
         ],
     )
-    is_lost = model.has_probabilities and not model.rule.has_log_odds
+    is_lost = model.has_probabilities and not model.rule.is_softmax_of_class_scores
     notes = ["The export gives labels and scores, but no probabilities."] if is_lost else []
     if inputs[0].name != "X" or len(inputs) > 1:
         notes.append(

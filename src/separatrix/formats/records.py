@@ -39,6 +39,7 @@ RESULTS: dict[str, tuple[Any, str]] = {
     "SearchedPaths": (results.SearchedPaths, "l1_ratio_ l1_ratios_ coefs_paths_"),
 }
 LOGISTIC_FIELDS = "ridge lasso intercept dual_point aliases terms has_offset"
+LIKELIHOOD_FIELDS = "dual_point aliases proof has_offset"
 RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Model": (
         Model,
@@ -51,7 +52,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Schema": (
         Schema,
         "columns label weight header has_header missing index_base na formula outcomes not_na "
-        "weight_unit",
+        "weight_unit matched",
     ),
     "Column": (
         Column,
@@ -60,11 +61,13 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "Data": (
         Data,
-        "X y schema sample_weight lines positions unit notes groups clusters parts copies",
+        "X y schema sample_weight lines positions unit notes groups clusters parts copies "
+        "sets strata stratum_sizes values",
     ),
     "Request": (
         Request,
-        "reference is_profile level is_robust units is_clustered is_survey copies counts_units",
+        "reference is_profile level is_robust units is_clustered is_survey copies counts_units "
+        "strata stratum_sizes",
     ),
     "Path": (Path, "spec unit classes class_weight has_offset tol least_weight Cs points"),
     "Point": (Point, "shape places values loss primal dual doubtful steps limit"),
@@ -82,6 +85,8 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "FirthClaim": (certificate.FirthClaim, LOGISTIC_FIELDS),
     "LimitClaim": (certificate.LimitClaim, f"{LOGISTIC_FIELDS} proof"),
+    "OrderedClaim": (certificate.OrderedClaim, LIKELIHOOD_FIELDS),
+    "MatchedClaim": (certificate.MatchedClaim, LIKELIHOOD_FIELDS),
     "Formula": (
         Formula,
         "text available variables counts features terms has_intercept has_offset state levels "

@@ -6,21 +6,23 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from separatrix.certificate import Array, FirthClaim, LimitClaim, LogisticClaim
+from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads, parallel_map
-from separatrix.families.logistic.design import Design, require_size
-from separatrix.families.logistic.limit import Cone
+from separatrix.families.cone import Cone
+from separatrix.families.design import LikelihoodDesign
 from separatrix.families.logistic.sandwich import IndependentUnits
+from separatrix.families.table import design_of
 from separatrix.inference.clusters import Testability
 from separatrix.inference.hypotheses import constraints
-from separatrix.inference.student import two_sided_quantile
+from separatrix.inference.student import two_sided_p, two_sided_quantile
 from separatrix.models.model import Model
-from separatrix.problems.penalties import Penalty
+from separatrix.problems.likelihood import Likelihood
 from separatrix.solvers.likelihood.method import inverse_within, minimize
 from separatrix.solvers.likelihood.profile import Profile
 from separatrix.solvers.likelihood.search import search
 from separatrix.solvers.monitor import Monitor
+from separatrix.solvers.separation.exact import as_integers
 
 SINGULAR = 1e-12  # An eigenvalue of a correlation matrix.
 
@@ -36,6 +38,8 @@ class Request:
     is_survey: bool = False  # Whether the weights say how rows were sampled, and are not counts.
     copies: Array | None = None  # For a table of counts: how many times each of its rows counts.
     counts_units: bool = True  # Whether tests allow for few units. Format 2's results did not.
+    strata: Array | None = None  # For each row of a survey.
+    stratum_sizes: Array | None = None  # The units that a survey sampled in each.
 
 
 @dataclass(frozen=True)
@@ -46,82 +50,93 @@ class Term:
     above: Sequence[int] = ()
 
 
-def _units(request: Request, data: Dataset) -> IndependentUnits:
-    used = data.weights > 0
-    numbers = request.units
-    numbers = None if numbers is None else np.unique(numbers[used], return_inverse=True)[1]
-    if request.is_clustered or request.is_survey:
-        return IndependentUnits(numbers, np.ones(data.n_used), is_corrected=True)
+def _units(request: Request, design: LikelihoodDesign, data: Dataset) -> IndependentUnits:
+    rows, sets = design.rows, design.sets
+    ones, numbers = np.ones(len(rows)), request.units
+    numbers = None if numbers is None else np.unique(numbers[rows], return_inverse=True)[1]
+    if sets is not None and not request.is_clustered:
+        return IndependentUnits(sets, ones, is_corrected=False)
+    if sets is not None and numbers is not None and np.diff(numbers)[np.diff(sets) == 0].any():
+        raise ValueError("Each matched set must lie within one cluster, and some do not.")
+    if request.is_survey:
+        strata = None if request.strata is None else request.strata[rows].astype(int)
+        return IndependentUnits(numbers, ones, True, strata, request.stratum_sizes)
+    if request.is_clustered:
+        return IndependentUnits(numbers, ones, is_corrected=True)
     copies = data.weights if numbers is None else request.copies
-    copies = np.ones(data.n_used) if copies is None else copies[used]
-    return IndependentUnits(numbers, copies, is_corrected=False)
+    return IndependentUnits(numbers, ones if copies is None else copies[rows], is_corrected=False)
 
 
 class Analysis:
-    """Each array has one entry for each class but the reference, and each kept column within it."""
+    """Each array has one value for each of the design's entries, unless it is about γ.
+
+    Under separation, `likelihood` is the limit's and `best` its finite part, which lies in the
+    span of `felt`. `gamma` is then far along the direction.
+    """
 
     @own_threads()
     def __init__(self, model: Model, data: Dataset, request: Request) -> None:
-        require_size(data)
-        assert model.certificate and isinstance(model.certificate.claim, LogisticClaim)
-        claim = model.certificate.claim
-        self.request, self.is_firth = request, isinstance(claim, FirthClaim)
-        self.kept = Penalty(data.width, 0, 0, claim.intercept, aliases=claim.aliases).kept
-        self._aliases = claim.aliases
-        self.design = design = Design.of(data, self.kept, self.is_firth)
-        k, likelihood = len(data.classes), design.likelihood
-        against = np.delete(
-            np.eye(k, dtype=int) - np.eye(k, dtype=int)[request.reference], request.reference, 0
-        )[:, 1:]
-        self.functionals = np.kron(against, design.basis).T
-        gamma, basis = design.gamma(design.contrasts(model.theta)), np.eye(likelihood.size)
-        self.signs, self.n_separated = np.zeros(likelihood.size), 0
-        if isinstance(claim, LimitClaim):
-            cone = Cone(
-                design, claim.proof if claim.proof and claim.proof.witnesses else None, Monitor()
-            )
-            (likelihood, basis), self.n_separated = (
-                cone.boundary(),
-                int(cone.ruled_out.any(axis=1).sum()),
-            )
-            combinations = np.kron(against, np.eye(len(design.basis), dtype=int)).astype(object)
-            self.signs, gamma = (
-                np.array([cone.sign(each) for each in combinations]),
-                basis @ (basis.T @ gamma),
-            )
-        self.best = likelihood.at(gamma)
-        if model.certificate.succeeded:  # A gap of 1e-6 leaves only three digits.
-            self.best = minimize(likelihood, self.best, basis, 1e-16, Monitor(max_iter=50))
-        has_rivals = self.is_firth and search(likelihood, self.best, basis, Monitor()).has_rivals
+        assert model.certificate
+        self.design = design = design_of(model, data)
+        likelihood, claim = design.likelihood, model.certificate.claim
+        self.request, self.is_firth, self.kept = request, likelihood.is_firth, design.kept
+        self._aliases, self.rank = getattr(claim, "aliases", None), likelihood.size
+        self.entries = design.entries(request.reference)
+        self.functionals = design.functionals(request.reference)
+        self._combinations = design.combinations(request.reference)
+
+        given, basis = design.gamma_of(model.theta), np.eye(self.rank)
+        self.signs, self.n_separated, self._cone = np.zeros(self.rank), 0, None
+        if proof := claim.separation():
+            self._cone = cone = Cone(design, proof if proof.witnesses else None, Monitor())
+            likelihood, basis = cone.boundary()
+            self.n_separated = design.n_separated(cone.is_strict)
+            self.signs = np.array([cone.sign(each) for each in self._combinations])
+        start = basis @ (basis.T @ given)
+        self.likelihood, self.felt, self.best = likelihood, basis, likelihood.at(start)
         information = likelihood.information(self.best)
+        if model.certificate.succeeded and self.rank:  # A gap of 1e-6 leaves only three digits.
+            guess, monitor = inverse_within(information, basis), Monitor(max_iter=50)
+            self.best = minimize(likelihood, self.best, basis, 1e-16, monitor, guess)
+            information = likelihood.information(self.best) if monitor.iterations else information
+        self.gamma = self.best.gamma + (given - start)
+        has_rivals = (
+            isinstance(likelihood, Likelihood)
+            and self.is_firth
+            and search(likelihood, self.best, basis, Monitor()).has_rivals
+        )
         self._finite = Profile(
             likelihood, self.best, self.best.value, basis, information, has_rivals=has_rivals
         )
-        self.is_finite, self.rank = self.signs == 0, likelihood.size
-        self.coef = np.where(
-            self.is_finite, self.best.gamma @ self.functionals, self.signs * np.inf
-        )
-        inverse = inverse_within(self._finite.information, basis)
-        V, units = inverse @ self.functionals, _units(request, data)
-        self.covariance = self.functionals.T @ V
+        self.is_finite = self.signs == 0
+        self._values = self._combinations @ design.natural(self.best.gamma)
+        self.coef = np.where(self.is_finite, self._values, np.copysign(np.inf, self.signs))
+        self.coef[np.isnan(self.signs)] = np.nan
+
+        self.inverse = self.gamma_covariance = inverse_within(information, basis)
+        self.units = units = _units(request, design, data)
         if request.is_robust:
-            self.covariance = V.T @ units.meat(likelihood, self.best) @ V
+            self.gamma_covariance = self.inverse @ units.meat(likelihood, self.best) @ self.inverse
+        self.covariance = self.functionals.T @ self.gamma_covariance @ self.functionals
         self.covariance[~self.is_finite] = self.covariance[:, ~self.is_finite] = np.nan
-        self.errors = np.sqrt(self.covariance.diagonal())
-        self.n_units, self.is_testable = units.n_independent, np.ones(self.rank, dtype=bool)
-        self._testability = None
+        self.errors = np.sqrt(abs(self.covariance.diagonal()))
+        self.n_units, self._testability = units.n_independent, None
         if request.is_robust and request.counts_units and units.numbers is not None:
-            self._testability = Testability(likelihood, self.best, inverse, units)
-            for place in np.flatnonzero(self.is_finite):
-                self.is_testable[place] = self._testability.allows(self.functionals[:, [place]])
-        self.is_testable &= self.df > 0
+            self._testability = Testability(likelihood, self.best, self.inverse, units)
+        self.is_testable = np.full(self.rank, self.df > 0)
+        for place in np.flatnonzero(self.is_finite):
+            self.is_testable[place] = self.supports(self.functionals[:, [place]])
 
     @property
     def df(self) -> float:
         """Of the t distribution that a coefficient is referred to. A survey's is R's `svyglm`'s."""
         if self.request.is_survey:
-            return self.n_units - int(self.kept.sum())
+            return self.n_units - self.units.n_strata + 1 - int(self.kept.sum())
         return self.n_units - 1 if self._testability else np.inf
+
+    def supports(self, tested: Array, given: Array | None = None) -> bool:
+        """Whether there are enough independent units to test these combinations of γ."""
+        return self.df > 0 and (not self._testability or self._testability.allows(tested, given))
 
     @cached_property
     def _whole(self) -> Profile:
@@ -137,14 +152,14 @@ class Analysis:
             may_diverge=True,
         )
 
-    def _ratio(self, combinations: Array) -> float:
+    def ratio(self, combinations: Array) -> float:
         """The likelihood-ratio statistic for these combinations of the entries all being zero."""
         if not combinations.size:
             return 0.0
         is_finite = self.is_finite[combinations.any(axis=1)].all()
         return (self._finite if is_finite else self._whole).ratio(self.functionals @ combinations)
 
-    def _wald(self, combinations: Array) -> float:
+    def wald(self, combinations: Array) -> float:
         """The same by Wald's statistic. It is NaN where the errors cannot give one."""
         used = combinations.any(axis=1)
         if not used.any():
@@ -152,12 +167,23 @@ class Analysis:
         if not (self.is_finite & self.is_testable)[used].all():
             return np.nan
         L = combinations[used]
-        values, V = self.coef[used] @ L, L.T @ self.covariance[np.ix_(used, used)] @ L
-        scale = np.sqrt(V.diagonal())
-        variances, axes = np.linalg.eigh(V / scale / scale[:, None])
-        if not variances[0] > SINGULAR:
-            return np.nan
-        return float((values / scale @ axes) ** 2 @ (1 / variances))
+        return wald_statistic(self.coef[used] @ L, L.T @ self.covariance[np.ix_(used, used)] @ L)
+
+    def estimate(self, value: float, gradient: Array) -> tuple[float, ...]:
+        """By the delta method, from a gradient in γ: the value, its error, p and two limits."""
+        error = float(np.sqrt(abs(gradient @ self.gamma_covariance @ gradient)))
+        if not (error > 0 and self.supports(gradient[:, None])):
+            return value, error, np.nan, np.nan, np.nan
+        half = two_sided_quantile(self.request.level, self.df) * error
+        p = float(two_sided_p(np.array(value / error), self.df))
+        return value, error, p, value - half, value + half
+
+    def contrast(self, weights: Array) -> tuple[float, ...]:
+        """The `estimate` of a combination of the entries. Infinite ones may cancel."""
+        natural = as_integers(weights[:, None])[0][:, 0] @ self._combinations.astype(object)
+        if self._cone and (sign := self._cone.sign(natural)) != 0:
+            return sign * np.inf, np.nan, np.nan, np.nan, np.nan
+        return self.estimate(float(weights @ self._values), self.functionals @ weights)
 
     def _interval(self, place: int) -> tuple[float, float, float]:
         """Its two limits, and its statistic."""
@@ -168,21 +194,23 @@ class Analysis:
             return np.nan, np.nan, np.nan
         height, functional = two_sided_quantile(request.level, self.df), self.functionals[:, place]
         half = height * self.errors[place]
-        if not sign and not request.is_profile:
+        # A threshold cannot be held wherever one likes, since its neighbours bound it.
+        has_profile = not request.is_robust and self.entries[place].threshold is None
+        if not sign and not (request.is_profile and has_profile):
             return coef - half, coef + half, (coef / self.errors[place]) ** 2
-        statistic = np.nan if request.is_robust else self._ratio(np.eye(self.rank, 1, -place))
+        statistic = self.ratio(np.eye(self.rank, 1, -place)) if has_profile else np.nan
         if not sign:
             lower, upper = (
                 self._finite.limit(functional, side, coef + side * half, coef, height)
                 for side in (-1, 1)
             )
             return lower, upper, statistic
-        end = np.nan
-        if not request.is_robust:
-            end = self._whole.limit(functional, -int(sign), 0.0, coef, height)
+        end = (
+            self._whole.limit(functional, -int(sign), 0.0, coef, height) if has_profile else np.nan
+        )
         return (end, coef, statistic) if sign > 0 else (coef, end, statistic)
 
-    def _p(self, statistics: Array, counts: Array) -> Array:
+    def p(self, statistics: Array, counts: Array) -> Array:
         """For statistics that tend to χ² with `counts` degrees of freedom."""
         from scipy.special import chdtrc, fdtrc
 
@@ -191,29 +219,27 @@ class Analysis:
             return np.asarray(chdtrc(counts, statistics))
         # Among clusters, Hotelling's T². For one combination both are the t test.
         df = self.df if self.request.is_survey else self.df + 1 - counts
-        return np.asarray(fdtrc(counts, df, statistics / counts * df / self.df))
+        return np.asarray(fdtrc(counts, df, statistics / counts * df / (self.df or np.nan)))
 
     @cached_property
     @own_threads()
     def intervals(self) -> Array:
         """One row each for the lower limits, the upper limits and p."""
-        lower, upper, statistics = np.array(parallel_map(self._interval, range(self.rank))).T
-        return np.array([lower, upper, self._p(statistics, np.ones(self.rank))])
+        found = parallel_map(self._interval, range(self.rank))
+        lower, upper, statistics = np.reshape(found, (-1, 3)).T
+        return np.array([lower, upper, self.p(statistics, np.ones(self.rank))])
 
     def _test(self, sizes: Array, term: Term) -> tuple[float, int]:
-        classes = np.eye(self.design.likelihood.n_classes - 1)
         wider, narrower = (
-            np.kron(classes, constraints(features, self.kept, self._aliases, sizes))
+            self.design.among_entries(constraints(features, self.kept, self._aliases, sizes))
             for features in ([*term.own, *term.above], term.above)
         )
         if not (count := wider.shape[1] - narrower.shape[1]):
             return 0.0, 0
-        statistic = self._wald if self.request.is_robust else self._ratio
+        statistic = self.wald if self.request.is_robust else self.ratio
         found = float(np.maximum(statistic(wider) - statistic(narrower), 0))
         if self._testability and np.isfinite(found):
-            is_supported = self._testability.allows(
-                self.functionals @ wider, self.functionals @ narrower
-            )
+            is_supported = self.supports(self.functionals @ wider, self.functionals @ narrower)
             return found if is_supported else np.nan, count
         return found, count
 
@@ -225,4 +251,15 @@ class Analysis:
         """
         sizes = np.linalg.norm(np.linalg.inv(self.design.basis), axis=0)
         statistics, counts = np.reshape(parallel_map(partial(self._test, sizes), terms), (-1, 2)).T
-        return np.array([statistics, counts, self._p(statistics, counts)])
+        return np.array([statistics, counts, self.p(statistics, counts)])
+
+
+def wald_statistic(values: Array, covariance: Array) -> float:
+    """NaN if the covariance is singular."""
+    scale = np.sqrt(abs(covariance.diagonal()))
+    if not (scale > 0).all():
+        return np.nan
+    variances, axes = np.linalg.eigh(covariance / scale / scale[:, None])
+    if not variances[0] > SINGULAR:
+        return np.nan
+    return float((values / scale @ axes) ** 2 @ (1 / variances))

@@ -1,14 +1,13 @@
 """Whether there are enough clusters for a test with sandwich errors to keep its size."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.families.logistic.sandwich import IndependentUnits
-from separatrix.problems.likelihood import Likelihood, Value
+from separatrix.problems.dense import DenseLoss
+from separatrix.problems.likelihood import Value
 
 # A cluster's scores sum to nearly zero in any direction that it alone determines. So where few
 # clusters bear on a test, as with two treated ones, the errors are both too small and too noisy.
@@ -24,21 +23,15 @@ class Testability:
     vᵀI_g v − vᵀI_g I⁻¹ I_g v of the variance vᵀIv. Satterthwaite's rule gives the sum's df.
     """
 
-    likelihood: Likelihood
+    likelihood: DenseLoss
     point: Value
     inverse: Array
     units: IndependentUnits
 
-    @cached_property
-    def _probabilities(self) -> Array:
-        return self.likelihood.probabilities(self.point.residuals)[1:]
-
-    def _moves(self, directions: Array, rows: Any) -> tuple[Array, Array]:
-        """For each direction, class and row: how the score moves, and its gradient."""
-        P, columns = self._probabilities[:, rows], self.likelihood.columns[:, rows]
-        moves = directions.reshape(len(directions), len(P), -1) @ columns
-        centred = moves - (P * moves).sum(axis=1, keepdims=True)
-        return moves, self.likelihood.weights[rows] * P * centred
+    def _moves(self, direction: Array) -> tuple[Array, Array]:
+        """For each row: how its predictors move, and its weighted residuals."""
+        moves = self.likelihood.moves(direction)
+        return moves, self.likelihood.weights * self.likelihood.curvature(self.point, moves)
 
     def _shown(self, directions: Array) -> tuple[float, float]:
         """For directions of unit variance: the share of it that shows, and the df of that."""
@@ -46,16 +39,24 @@ class Testability:
         assert units.numbers is not None
         shares = np.zeros(units.count)
         for direction in directions:
-            moves, images = self._moves(direction[None], slice(None))
-            shares += np.bincount(units.numbers, (moves * images)[0].sum(axis=0) / units.copies)
+            moves, images = self._moves(direction)
+            shares += np.bincount(units.numbers, (moves * images).sum(axis=0) / units.copies)
         large = np.flatnonzero(shares > LEAST_SHARE)
+        members = [
+            units.members[unit] for unit in large[np.argsort(-shares[large])[:MOST_CLUSTERS]]
+        ]
+        # For each of those clusters and each direction v: I_g·v.
+        gradients = np.zeros((len(members), q, self.likelihood.size))
+        for j, direction in enumerate(directions if members else ()):
+            images = self._moves(direction)[1]
+            for own, rows in zip(gradients, members, strict=True):
+                own[j] = self.likelihood.scores(images[:, rows], rows).sum(axis=1)
         hidden, spread = 0.0, 1e-12
-        for unit in large[np.argsort(-shares[large])[:MOST_CLUSTERS]]:
-            rows = units.members[unit]
-            copies, (moves, images) = units.copies[rows[0]], self._moves(directions, rows)
-            pulls = (images @ self.likelihood.columns[:, rows].T).reshape(q, -1) / copies
+        for own, rows in zip(gradients, members, strict=True):
+            copies = units.copies[rows[0]]
+            pulls = own / copies
             lost = pulls @ self.inverse @ pulls.T
-            shown = moves.reshape(q, -1) @ images.reshape(q, -1).T / copies - lost
+            shown = directions @ pulls.T - lost
             hidden += copies * lost.trace()
             spread += copies * (shown.trace() ** 2 + (shown**2).sum())
         visible = max(1 - hidden / q, 0.0)

@@ -11,6 +11,7 @@ from separatrix.data.block import Block
 from separatrix.models.predictor import Predictor
 
 TOP = 5
+NORMAL_95 = 1.959963984540054
 LEAST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn. It covers unseen labels too.
 
 
@@ -40,6 +41,27 @@ class Ranking:
         if not (both := self.inside[-1] * self.outside[-1]):
             return np.nan
         return float(np.trapezoid(np.append(0, self.inside), np.append(0, self.outside)) / both)
+
+
+def placements(values: Array, is_inside: Array, weights: Array) -> tuple[float, Array, float]:
+    """The AUC; each row's part in its error, for a weight of 1; and its variance.
+
+    This is DeLong, DeLong and Clarke-Pearson's (Biometrics 1988), where weights count rows.
+    """
+    places = np.unique(values, return_inverse=True)[1]
+    inside, outside = (np.bincount(places, weights * side) for side in (is_inside, ~is_inside))
+    totals = np.where(is_inside, inside.sum(), outside.sum())
+    beaten, beating = ((np.cumsum(each) - each / 2) / each.sum() for each in (outside, inside))
+    area = float(inside @ beaten / inside.sum())
+    parts = (np.where(is_inside, beaten[places], 1 - beating[places]) - area) / totals
+    if not totals.min() > 1:
+        return area, parts, np.nan
+    return area, parts, float(weights @ (parts**2 * totals / (totals - 1)))
+
+
+def auc_limits(area: float, variance: float, height: float) -> tuple[float, float]:
+    half = height * np.sqrt(variance) if variance > 0 else np.nan
+    return float(np.maximum(area - half, 0)), float(np.minimum(area + half, 1))
 
 
 @dataclass(frozen=True)
@@ -118,6 +140,15 @@ class Tally:
             return np.nan
         areas = [self.ranking(c).auc for c in present[self.n_classes == 2 :]]
         return float(np.nanmean(areas)) if np.isfinite(areas).any() else np.nan
+
+    @cached_property
+    def auc_interval(self) -> tuple[float, float]:
+        """At 95%, for two classes and independent rows. Weights that are no counts give none."""
+        if self.n_classes > 2 or np.isnan(self.auc) or (self.joined[2] % 1).any():
+            return np.nan, np.nan
+        values, labels, weights = self.joined
+        area, _, variance = placements(values[:, 0], labels == 1, weights)
+        return auc_limits(area, variance, NORMAL_95)
 
     @cached_property
     def joined(self) -> tuple[Array, ...]:

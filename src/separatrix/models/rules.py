@@ -19,6 +19,7 @@ from separatrix.native import core
 if TYPE_CHECKING:
     from separatrix.models.predictor import Predictor
 
+ORDERED_EXPORTS = "This format cannot hold ordered classes. Export --to onnx or sql instead."
 Sides = tuple[int, int | None]  # A plane's positive class, and its negative one or all the rest.
 
 
@@ -47,6 +48,8 @@ class Rule(ABC):
     has_margin: ClassVar[bool] = False  # Scores of ±1 are the edges of an SVM's margin.
     has_support_vectors: ClassVar[bool] = False  # The model shows them, and may have a kernel.
     is_one_problem: ClassVar[bool] = False  # The planes are always fitted together.
+    is_cumulative: ClassVar[bool] = False  # Plane j has the log-odds of a class above the j-th.
+    is_relative: ClassVar[bool] = False  # The score compares rows, and its zero means little.
 
     @abstractmethod
     def sides(self, k: int) -> Sequence[Sides]:
@@ -55,6 +58,10 @@ class Rule(ABC):
     @abstractmethod
     def plane_counts(self, k: int) -> set[int]:
         """The numbers of planes that a valid model may have."""
+
+    @property
+    def is_softmax_of_class_scores(self) -> bool:
+        return self.has_log_odds or self.is_cumulative
 
     def takes_votes(self, k: int) -> bool:
         """Whether the label is the class with the most wins, and not the highest score."""
@@ -84,6 +91,11 @@ class Rule(ABC):
 
     def probabilities(self, model: "Predictor", scores: Array) -> Array:
         return np.exp(model.log_probabilities(scores))
+
+    def log_slopes(self, model: "Predictor", scores: Array) -> Array:
+        """Of each row's log-probabilities in its scores, in the shape (rows, classes, planes)."""
+        P = self.probabilities(model, scores)
+        return (np.eye(P.shape[1]) - P[:, None])[..., -scores.shape[1] :]
 
     @abstractmethod
     def contrasts(self, table: Array) -> Array:
@@ -168,6 +180,58 @@ class LogisticAgainstRest(HighestScore):
         return log_softmax(-np.logaddexp(0, -scores))
 
 
+class RelativeOdds(HighestScore):
+    """A conditional fit's: the score is a log odds ratio against the average training row."""
+
+    name = "relative"
+    is_one_problem = True
+    is_relative = True
+
+
+class Cumulative(Rule):
+    """Proportional odds: parallel planes, with falling intercepts. The likeliest class wins."""
+
+    name = "cumulative"
+    has_probabilities = True
+    is_one_problem = True
+    is_cumulative = True
+
+    def sides(self, k: int) -> Sequence[Sides]:
+        return [(c + 1, c) for c in range(k - 1)]
+
+    def plane_counts(self, k: int) -> set[int]:
+        return {k - 1}
+
+    def log_shares(self, model: "Predictor") -> Array:
+        """A class's chance is σ(the score below)·σ(−the score above), times its share."""
+        return np.pad(np.log(-np.expm1(np.diff(model.intercept))), 1)
+
+    def class_scores(self, model: "Predictor", scores: Array) -> Array:
+        table = np.tile(self.log_shares(model), (len(scores), 1))
+        table[:, 1:] -= np.logaddexp(0, -scores)
+        table[:, :-1] -= np.logaddexp(0, scores)
+        return table
+
+    def log_slopes(self, model: "Predictor", scores: Array) -> Array:
+        planes, by_share = np.arange(scores.shape[1]), np.expm1(-self.log_shares(model))
+        slopes = np.zeros((len(scores), len(by_share), len(planes)))
+        slopes[:, planes + 1, planes] = np.exp(-np.logaddexp(0, scores)) + by_share[1:]
+        slopes[:, planes, planes] = -np.exp(-np.logaddexp(0, -scores)) - by_share[:-1]
+        return slopes
+
+    def contrasts(self, table: Array) -> Array:
+        return table
+
+    def by_pair(self, table: Array) -> Array:
+        if len(table) > 1:
+            raise ValueError(ORDERED_EXPORTS)
+        return table
+
+    def favour(self, k: int) -> Array:
+        """A higher score counts for the middle class and those above it."""
+        return np.outer(np.where(2 * np.arange(k) < k - 1, -1, 1), np.full(k - 1, 1 / (k - 1)))
+
+
 class OneAgainstOne(Rule):
     """LIBSVM's: each pair of classes has a plane, and the class with the most wins is the label."""
 
@@ -218,5 +282,12 @@ class OneAgainstOne(Rule):
 
 RULES: dict[str, Rule] = {
     rule.name: rule
-    for rule in (Softmax(), OneAgainstRest(), LogisticAgainstRest(), OneAgainstOne())
+    for rule in (
+        Softmax(),
+        OneAgainstRest(),
+        LogisticAgainstRest(),
+        OneAgainstOne(),
+        RelativeOdds(),
+        Cumulative(),
+    )
 }

@@ -92,6 +92,7 @@ class Schema:
     outcomes: tuple[Column, ...] = ()  # For the label, or the columns on a formula's left.
     not_na: tuple[str, ...] = ()  # Words that are text, though they usually mean missing.
     weight_unit: float = 1.0  # Sampling weights are read in units of their mean.
+    matched: str | None = None  # The column of matched sets, which only a fit and `verify` need.
 
     @property
     def plans(self) -> list[Column]:

@@ -5,6 +5,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -94,6 +95,16 @@ class Likelihood:
         if point.information is not None:
             return point.information
         return self._information(self.probabilities(point.residuals))
+
+    def moves(self, step: Array) -> Array:
+        return step.reshape(self.n_classes - 1, -1) @ self.columns
+
+    def scores(self, slopes: Array, rows: Any) -> Array:
+        return (slopes[:, None] * self.columns[:, rows]).reshape(self.size, -1)
+
+    def curvature(self, point: Value, moves: Array) -> Array:
+        P = self.probabilities(point.residuals)[1:]
+        return P * (moves - (P * moves).sum(axis=0))
 
     def _information(self, P: Array) -> Array:
         """Σ w p_a p_b (e_a − e_b)(e_a − e_b)ᵀ ⊗ xxᵀ over pairs of classes. Nothing cancels."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import PLAIN, Array, ColumnTerms, Intercept, LogisticClaim
+from separatrix.certificate import PLAIN, Array, ColumnTerms, Intercept, LogisticClaim, kept_columns
 
 
 def _row_squares(A: Array) -> Array:
@@ -91,11 +91,7 @@ class Penalty:
 
     @cached_property
     def kept(self) -> Array:
-        kept = np.append(np.ones(self.width - 1, dtype=bool), self.intercept != "none")
-        if self.aliases is not None:
-            for alias in self.aliases.T:
-                kept[np.flatnonzero(alias[:-1])[-1]] = False
-        return kept
+        return kept_columns(self.width - 1, self.aliases, self.intercept != "none")
 
     @property
     def is_absent(self) -> bool:

@@ -11,6 +11,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.forking import can_use_polars
 from separatrix.models.schema import Column, Missing, Schema
 from separatrix.readers import frames, svmlight
+from separatrix.readers.identifiers import memberships
 from separatrix.readers.learning import implied_groups, learn_schema, question_independence
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options, clipped, find_column
@@ -61,9 +62,16 @@ def read_training(
     source = open_source(path, options)
     with explained("" if isinstance(source, str) else source.hint):
         if isinstance(source, str):
-            if options.formula or options.group or options.cluster:
+            if (
+                options.formula
+                or options.group
+                or options.cluster
+                or options.strata
+                or options.matched
+            ):
                 raise ValueError(
-                    "An svmlight file has no named columns for a formula, groups or clusters."
+                    "An svmlight file has no named columns for a formula, groups, clusters, "
+                    "strata or sets."
                 )
             data = svmlight.read(source, options)
         else:
@@ -133,6 +141,15 @@ def frame_rows(frame: Any, schema: Schema, n_features: int) -> Matrix:
     for note in data.notes:
         warnings.warn(note, stacklevel=5)
     return data.X
+
+
+def sets_in(frame: Any, schema: Schema | None) -> Array | None:
+    """The matched sets, if the model has a column of them and this is a frame that holds it."""
+    if not (schema and schema.matched and frames.is_frame(frame)):
+        return None
+    reader = Reader(frames.from_frame(frame), Options(na=schema.na, not_na=schema.not_na))
+    name = find_column(schema.matched, reader.table.names)
+    return None if name is None else memberships(reader, name)
 
 
 def as_texts(given: Any) -> list[str]:

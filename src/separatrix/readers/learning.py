@@ -16,6 +16,13 @@ from separatrix.readers.labels import learn_label, read_labels
 from separatrix.readers.plans import Learned, learn_column, learn_levels
 from separatrix.readers.schema import listed
 
+DESIGN = (
+    "group",
+    "cluster",
+    "strata",
+    "matched",
+)  # These options name columns that are no features.
+
 
 def _named(reader: ColumnReader, *options: str) -> set[str]:
     """The columns that these options name."""
@@ -83,7 +90,7 @@ def _formula_schema(reader: ColumnReader, text: str) -> Schema:
     options, table = reader.options, reader.table
     left = syntax.left_side(text, table)
     outcome = [table.named(name, "The formula") for name in left.variables]
-    unused = {*outcome, *table.index, *_named(reader, "weight", "drop", "group", "cluster")}
+    unused = {*outcome, *table.index, *_named(reader, "weight", "drop", *DESIGN)}
     others = [name for name in table.names if name not in unused]
     if syntax.has_dot(text):
         typed = syntax.named(text, table)
@@ -128,7 +135,7 @@ def _formula_schema(reader: ColumnReader, text: str) -> Schema:
 def _table_schema(reader: ColumnReader) -> Schema:
     options, table = reader.options, reader.table
     weight, label = (next(iter(_named(reader, role)), None) for role in ("weight", "label"))
-    dropped, categorical = _named(reader, "drop", "group", "cluster"), _named(reader, "categorical")
+    dropped, categorical = _named(reader, "drop", *DESIGN), _named(reader, "categorical")
     named = {label, weight, *categorical, *dropped, *_named(reader, "feature")}
     if index := [name for name in table.index if name not in named]:
         reader.note(f"Left out the stored index, {listed([*map(repr, index)])}.")
@@ -183,11 +190,16 @@ def learn_schema(reader: ColumnReader) -> Schema:
     text = reader.options.formula
     schema = _table_schema(reader) if text is None else _formula_schema(reader, text)
     unit = _weight_unit(reader, schema.weight)
-    return replace(schema, na=reader.na, not_na=reader.not_na, weight_unit=unit)
+    matched = next(iter(_named(reader, "matched")), None)
+    return replace(schema, na=reader.na, not_na=reader.not_na, weight_unit=unit, matched=matched)
 
 
 def _repeating_identifier(reader: ColumnReader, schema: Schema) -> tuple[str, Array] | None:
-    used = {schema.weight, *(column.name for column in (*schema.columns, *schema.outcomes))}
+    used = {
+        schema.weight,
+        *_named(reader, "strata"),
+        *(column.name for column in (*schema.columns, *schema.outcomes)),
+    }
     return identifiers.grouping(reader, (n for n in reader.table.names if n not in used))
 
 
@@ -205,7 +217,7 @@ def implied_groups(reader: ColumnReader, schema: Schema) -> Array | None:
 
 def question_independence(reader: ColumnReader, schema: Schema) -> None:
     options = reader.options
-    if not options.has_errors or options.cluster:
+    if not options.has_errors or options.cluster or options.matched:
         return
     if found := _repeating_identifier(reader, schema):
         reader.note(

@@ -9,9 +9,10 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.models.schema import Column, Schema
 from separatrix.readers.columns import ColumnReader
-from separatrix.readers.encoding import Features, features
+from separatrix.readers.encoding import Features, features, filled
 from separatrix.readers.identifiers import memberships
 from separatrix.readers.labels import read_labels
+from separatrix.readers.sampling import sampling_units
 from separatrix.readers.schema import Data, counted, find_column, listed
 
 
@@ -186,6 +187,12 @@ class Reader(ColumnReader):
         found, options = self.locate(schema, labelled), self.options
         named, kept = self._memberships(options.group, "--group", found.kept)
         clusters, kept = self._memberships(options.cluster, "--cluster", kept)
+        strata, kept = self._memberships(options.strata, "--strata", kept)
+        matched = found.found.get(schema.matched) if labelled and schema.matched else None
+        sets, kept = self._memberships(matched, "--matched", kept)
+        stratum_sizes = None
+        if options.has_errors:
+            clusters, stratum_sizes = sampling_units(self, strata, clusters, kept)
         groups = next((each for each in (named, groups, clusters) if each is not None), None)
         has_weights = labelled and schema.weight in found.found
         weights = None
@@ -197,9 +204,10 @@ class Reader(ColumnReader):
         parts = found.parts if kept.all() else [part[rows] for part in found.parts]
         encoded = self.features(schema, parts, rows, dense)
         schema, X = encoded.schema, encoded.X
-        y, weights, groups, clusters = (
-            v if v is None else v[rows] for v in (found.y, weights, groups, clusters)
+        y, weights, groups, clusters, sets, strata = (
+            v if v is None else v[rows] for v in (found.y, weights, groups, clusters, sets, strata)
         )
+        values = [*map(filled, schema.columns, parts)] if options.has_errors else []
         parts = parts if any(np.isnan(part).any() for part in parts) else []
         copies = None
         if y is not None and y.ndim == 2:  # Each row of counts becomes a success and a failure.
@@ -207,6 +215,10 @@ class Reader(ColumnReader):
             weights = (y * (1 if weights is None else weights[:, None])).ravel()
             y, twice = np.tile([1, 0], len(rows)), np.arange(2 * len(rows)) // 2
             X, rows, parts = X[twice], rows[twice], [part[twice] for part in parts]
-            groups, clusters = (v if v is None else v[twice] for v in (groups, clusters))
+            groups, clusters, sets, strata = (
+                v if v is None else v[twice] for v in (groups, clusters, sets, strata)
+            )
+            values = [column[twice] for column in values]
         facts = self.table.lines[rows], rows, self.table.unit, list(self.notes)
-        return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies)
+        design = sets, strata, stratum_sizes
+        return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies, *design, values)

@@ -36,6 +36,8 @@ class Options:
     most_features: float = math.inf  # A formula with more is refused before they are made.
     has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
     has_errors: bool = False  # Then one that repeats is suggested for `cluster`.
+    strata: str | None = None  # A survey's. The clusters are numbered within them.
+    matched: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Data:
     clusters: Array | None = None
     parts: Sequence[Array] = ()  # If cells were imputed: the columns, with NaN for those.
     copies: Array | None = None  # For a formula of counts: the weights, before the counts.
+    sets: Array | None = None
+    strata: Array | None = None
+    stratum_sizes: Array | None = None  # The units sampled in each, those of dropped rows included.
+    values: Sequence[Array] = ()  # For inference: the columns as numbers, or level numbers.
 
     @property
     def feature_names(self) -> list[str]:

@@ -10,20 +10,28 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
+from separatrix.data.threads import own_threads
+from separatrix.families.design import INTERCEPT, Entry
 from separatrix.families.logistic.sandwich import are_sampling_weights
 from separatrix.inference.analysis import Analysis, Request, Term
+from separatrix.inference.parallel_lines import parallel_lines
+from separatrix.inference.response import Response
+from separatrix.inference.variables import Variables
 from separatrix.models.model import Model
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report.document import Grid, Section
+from separatrix.report.terms import PlainTerm, plain_terms
 
 IMPUTED = (
     "Missing cells were imputed, and these errors, tests and intervals treat them as observed, "
     "so they are not valid. --missing drop uses the complete rows."
 )
 LARGE_WEIGHT = 5  # On average.
+FORMS = {"coef": ".6g", "std_error": ".4g", "p": ".3g"}
+ODDS = ("ratio", "lower", "upper")
 
 
-def _number(value: float, form: str) -> str:
+def number(value: float, form: str) -> str:
     return "" if np.isnan(value) else format(value, form).replace("inf", "∞")
 
 
@@ -42,18 +50,21 @@ def request_for(
     level: float = 0.95,
 ) -> Request:
     is_clustered, formula = table.clusters is not None, table.schema.formula
-    is_survey |= are_sampling_weights(_own_weights(table))
+    is_survey |= are_sampling_weights(_own_weights(table)) or table.strata is not None
     is_robust |= is_clustered or is_survey
     units = table.positions if formula and formula.counts and not is_clustered else table.clusters
     is_profile = intervals == "profile" and not is_robust
     return Request(
-        reference, is_profile, level, is_robust, units, is_clustered, is_survey, table.copies
-    )
+        reference, is_profile, level, is_robust, units, is_clustered, is_survey, table.copies,
+        strata=table.strata, stratum_sizes=table.stratum_sizes if is_survey else None,
+    )  # fmt: skip
 
 
 def doubt_about_weights(table: Data, data: Dataset) -> list[str]:
     """A survey's weights may be whole numbers too, and as counts they would make all p tiny."""
     weights = _own_weights(table)
+    if table.strata is not None or table.sets is not None:
+        return []
     if weights is None or are_sampling_weights(weights) or weights.mean() < LARGE_WEIGHT:
         return []
     if weights is table.sample_weight and data.counts is not None:
@@ -81,36 +92,71 @@ class Findings:
         return self.table.schema.formula.counts if self.table.schema.formula else ()
 
     @property
+    def title(self) -> str:
+        return (
+            "Firth's logistic regression" if self.analysis.is_firth else self.analysis.design.title
+        )
+
+    @property
+    def class_names(self) -> list[Any]:
+        """In the model's order."""
+        return list(self.counts[::-1]) or self.model.classes.tolist()
+
+    @property
     def classes(self) -> list[Any]:
         """The reference first."""
-        names, reference = (
-            list(self.counts[::-1]) or self.model.classes.tolist(),
-            self.analysis.request.reference,
-        )
+        names, reference = self.class_names, self.analysis.request.reference
         return [names[reference], *names[:reference], *names[reference + 1 :]]
 
     @cached_property
-    def _names(self) -> list[str]:
-        return [*self.table.feature_names[: len(self.analysis.kept) - 1], "Intercept"]
+    def feature_names(self) -> list[str]:
+        """Without an offset."""
+        return self.table.feature_names[: len(self.analysis.kept) - 1]
+
+    @cached_property
+    def terms(self) -> list[PlainTerm]:
+        return plain_terms(self.table.schema, self.feature_names)
+
+    @cached_property
+    def response(self) -> Response:
+        return Response(self.model, self.analysis)
+
+    @cached_property
+    def variables(self) -> Variables:
+        return Variables(self.table)
 
     @property
     def aliased(self) -> list[str]:
-        return [
-            name
-            for name, is_kept in zip(self._names[:-1], self.analysis.kept, strict=False)
-            if name and not is_kept
-        ]
+        return [name for name in compress(self.feature_names, ~self.analysis.kept) if name]
 
     @cached_property
     def order(self) -> Array:
         """The analysis's entries, with the intercept first in each class."""
-        places = np.arange(self.analysis.rank).reshape(len(self.classes) - 1, -1)
-        return np.roll(places, int(self.analysis.kept[-1]), axis=1).ravel()
+        ranks = [(entry.label or 0, entry.feature != INTERCEPT) for entry in self.analysis.entries]
+        return np.array(sorted(range(len(ranks)), key=ranks.__getitem__), dtype=int)
 
-    @property
-    def _entries(self) -> list[tuple[Any, str]]:
-        terms = list(compress(self._names, self.analysis.kept))
-        return [(self.classes[1 + i // len(terms)], terms[i % len(terms)]) for i in self.order]
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [self.analysis.entries[place] for place in self.order]
+
+    @cached_property
+    def has_odds_ratio(self) -> Array:
+        """For each entry: whether it is a slope that can change while the others are held."""
+        curved = {j for term in self.terms if term.is_curved for j in term.features}
+        return np.array([e.is_slope and e.feature not in curved for e in self.entries], dtype=bool)
+
+    @cached_property
+    def columns_of_names(self) -> dict[str, list[Any]]:
+        """The class and the term of each entry. An ordered fit's belong to no one class."""
+        names, features = self.class_names, [*self.feature_names, "Intercept"]
+
+        def term(entry: Entry) -> str:
+            if entry.threshold is not None:
+                return f"{names[entry.threshold]}|{names[entry.threshold + 1]}"
+            return features[entry.feature or 0]
+
+        labels = [None if entry.label is None else names[entry.label] for entry in self.entries]
+        return {"class": labels, "term": [*map(term, self.entries)]}
 
     @cached_property
     def columns(self) -> dict[str, Any]:
@@ -125,8 +171,7 @@ class Findings:
                 )
             )
         return {
-            "class": [name for name, _ in self._entries],
-            "term": [term for _, term in self._entries],
+            **self.columns_of_names,
             "coef": coef,
             "std_error": analysis.errors[order],
             "p": p,
@@ -138,7 +183,7 @@ class Findings:
     def _terms(self) -> dict[str, Term]:
         schema = self.table.schema
         if not schema.is_table:
-            return {name: Term([j]) for j, name in enumerate(self._names[:-1])}
+            return {name: Term([j]) for j, name in enumerate(self.feature_names)}
         if schema.formula is None:
             return {
                 c.name: Term(own) for c, own in zip(schema.columns, schema.owned(), strict=True)
@@ -159,6 +204,25 @@ class Findings:
         statistic, df, p = self.analysis.tests(list(terms.values()))
         return {"term": list(terms), "statistic": statistic, "df": df.astype(int), "p": p}
 
+    @cached_property
+    @own_threads()
+    def proportional_odds(self) -> dict[str, Any] | None:
+        """Brant's test: of all the terms together, and then of each."""
+        if not self.model.rule.is_cumulative or len(self.class_names) == 2:
+            return None
+        statistic, df, p = parallel_lines(self.analysis, [term.features for term in self.terms])
+        names = ["(all terms)", *(term.name for term in self.terms)]
+        return {"term": names, "statistic": statistic, "df": df.astype(int), "p": p}
+
+    @cached_property
+    def frequencies(self) -> Array:
+        """How many observations each row is. A survey's weights do not count."""
+        table, own = self.table, _own_weights(self.table)
+        weights = np.ones(len(table.lines)) if table.sample_weight is None else table.sample_weight
+        if own is None or not self.analysis.request.is_survey:
+            return weights
+        return weights / np.where(own > 0, own, 1)
+
     @property
     def n_rows(self) -> int:
         weights = self.table.sample_weight
@@ -167,7 +231,7 @@ class Findings:
     @cached_property
     def _binomial(self) -> tuple[float, float]:
         """For a table of counts: the least possible loss, and the log of the ways to order them."""
-        if not self.counts or self.table.sample_weight is None:
+        if not self.counts or self.table.sample_weight is None or self.table.sets is not None:
             return 0.0, 0.0
         weights = self.table.sample_weight.reshape(-1, 2)
         copies = np.ones(len(weights)) if self.table.copies is None else self.table.copies[::2]
@@ -188,16 +252,34 @@ class Findings:
         return 2 * (self.analysis.best.loss - self._binomial[1] + self.analysis.rank)
 
     @property
+    def bic(self) -> float:
+        """As in R, a row of counts is one observation, and a conditional fit counts its cases."""
+        table, n = self.table, float(self.frequencies.sum())
+        if table.sets is not None:
+            case = self.model.classes[1 - self.analysis.request.reference]
+            n = float(self.frequencies @ (table.y == case))
+        elif self.counts:
+            has_trials = self.frequencies.reshape(-1, 2).any(axis=1)
+            n = float((has_trials * (1 if table.copies is None else table.copies[::2])).sum())
+        return float(self.aic + (np.log(n) - 2) * self.analysis.rank)
+
+    @cached_property
     def names(self) -> list[str]:
         """Of the entries, with their classes if there are several."""
-        return [
-            f"{term} ({name})" if len(self.classes) > 2 else term for name, term in self._entries
-        ]
+        labels, terms = self.columns_of_names.values()
+        if len(set(labels)) < 2:
+            return terms
+        return [f"{term} ({label})" for label, term in zip(labels, terms, strict=True)]
 
     def labels(self, chosen: Array) -> list[str]:
         return list(compress(self.names, chosen))
 
-    def _method(self) -> str:
+    @property
+    def limit_headings(self) -> tuple[str, str]:
+        tail = 50 * (1 - self.analysis.request.level)
+        return f"{tail:g}%", f"{100 - tail:g}%"
+
+    def method(self) -> str:
         analysis, request = self.analysis, self.analysis.request
         if request.is_profile:
             kind = "Penalised profile" if analysis.is_firth else "Profile"
@@ -208,16 +290,44 @@ class Findings:
             return "Wald intervals and tests, from robust (HC0) errors"
         errors = "a survey's" if request.is_survey else "clustered"
         unit = "sampled row" if request.is_survey else "row"
+        unit = unit if analysis.design.sets is None else "matched set"
         units = counted(analysis.n_units, "cluster" if request.is_clustered else unit)
+        if analysis.units.n_strata > 1:
+            units += f" in {analysis.units.n_strata:,} strata"
         df = max(analysis.df, 0)
         return f"Wald intervals and t tests on {df:,} df, from {errors} errors over {units}"
 
+    def _about_sets(self) -> list[str]:
+        if self.table.sets is None or (sets := self.analysis.design.sets) is None:
+            return []
+        used, given = int(sets[-1]) + 1, len(np.unique(self.table.sets[self.frequencies > 0]))
+        idle = f" Another {given - used:,} lack a case or a control, and add nothing."
+        return [
+            f"The likelihood is conditional on {counted(used, 'matched set')}."
+            + idle * (used < given)
+        ]
+
+    def cautions(self) -> list[str]:
+        """Reasons to distrust the whole table."""
+        is_short = self.model.certificate and not self.model.certificate.succeeded
+        short = "The fit stopped short, so these errors and tests may be wrong."
+        return [short] * bool(is_short) + [IMPUTED] * bool(self.table.parts)
+
     def remarks(self) -> list[str]:
         analysis, coef = self.analysis, self.columns["coef"]
-        aic = f", AIC {self.aic:.7g}" * bool(np.isfinite(self.aic))
+        criteria = f", AIC {self.aic:.7g}, BIC {self.bic:.7g}" * bool(np.isfinite(self.aic))
         rows = counted(self.n_rows, "row")
-        lines = [f"{self._method()}. Deviance {self.deviance:.7g}{aic}, on {rows}."]
-        if not analysis.is_testable.all():
+        lines = [f"{self.method()}. Deviance {self.deviance:.7g}{criteria}, on {rows}."]
+        lines += self._about_sets()
+        if self.model.rule.is_cumulative and analysis.request.is_profile:
+            lines.append("The thresholds have Wald's tests.")
+        if any(term.is_curved for term in self.terms):
+            lines.append(
+                "A curve's coefficients are no odds ratios. plot.effect and --report draw it."
+            )
+        if analysis.df <= 0:
+            lines.append("The design has no degrees of freedom left, so there is no p or interval.")
+        elif not analysis.is_testable.all():
             lines.append(
                 "Too few clusters bear on these, so their errors are too small and give no p or "
                 f"interval: {listed(self.labels(~analysis.is_testable[self.order]), 30)}."
@@ -227,8 +337,9 @@ class Findings:
                 f"Quasi-complete separation: the likelihood rises without end as it rules out "
                 f"a class for {counted(analysis.n_separated, 'row')}. "
                 f"Infinite: {listed(self.labels(np.isinf(coef)), 30) or 'no term by itself'}. "
-                f"The finite values are limits. "
-                "Firth's fit (--firth, or method='firth') gives a finite value for every term."
+                f"The finite values are limits."
+                + " Firth's fit (--firth, or method='firth') gives a finite value for every term."
+                * self.model.rule.has_log_odds
             )
         if np.isnan(coef).any():
             lines.append(
@@ -236,37 +347,28 @@ class Findings:
                 f"{listed(self.labels(np.isnan(coef)), 30)}."
             )
         if self.aliased:
-            lines.append(f"Left out as combinations of earlier terms: {listed(self.aliased, 30)}.")
-        if self.model.certificate and not self.model.certificate.succeeded:
-            lines.append("The fit stopped short, so these errors and tests may be wrong.")
-        return lines + [IMPUTED] * bool(self.table.parts)
+            cause = "combinations of earlier terms"
+            cause = (
+                cause if self.table.sets is None else f"constant within each set, or {cause} there"
+            )
+            lines.append(f"Left out as {cause}: {listed(self.aliased, 30)}.")
+        return lines + self.cautions()
 
-    def sections(self) -> list[Section]:
-        tail, grids = 50 * (1 - self.analysis.request.level), []
-        headings = [
-            "term",
-            "coef",
-            "std. error",
-            "p",
-            "odds ratio",
-            f"{tail:g}%",
-            f"{100 - tail:g}%",
-        ]
-        forms = {"coef": ".6g", "std_error": ".4g", "p": ".3g"} | dict.fromkeys(
-            ("odds_ratio", "odds_lower", "odds_upper"), ".4g"
-        )
-        for name in self.classes[1:]:
-            rows = [
-                [term, *(_number(self.columns[key][i], form) for key, form in forms.items())]
-                for i, term in enumerate(self.columns["term"])
-                if self.columns["class"][i] == name
-            ]
-            rows = [[term, coef or "undetermined", *rest] for term, coef, *rest in rows]
-            grids.append(Grid(headings, rows, f"{name} against {self.classes[0]}"))
-        tests = [
-            [term, _number(statistic, ".4f"), str(df), _number(p, ".3g")]
-            for term, statistic, df, p in zip(*self.tests.values(), strict=True)
-        ]
+    def _coefficients(self, label: int | None) -> Grid:
+        columns, rows = self.columns, []
+        for i in (i for i, entry in enumerate(self.entries) if entry.label == label):
+            coef, *others = (number(columns[key][i], form) for key, form in FORMS.items())
+            has_odds = self.has_odds_ratio[i] or self.entries[i].feature == INTERCEPT
+            odds = [number(columns[f"odds_{key}"][i], ".4g") * bool(has_odds) for key in ODDS]
+            rows.append([columns["term"][i], coef or "undetermined", *others, *odds])
+        headings = ["term", "coef", "std. error", "p", "odds ratio", *self.limit_headings]
+        if label is None:
+            return Grid(
+                headings, rows, f"Towards the higher of {' < '.join(map(str, self.class_names))}"
+            )
+        return Grid(headings, rows, f"{self.class_names[label]} against {self.classes[0]}")
+
+    def _of_terms(self) -> list[Section]:
         kind = "Wald" if self.analysis.request.is_robust else "Likelihood-ratio"
         remarks = []
         if any(term.above for term in self._terms().values()):
@@ -277,9 +379,30 @@ class Findings:
             remarks.append("p allows for the number of independent units, by an F test.")
             if (np.isnan(self.tests["p"]) & (self.tests["df"] > 0)).any():
                 remarks.append("A term has no p if too few units bear on it, or it is infinite.")
-        return [
-            Section("Coefficients", [*grids, *self.remarks()]),
-            Section(
-                f"{kind} test of each term", [Grid(["term", "χ²", "df", "p"], tests), *remarks]
-            ),
-        ][: 1 + bool(tests)]
+        section = Section(f"{kind} test of each term", [_tests_grid(self.tests), *remarks])
+        return [section] * bool(self.tests["term"])
+
+    def _of_parallel_lines(self) -> list[Section]:
+        if not ((tests := self.proportional_odds) and tests["df"][0]):
+            return []
+        title = "Brant's test of proportional odds"
+        if np.isnan(tests["statistic"]).all():
+            cause = "There is none: the classes are separated at a threshold, or the units too few."
+            return [Section(title, [cause])]
+        meaning = "A small p says that a term's odds ratio differs from one threshold to the next."
+        return [Section(title, [_tests_grid(tests), meaning])]
+
+    def sections(self) -> list[Section]:
+        grids = [
+            self._coefficients(label) for label in dict.fromkeys(e.label for e in self.entries)
+        ]
+        coefficients = Section("Coefficients", [*grids, *self.remarks()])
+        return [coefficients, *self._of_terms(), *self._of_parallel_lines()]
+
+
+def _tests_grid(tests: dict[str, Any]) -> Grid:
+    rows = [
+        [term, number(statistic, ".4f"), str(df), number(p, ".3g")]
+        for term, statistic, df, p in zip(*tests.values(), strict=True)
+    ]
+    return Grid(["term", "χ²", "df", "p"], rows)

@@ -18,7 +18,7 @@ from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.results import Margin, Search
 from separatrix.readers.schema import Data, listed
-from separatrix.report import columns, scores, sections
+from separatrix.report import columns, estimates, scores, sections, study
 from separatrix.report.document import Picture, Section, as_html, printable
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import kkt_table
@@ -28,12 +28,14 @@ from separatrix.workflow.importance import LEAK_WARNING
 try:
     import jinja2
 
-    from separatrix.report.figures import curves, gallery, odds, performance, planes
+    from separatrix.report.figures import curves, effects, gallery, odds, performance, planes
 except ImportError:
     raise MissingExtraError("A report", "plot") from None
 
 
 SMALL_WIDTH = 3.5  # Inches. Three stand side by side, and one fills a phone.
+MOST_CURVES = 8
+MOST_UNASKED_WORK = 3e8  # Cells times coefficients. Effects and diagnostics then take seconds.
 
 
 def _figure(picture: Picture) -> str:
@@ -98,14 +100,37 @@ def _how_good(facts: sections.FitFacts) -> list[Section]:
     return shown
 
 
+def _effect_curves(findings: Findings) -> list[Section]:
+    names = [findings.variables[place].name for place in effects.curved_columns(findings)]
+    pictures = [
+        Picture(partial(effects.effect, findings=findings, column=name), 4.2)
+        for name in names[:MOST_CURVES]
+    ]
+    rest = [f"plot.effect draws the others: {listed(names[MOST_CURVES:])}."]
+    text = "No one odds ratio describes a spline or an interaction, so each has a curve."
+    return [Section("Curves", [text, *pictures, *rest * (len(names) > MOST_CURVES)])] * bool(names)
+
+
+def _of_findings(findings: Findings, answers: Sequence[Section]) -> list[Section]:
+    """With the effects and the diagnostics, whether or not they were asked for."""
+    first, *rest = findings.sections()
+    count, asked = len(odds.shown_terms(findings)), [section.title for section in answers]
+    forest = [Picture(lambda ax: odds.forest(ax, findings), 1.6 + 0.3 * count)] * bool(count)
+    has_columns, shown = bool(findings.table.values), [_before(forest, first)]
+    shown += [*(_effect_curves(findings) if has_columns else ()), *rest]
+    is_brief = findings.table.X.size * findings.analysis.rank <= MOST_UNASKED_WORK
+    if has_columns and is_brief and findings.model.has_probabilities and study.EFFECTS not in asked:
+        shown.append(study.marginal_effects(findings, estimates.marginal_effects(findings)))
+    shown += answers
+    if is_brief and study.DIAGNOSTICS not in asked:
+        shown.append(study.diagnostics(findings, study.diagnostics_record(findings)))
+    return shown
+
+
 def _why(facts: sections.FitFacts) -> list[Section]:
     model, inference = facts.model, facts.inference
     if isinstance(inference, Findings):
-        first, *rest = inference.sections()
-        forest = Picture(
-            lambda ax: odds.forest(ax, inference), 1.4 + 0.3 * len(odds.shown_terms(inference))
-        )
-        return [_before([forest], first), *rest]
+        return _of_findings(inference, facts.answers)
     order, names = facts.importance.order[: columns.MOST_COLUMNS], columns.column_names(model)
     draw = partial(
         performance.importance,
@@ -132,6 +157,7 @@ def fit_page(
         "Result", [*([*opening, *result[: not is_plain]] if opening else result), *warnings]
     )
     geometry = [Section("Geometry", [Picture(lambda ax: gallery.of_model(ax, model, X, labels))])]
+    geometry *= model.rule.has_log_odds or not facts.inference
     is_hard = model.result(Margin) or model.rule.has_support_vectors
     leads = model.n_features <= 2 or (is_hard and np.isinf(model.params["C"]))
     first, second = (_why, _how_good) if facts.inference else (_how_good, _why)
@@ -149,10 +175,9 @@ def fit_page(
     lines = [*result[:2], *result[3:]] if opening else []
     summary += [Section(proof.title, [*lines, *proof.items, *pictures]), *geometry * (not leads)]
     summary += [] if facts.inference else sections.coefficients(facts)
-    summary.append(sections.tallied({"training": facts.tallies["training"]}))
-    summary += (
-        [] if found else [scores.confusion("training", facts.tallies["training"], model.classes)]
-    )
+    if training := facts.tallies.get("training"):
+        summary.append(sections.tallied({"training": training}))
+        summary += [] if found else [scores.confusion("training", training, model.classes)]
     if model.result(Margin) and whole is not None:
         summary.append(sections.kkt(kkt_table(model, X, labels), whole))
     return _page(f"A fit to {name}", summary, is_good and not warnings)

@@ -1,6 +1,7 @@
 """What `--json` prints. These keys are part of the interface."""
 
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,10 @@ def scores(tally: Tally) -> dict[str, Any]:
     return _measures(partial(getattr, tally)) | {"confusion": tally.confusion[:-1]}
 
 
+def _test_scores(tally: Tally) -> dict[str, Any]:
+    return scores(tally) | dict(zip(("auc_lower", "auc_upper"), tally.auc_interval, strict=True))
+
+
 def _held_out(found: Assessment) -> dict[str, Any]:
     return _measures(found.value) | {
         "confusion": found.total.confusion[:-1],
@@ -46,32 +51,44 @@ def evaluation(model: Model, tally: Tally, n_rows: int) -> dict[str, Any]:
         "errors": tally.errors,
         "threshold": model.threshold,
     }
-    return facts | scores(tally) | {"guessing": scores(tally.guessing())}
+    return facts | _test_scores(tally) | {"guessing": scores(tally.guessing())}
 
 
 def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def plain(value: Any) -> Any:
+    """A record as an object, and a table's columns as a list of rows."""
+    if is_dataclass(value):
+        return vars(value)
+    return None if value is None else _records(value)
+
+
 def _findings(findings: Findings) -> dict[str, Any]:
     """JSON has no infinity, so such values are null, and `infinite` gives their signs."""
     analysis, columns, model = findings.analysis, findings.columns, findings.model
-    coef, errors = np.zeros((2, len(findings.classes) - 1, model.n_features + 1))
-    kept = np.append(np.flatnonzero(analysis.kept[:-1]), [-1] * int(analysis.kept[-1])).astype(int)
+    labels = list(dict.fromkeys(entry.label for entry in analysis.entries)) or [None]
+    coef, errors = np.zeros((2, len(labels), model.n_features + 1))
     errors[:], coef[:, len(analysis.kept) - 1 : -1] = np.nan, 1  # An offset's.
-    coef[:, kept], errors[:, kept] = (
-        each.reshape(len(coef), -1) for each in (analysis.coef, analysis.errors)
-    )
-    reference = model.classes.tolist()[analysis.request.reference]
+    coef[:, -1] = 0 if model.rule.has_log_odds else np.nan
+    for entry, *values in zip(analysis.entries, analysis.coef, analysis.errors, strict=True):
+        if entry.feature is not None:
+            place = labels.index(entry.label), entry.feature
+            coef[place], errors[place] = values
+    classes = model.classes.tolist()
+    reference = classes[analysis.request.reference]
     summary = Summary(
         reference, [], [], coef, errors, findings.aliased, findings.deviance, np.nan, 0.95
     )
     signs = np.where(np.isinf(columns["coef"]), np.sign(columns["coef"]), 0).astype(int)
-    return _inference(summary, model.classes.tolist()) | {
+    return _inference(summary, classes) | {
         "table": _records(columns | {"infinite": signs}),
         "tests": _records(findings.tests),
         "covariance": analysis.covariance[np.ix_(findings.order, findings.order)],
         "aic": findings.aic,
+        "bic": findings.bic,
+        "proportional_odds": plain(findings.proportional_odds),
         "infinite": findings.labels(np.isinf(columns["coef"])),
         "undetermined": findings.labels(np.isnan(columns["coef"])),
     }
@@ -80,7 +97,7 @@ def _findings(findings: Findings) -> dict[str, Any]:
 def _inference(summary: Summary, classes: list[Any]) -> dict[str, Any]:
     """With more than two classes, the reference keeps its row, of zeros."""
     coef, errors = summary.coef, summary.standard_errors
-    if len(classes) > 2:
+    if len(coef) > 1:
         base = classes.index(summary.reference)
         coef, errors = (np.insert(table, base, 0.0, axis=0) for table in (coef, errors))
     return {
@@ -96,6 +113,7 @@ def _inference(summary: Summary, classes: list[Any]) -> dict[str, Any]:
 
 def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
     model, certificate, test = facts.model, facts.certificate, facts.tallies.get("test")
+    training = facts.tallies.get("training")
     shown = model.attributes()
     support = np.sort(model.support.rows) if model.result(Margin) else None
     record = {
@@ -110,10 +128,10 @@ def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
         "objective": certificate.primal if certificate.claim.has_objective else None,
         "relative_gap": certificate.relative_gap,
         "status": certificate.status,
-        "train_errors": facts.tallies["training"].errors,
+        "train_errors": training and training.errors,
         "test_errors": test and test.errors,
-        "train": scores(facts.tallies["training"]),
-        "test": test and scores(test),
+        "train": training and scores(training),
+        "test": test and _test_scores(test),
         "margin": shown.get("margin_"),
         "support": support if support is None or whole is None else whole.positions[support],
         "standard_errors": None,

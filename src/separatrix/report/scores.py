@@ -99,6 +99,12 @@ def by_class(found: Assessment, classes: Array) -> list[str | Grid]:
     ]
 
 
+def auc_interval(tally: Tally) -> list[str]:
+    lower, upper = tally.auc_interval
+    text = f"For independent rows, the test AUC has a 95% interval of {lower:.4f} to {upper:.4f}."
+    return [text] * bool(np.isfinite(lower))
+
+
 def explained(found: Assessment) -> str:
     spread = " ± is the standard deviation between its parts." * (len(found.parts) > 1)
     return f"By {found.method}.{spread} Guessing always names the commonest class."

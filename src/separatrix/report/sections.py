@@ -37,6 +37,7 @@ class FitFacts:
     notes: Sequence[str]
     importance: Importance
     held_out: Assessment | None
+    answers: Sequence[Section] = ()  # To further questions about a statistician's fit.
 
     @property
     def certificate(self) -> Certificate:
@@ -44,7 +45,10 @@ class FitFacts:
         return self.model.certificate
 
 
-def _setup(model: Model) -> str:
+def _setup(facts: FitFacts) -> str:
+    model = facts.model
+    if isinstance(facts.inference, Findings) and not model.rule.has_log_odds:
+        return facts.inference.title
     params, search = model.params, model.result(Search)
     chosen = f" by {len(search.scores_)}-fold cross-validation" if search else ""
     if model.estimator == "FirthLogisticRegression":
@@ -65,12 +69,13 @@ def _setup(model: Model) -> str:
 
 
 def _ending(certificate: Certificate) -> str:
+    if certificate.status == "at infinity":
+        return "No finite optimum: the classes are in quasi-complete separation."
     if not certificate.claim.has_objective:
         residual = f"a residual of {certificate.relative_gap:.2g}"
         return {
             "optimal": "Optimal: solved in closed form.",
             "stationary": f"Stationary: the modified score equations hold to {residual}.",
-            "at infinity": "No finite optimum: the classes are in quasi-complete separation.",
         }.get(certificate.status, f"Stopped at the {certificate.status}, with {residual}.")
     value = f"objective {certificate.primal:.10g}"
     if certificate.status == "uncertified":
@@ -86,7 +91,7 @@ def headline(facts: FitFacts) -> Section:
     label = f" of {model.schema.label!r}" if model.schema and model.schema.label else ""
     lines = [
         _ending(facts.certificate),
-        f"{_setup(model)}{', on standardised columns' if model.scaling else ''}"
+        f"{_setup(facts)}{', on standardised columns' if model.scaling else ''}"
         f"{', with balanced class weights' * bool(model.params.get('class_weight'))}.",
         f"{counted(facts.n_rows, 'row')}, {counted(model.n_features, 'feature')}, "
         f"{len(model.classes):,} classes{label}: {listed(model.classes.tolist())}.",
@@ -199,6 +204,7 @@ def coefficients(facts: FitFacts) -> list[Section]:
 
 def assessed(found: Assessment, model: Model, name: str = "held-out") -> Section:
     items = [scores.measures({name: found}, True), *scores.by_class(found, model.classes)]
+    items += scores.auc_interval(found.total) if name == "test" else []
     return Section(f"{name.capitalize()} scores", [*items, scores.explained(found)])
 
 
@@ -210,7 +216,8 @@ def tallied(tallies: Mapping[str, Tally]) -> Section:
         f"{next(iter(tallies.values())).guessing().errors:,.10g}",
     ]
     caution = "Training scores flatter a model, since it has seen those rows."
-    return Section("Scores", [Grid(grid.headings, [*grid.rows, errors]), caution])
+    interval = scores.auc_interval(tallies["test"]) if "test" in tallies else []
+    return Section("Scores", [Grid(grid.headings, [*grid.rows, errors]), *interval, caution])
 
 
 def opening(facts: FitFacts) -> list[str]:
@@ -233,7 +240,8 @@ def fit(facts: FitFacts, whole: Data | None) -> list[Section]:
     model, found = facts.model, facts.held_out
     shown = [Section("Result", [*opening(facts), *headline(facts).items]), *_notes(facts.notes)]
     shown += [assessed(found, model)] if found else []
-    shown += [*columns_of(facts), *coefficients(facts), tallied(facts.tallies)]
+    shown += [*columns_of(facts), *coefficients(facts), *facts.answers]
+    shown += [tallied(facts.tallies)] if facts.tallies else []
     tallies = {**({"held-out": found.total} if found else {}), **facts.tallies}
     shown += [
         scores.confusion(name, tally, model.classes)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from separatrix.certificate import Chunks, LimitClaim, MarginClaim
+from separatrix.data.arrangement import with_sets
 from separatrix.data.arrays import dense, is_sparse, stacked
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
@@ -25,10 +26,14 @@ def gathered(model: Model, chunks: Chunks) -> Dataset:
     """The checker's rows in memory. They are scaled and weighted as the model's were."""
     rows, labels, weights = zip(*chunks(), strict=True)
     X, d = stacked(rows), model.n_features
+    y, sets = model.classes[np.concatenate(labels)], None
+    if model.claim is not None and model.claim.has_sets:
+        X, sets = X[:, :-1], dense(X[:, -1:])[:, 0]
     has_offset = model.claim is not None and model.claim.has_offset
-    y = model.classes[np.concatenate(labels)]
-    data = dataset(X[:, :d] if has_offset else X, y, np.concatenate(weights))
-    return replace(data, offset=dense(X[:, d:])) if has_offset else data
+    data = spec_of(model).arranged(
+        dataset(X[:, :d] if has_offset else X, y, np.concatenate(weights))
+    )
+    return with_sets(replace(data, offset=dense(X[:, d:])) if has_offset else data, sets)
 
 
 def _loader(piece: Piece) -> Callable[[], Piece]:

@@ -93,7 +93,7 @@ def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Mo
         values = _by_shuffling(model, rows, used, owned or [[j] for j in used.tolist()])
         return model, Importance(values if owned else widened(values), spreads, *kinds)
     W = model.rule.contrasts(model.coef[:, used])
-    W = W * (2 if len(W) == 2 else 1)  # Two rows of θ share the log-odds.
+    W = W * (2 if len(W) == len(model.classes) == 2 else 1)  # Two rows of θ share the log-odds.
     values = widened(np.sqrt(variances * (W * W).mean(axis=0)))
     if not schema.formula:
         fills = np.zeros(model.n_features)

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.data.arrangement import with_sets
 from separatrix.data.arrays import dense
 from separatrix.data.blocks import add
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.scaling import Scaling
 from separatrix.families.logistic.design import is_within_size
-from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.limit import LimitSpec
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.table import spec_of
@@ -72,15 +72,15 @@ class Recipe:
             self.class_weight,
             table.schema.feature_names(X.shape[1]),
         )
-        data = dataset(X, *rest)
-        if offset is not None and not (
-            len(data.classes) == 2 and isinstance(self.spec, LogisticSpec | FirthSpec)
-        ):
-            raise ValueError("A formula's offset needs a logistic model and two classes.")
+        data = self.spec.arranged(dataset(X, *rest))
+        if offset is not None and not (len(data.classes) == 2 and self.spec.takes_offset):
+            raise ValueError(
+                "A formula's offset needs a logistic model and two classes, not ordered ones."
+            )
         if self.standardize:
             scaling = standardizer(data, table.schema, vars(self.spec).get("fit_intercept", True))
             data = replace(dataset(scaling.apply(X), *rest), scaling=scaling)
-        return replace(data, offset=offset)
+        return with_sets(replace(data, offset=offset), table.sets)
 
     def _chosen_threshold(
         self, model: Model, data: Dataset, groups: Array | None, monitor: Monitor

@@ -27,6 +27,7 @@ ROWS_TO_START_PLAINLY = 500  # For each coefficient. Then the plain fit's cheape
 @dataclass(frozen=True)
 class FirthSpec(Spec):
     estimator = "FirthLogisticRegression"
+    takes_offset = True
     fit_intercept: bool = True
 
     @own_threads()
@@ -40,7 +41,7 @@ class FirthSpec(Spec):
         plain = replace(likelihood, is_firth=False)
         point = plain.at(np.zeros(likelihood.size))
         if data.offset is not None:  # At zero, it may leave the information singular.
-            point = plain.at(design.gamma(design.contrasts(fitter.data.to_user(fitter.start()))))
+            point = plain.at(design.gamma_of(fitter.data.to_user(fitter.start())))
             point = minimize(plain, point, everything, 1.0, monitor.inner(1, 50))
         elif data.n_used > ROWS_TO_START_PLAINLY * likelihood.size:
             point = minimize(plain, point, everything, 1.0, monitor.inner(1, 5))

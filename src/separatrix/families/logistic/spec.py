@@ -10,6 +10,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Claim, ColumnTerms, Intercept, LimitClaim, LogisticClaim
 from separatrix.data.dataset import Dataset
+from separatrix.families.cone import with_witnesses, without_witnesses
 from separatrix.families.logistic.fitter import SoftmaxFitter, softmax_model
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
@@ -36,6 +37,7 @@ def has_terms(
 @dataclass(frozen=True)
 class LogisticSpec(Spec):
     estimator = "LogisticRegression"
+    takes_offset = True
     claims: ClassVar[tuple[type[Claim], ...]] = (LogisticClaim, LimitClaim)
     C: float = 1.0
     l1_ratio: float = 0.0
@@ -106,19 +108,10 @@ class LogisticSpec(Spec):
         )
 
     def without_rows(self, model: Model) -> Model:
-        """A limit keeps its direction, and not the weights that balance its boundary rows."""
-        if not (isinstance(claim := model.claim, LimitClaim) and claim.proof):
-            return model
-        return model.with_claim(replace(claim, proof=replace(claim.proof, witnesses=())))
+        return without_witnesses(model)
 
     def with_rows(self, model: Model, solved: Callable[[], Draft]) -> Model | None:
-        claim = model.claim
-        if not (isinstance(claim, LimitClaim) and claim.proof and not claim.proof.witnesses):
-            return None
-        if not (isinstance(again := solved().claim, LimitClaim) and again.proof):
-            return model
-        proof = replace(claim.proof, witnesses=again.proof.witnesses)
-        return model.with_claim(replace(claim, proof=proof))
+        return with_witnesses(model, solved)
 
     def grid(self, fitter: SoftmaxFitter, count: int, monitor: Monitor) -> tuple[Array, Array]:
         """Rising Cs from the one at which the first coefficient leaves zero, and θ there."""

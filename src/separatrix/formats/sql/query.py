@@ -1,6 +1,7 @@
 """The query: its steps read the cells, add up the scores, and give a label and probabilities."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from separatrix.formats.sql.columns import Step, steps_of
 from separatrix.formats.sql.syntax import case, label, name, nested, number, total
@@ -35,6 +36,11 @@ def _outputs(model: Model, dialect: str) -> Step:
             wins[i].append(case("", [(won, 1)], 0))
             wins[j].append(case("", [(won, 0)], 1))
         ranks = [total(own) for own in wins]
+    chances = []
+    if model.rule.is_cumulative:
+        ends = ["1", *(f"1 / (1 + {exp(f'-{score}')})" for score in scores), "0"]
+        chances = [f"({below} - {above})" for below, above in pairwise(ends)]
+        ranks = chances if k > 2 else []
     ranks = ranks or (table if k > 2 else [f"{table[0]} + {number(model.cut)}", table[1]])
     *first, last = model.tie_order.tolist()
     best = case(largest(ranks), [(ranks[c], labels[c]) for c in first], labels[last])
@@ -47,6 +53,10 @@ def _outputs(model: Model, dialect: str) -> Step:
         for score, each in zip(table, model.classes.tolist(), strict=True):
             others = total([exp(f"{other} - {score}") for other in table])
             outputs[name(f"p_{each}")] = f"1 / {others}"
+    for chance, each in zip(chances, model.classes.tolist(), strict=False):
+        outputs[name(f"p_{each}")] = chance
+    if model.rule.is_relative:
+        outputs["log_odds_ratio"] = scores[0] if model.positive else f"-{scores[0]}"
     is_known = f"{total(scores)} IS NOT NULL"  # GREATEST would pass over a NULL.
     return {key: case("", [(is_known, value)], "NULL") for key, value in outputs.items()}
 
@@ -108,5 +118,5 @@ def write(model: Model, dialect: str) -> tuple[str, list[str]]:
         for own, step, source in zip(names, steps, ["data", *names], strict=False)
     ]
     query = "WITH " + ",\n".join(tables) + f"\n{_select(_outputs(model, dialect), 'scores')};\n"
-    is_lost = model.has_probabilities and not model.rule.has_log_odds
+    is_lost = model.has_probabilities and not model.rule.is_softmax_of_class_scores
     return query, ["The query gives labels, but no probabilities."] * is_lost

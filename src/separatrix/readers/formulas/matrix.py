@@ -85,7 +85,10 @@ def _require_size(terms: Any, widths: Mapping[str, int], n: int, most: float) ->
     """`widths` leaves out each factor's reference level, so the count is the least possible."""
     count = sum(math.prod(widths[f.expr] for f in syntax.factors_of(term)) for term in terms)
     if count > most:
-        raise ValueError(f"its {count:,} coefficients are past this inference's limit of {most:,}")
+        raise ValueError(
+            f"its {count:,} coefficients are past this inference's limit of {most:,}. "
+            "If a factor's levels are matched sets, pass it as --matched, or matched="
+        )
     if count * n > MOST_CELLS:
         raise ValueError(
             f"about {count:,} features of {n:,} rows are past the limit of {MOST_CELLS:,} cells"

@@ -2,26 +2,54 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from separatrix.readers.schema import listed
 from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
 from separatrix.report.inference import Findings
 
 MOST_TERMS = 60
+NARROW = 12  # The ratio of an axis's ends, under which its minor ticks get numbers.
 WIDEST = 12  # In log odds. An interval that goes further ends in an arrow.
 
 
 def shown_terms(findings: Findings) -> list[int]:
-    terms = findings.columns["term"]
-    return ([i for i, term in enumerate(terms) if term != "Intercept"] or [*range(len(terms))])[
-        :MOST_TERMS
+    """The entries that have an odds ratio; or a model's intercepts, if that is all it has."""
+    entries = findings.entries
+    if any(entry.is_slope for entry in entries):
+        return np.flatnonzero(findings.has_odds_ratio)[:MOST_TERMS].tolist()
+    return [i for i, entry in enumerate(entries) if entry.threshold is None][:MOST_TERMS]
+
+
+def _labels(findings: Findings, shown: list[int]) -> list[str]:
+    plain = {j: term.label_of(j) for term in findings.terms for j in term.features}
+    entries = [findings.entries[i] for i in shown]
+    has_several = len({entry.label for entry in entries}) > 1
+    return [
+        short(plain.get(entry.feature or 0, "Intercept"), 40)
+        + f" ({short(findings.class_names[entry.label or 0], 20)})" * has_several
+        for entry in entries
     ]
+
+
+def plain_ticks(axis: Axis, low: float, high: float) -> None:
+    """For a logarithmic axis with these ends."""
+    plain = FuncFormatter(lambda value, _: f"{value:g}")
+    axis.set_major_formatter(plain)
+    axis.set_minor_formatter(plain if high < NARROW * low else NullFormatter())
 
 
 def forest(ax: Axes, findings: Findings) -> Axes:
     shown, columns = shown_terms(findings), findings.columns
+    curved = list(dict.fromkeys(short(t.label) for t in findings.terms if t.is_curved))
+    note = f"\nCurves have none: {listed(curved, 3)}" * bool(curved)
+    if not shown:
+        style.caption(ax, f"No term has an odds ratio{note}", "", "")
+        ax.set_axis_off()
+        return ax
     coef, lower, upper = (columns[key][shown] for key in ("coef", "lower", "upper"))
     ends = np.concatenate([coef, lower, upper, [0.0]])
     ends = np.clip(ends[np.isfinite(ends)], -WIDEST, WIDEST)
@@ -48,19 +76,16 @@ def forest(ax: Axes, findings: Findings) -> Axes:
         ax.text(1.03, row, text, transform=ax.get_yaxis_transform(), va="center", size=9)
     ax.axvline(1, color=INK, lw=0.8, ls="--")
     ax.set(xscale="log", xlim=np.exp([left, right]), ylim=(len(shown) - 0.4, -0.6))
-    plain = FuncFormatter(lambda value, _: f"{value:g}")
-    ax.xaxis.set(
-        major_formatter=plain, minor_formatter=plain if right - left < 2.5 else NullFormatter()
-    )
-    ax.set_yticks(
-        range(len(shown)), [short(findings.names[i], 40) for i in shown], parse_math=False
-    )
+    plain_ticks(ax.xaxis, *np.exp([left, right]))
+    ax.set_yticks(range(len(shown)), _labels(findings, shown), parse_math=False)
     first = f", the first {MOST_TERMS}" * (len(shown) == MOST_TERMS)
     level = f"{100 * findings.analysis.request.level:g}%"
+    towards = f"against {short(findings.classes[0])}"
+    towards = "for a higher class" if findings.model.rule.is_cumulative else towards
     style.caption(
         ax,
-        f"Odds ratios and {level} intervals{first}",
-        f"odds ratio, against {short(findings.classes[0])}",
+        f"Odds ratios and {level} intervals{first}{note}",
+        f"odds ratio, {towards}",
         "",
     )
     return ax

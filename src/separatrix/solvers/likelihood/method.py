@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.problems.likelihood import Likelihood, Value
+from separatrix.problems.dense import DenseLoss
+from separatrix.problems.likelihood import Value
 from separatrix.problems.objective import Probe
 from separatrix.solvers.line_search import backtrack
 from separatrix.solvers.linear import Inverse
@@ -50,13 +51,13 @@ def _bfgs_update(inverse: Array, step: Array, gradient_change: Array) -> Array:
     return inverse + half + half.T
 
 
-def _probe(likelihood: Likelihood, gamma: Array, step: Array, t: float) -> Probe:
+def _probe(likelihood: DenseLoss, gamma: Array, step: Array, t: float) -> Probe:
     point = likelihood.at(gamma + t * step)
     return Probe(point.value, float(point.gradient @ step), point)
 
 
 def minimize(
-    likelihood: Likelihood,
+    likelihood: DenseLoss,
     point: Value,
     basis: Array,
     target: float,

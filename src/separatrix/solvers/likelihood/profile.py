@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.problems.dense import DenseLoss
 from separatrix.problems.likelihood import Likelihood, Value
 from separatrix.solvers.likelihood.method import complement, inverse_within, minimize
 from separatrix.solvers.likelihood.search import search
@@ -29,7 +30,7 @@ class _Held(NamedTuple):
 class Profile:
     """`best` has the least value, on the span of `basis`. With `may_diverge` it is only a start."""
 
-    likelihood: Likelihood
+    likelihood: DenseLoss
     best: Value
     least: float
     basis: Array
@@ -50,7 +51,10 @@ class Profile:
 
     def _searched(self, point: Value, basis: Array) -> Value:
         """The same point, unless another local optimum is lower."""
-        best = search(self.likelihood, point, basis, Monitor()).best if self.has_rivals else point
+        if not self.has_rivals:
+            return point
+        assert isinstance(self.likelihood, Likelihood)
+        best = search(self.likelihood, point, basis, Monitor()).best
         return point if best is point else self._fit(best, basis, None)
 
     def _held(self, functionals: Array) -> _Held:
