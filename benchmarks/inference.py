@@ -29,6 +29,10 @@ def _profiles(frame):
     return sx.logit("y ~ .", frame).table
 
 
+def _with_errors(frame, options):
+    return sx.logit("y ~ .", frame, intervals="wald", **options).table
+
+
 def inference(sources):
     import statsmodels.api as sm
     from firthmodels import FirthLogisticRegression
@@ -73,6 +77,35 @@ def inference(sources):
             ]
         for task, ours, peer, theirs in races:
             yield [name, task, f"{ours:.3g}", peer, f"{theirs:.3g}", ratio(theirs / ours)]
+    yield from _ordered_and_matched(sources)
+
+
+def _ordered_and_matched(sources, n=100_000, d=20):
+    """Five ordered classes; and sets of one case and four controls."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    scores, sets = X @ rng.normal(size=d) / 5, np.arange(n) // 5
+    grade = np.digitize(scores + rng.logistic(size=n), [-1.5, -0.5, 0.5, 1.5])
+    chosen = (scores + rng.gumbel(size=n)).reshape(-1, 5).argmax(axis=1)
+    case = (np.arange(n) % 5 == chosen[sets]).astype(int)
+    np.column_stack([X, grade, case, sets]).T.tofile(path := sources.scratch / "table")
+    command = ["Rscript", Path(__file__).with_name("run_polr_clogit.R"), path, str(n)]
+    polr, clogit = map(
+        float, subprocess.run(command, check=True, capture_output=True).stdout.split()
+    )
+    frame = pd.DataFrame(X).add_prefix("x")
+    for task, data, options, peer, theirs in (
+        ("ordered fit with errors", frame.assign(y=grade), {"ordered": True}, "polr", polr),
+        (
+            "matched fit with errors",
+            frame.assign(y=case, set=sets),
+            {"matched": "set"},
+            "clogit",
+            clogit,
+        ),
+    ):
+        ours = timed(partial(_with_errors, data, options))[0]
+        yield [f"{n:,} × {d}", task, f"{ours:.3g}", peer, f"{theirs:.3g}", ratio(theirs / ours)]
 
 
 def leave_one_out(sources):

@@ -10,12 +10,16 @@ from threadpoolctl import threadpool_limits
 
 import separatrix as sx
 from benchmarks.timing import timed
+from separatrix.estimators.likelihood import (
+    ConditionalLogisticRegression,
+    OrderedLogisticRegression,
+)
 
 NORMS = ["frobenius", "l1", "max", "group", "nuclear", "spectral"]
 # Rows, columns and the share of entries kept, to reach the routes that small problems never take.
 SHAPES = [(7_000, 5, 1), (3_000, 100, 1), (200, 1_500, 1), (1_500, 1_500, 0.01), (12_000, 40, 0.3)]
-NARROW = [shape for shape in SHAPES if shape[1] <= 100]  # Firth's fit refuses the wide ones.
-SUCCESSES = ("optimal", "stationary", "proved")
+NARROW = [shape for shape in SHAPES if shape[1] <= 100]  # Inference refuses the wide ones.
+SUCCESSES = ("optimal", "stationary", "at infinity", "proved")
 
 
 class Path(sx.LogisticRegression):
@@ -34,6 +38,8 @@ SOLVERS = {
     "lasso with options": None,
     "path": lambda C, rng: Path(l1_ratio=rng.choice([0.5, 1.0]), standardize=rng.random() < 0.5),
     "Firth": lambda C, rng: sx.FirthLogisticRegression(),
+    "ordered": lambda C, rng: OrderedLogisticRegression(order=rng.permutation(4).tolist()),
+    "matched": lambda C, rng: ConditionalLogisticRegression(),
     "any norm": lambda C, rng: sx.SoftmaxRegression(
         1 / C, rng.choice(NORMS), rng.choice([0.5, 1, 2]), rng.random() < 0.5
     ),
@@ -50,7 +56,16 @@ SOLVERS = {
     ),
     "separability": None,
 }
-SLOW = ("any norm", "linear SVM", "hard margin", "Crammer-Singer", "SMO", "lasso with options")
+SLOW = (
+    "ordered",
+    "matched",
+    "any norm",
+    "linear SVM",
+    "hard margin",
+    "Crammer-Singer",
+    "SMO",
+    "lasso with options",
+)
 HANG = 120  # Seconds.
 
 
@@ -97,10 +112,19 @@ def generate(rng, shape=None):
     return csr_array(X) if sparse else X, y, weights
 
 
+def in_sets(rng, X, y, weights):
+    """Two classes, whole weights, and sets of one of several sizes. The first holds both classes."""
+    sets = rng.integers(len(y) // rng.choice([2, 5, 40]) + 1, size=len(y))
+    sets[:2] = 0
+    return (X, y % 2, None if weights is None else np.ceil(np.sqrt(weights))), {"sets": sets}
+
+
 def attempt(solver, seed, shape=None):
     """How one problem ended. Raises if a claim fails its exact check."""
     rng = np.random.default_rng(seed)
-    data = generate(rng, shape)
+    data, design = generate(rng, shape), {}
+    if solver == "matched":
+        data, design = in_sets(rng, *data)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("error", RuntimeWarning)
@@ -113,15 +137,16 @@ def attempt(solver, seed, shape=None):
             if solver != "LDA":
                 subject.set_params(max_time=HANG)
             try:
-                subject = subject.fit(*data)
+                subject = subject.fit(*data, **design)
                 ending = subject.certificate_.status
             except (sx.NotSeparableError, sx.SeparationError) as error:
-                if solver == "lasso with options":  # That proof is about the free columns alone.
+                # The lasso's proof is about its free columns alone, and the others are not kept.
+                if solver in ("lasso with options", "ordered", "matched"):
                     return "proved"
                 subject, ending = error.separability, "proved"
         assert ending != "time limit", f"{solver} hangs on seed {seed}"
         if ending in SUCCESSES:
-            verdict = sx.verify(subject, *data, exact=True)
+            verdict = sx.verify(subject, *data, exact=True, **design)
             assert verdict.ok, f"{solver}, seed {seed}: {verdict.reason}"
     return ending
 
@@ -145,6 +170,6 @@ def run(_sources, large=20):
         for solver in SOLVERS:
             count = 1_700 if solver in SLOW else 10_000
             small = pool.map(partial(_timed_attempt, solver, [None]), range(count), chunksize=1)
-            shapes = NARROW if solver == "Firth" else SHAPES
+            shapes = NARROW if solver in ("Firth", "ordered", "matched") else SHAPES
             big = pool.map(partial(_timed_attempt, solver, shapes), range(large), chunksize=1)
             yield [solver, *summary(small), *summary(big)]

@@ -16,6 +16,11 @@ from support import blobs
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx
+from separatrix.estimators import UNEXPORTED, estimator_class
+from separatrix.estimators.likelihood import (
+    ConditionalLogisticRegression,
+    OrderedLogisticRegression,
+)
 
 ESTIMATORS = [
     sx.LogisticRegression(),
@@ -23,6 +28,8 @@ ESTIMATORS = [
     sx.LogisticRegression(np.inf),
     sx.LogisticRegressionCV(3, 3),
     sx.FirthLogisticRegression(),
+    OrderedLogisticRegression(order=[1, 2, 0]),
+    ConditionalLogisticRegression(),
     sx.SoftmaxRegression(norm="group", growth=1),
     sx.SVC(),
     sx.SVC(kernel="linear", probability=True),
@@ -35,6 +42,13 @@ ESTIMATORS = [
 FORMS = {"array": np.asarray, "frame": lambda X: pd.DataFrame(X).add_prefix("x"), "csr": csr_array}
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 can_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+
+
+def task(estimator, y):
+    """The labels, and what else the fit takes. Matched sets have two classes."""
+    if isinstance(estimator, ConditionalLogisticRegression):
+        return y % 2, {"sets": np.arange(len(y)) // 7}
+    return y, {}
 
 
 def in_a_fork(job):
@@ -54,6 +68,7 @@ def in_a_fork(job):
 def test_every_public_estimator_has_a_row():
     public = [getattr(sx, name) for name in sx.__all__]
     kinds = {each for each in public if isinstance(each, type) and issubclass(each, BaseEstimator)}
+    kinds |= set(map(estimator_class, UNEXPORTED))
     assert kinds == {type(estimator) for estimator in ESTIMATORS}
 
 
@@ -62,35 +77,37 @@ def test_every_public_estimator_has_a_row():
 @pytest.mark.parametrize("form", FORMS)
 def test_every_copy_scores_alike_and_verifies(estimator, k, form, tmp_path):
     X, y = blobs(90, 3, k, 2.0)
+    y, design = task(estimator, y)
     rows, weights = FORMS[form](X), np.arange(90) % 3 + 1.0
-    model = clone(estimator).fit(rows, y, weights)
+    model = clone(estimator).fit(rows, y, weights, **design)
     sx.save(model, tmp_path / "model")
     copies = sx.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))
-    for copy in (*copies, clone(model).fit(rows, y, weights)):
+    for copy in (*copies, clone(model).fit(rows, y, weights, **design)):
         assert (type(copy), copy.get_params()) == (type(estimator), estimator.get_params())
         assert_array_equal(copy.decision_function(rows), model.decision_function(rows))
         assert copy.certificate_.status == model.certificate_.status
-        assert sx.verify(copy, rows, y, weights, exact=True).ok
-        assert not sx.verify(copy, rows, np.roll(y, 1), weights).ok
+        assert sx.verify(copy, rows, y, weights, exact=True, **design).ok
+        assert not sx.verify(copy, rows, np.roll(y, 1), weights, **design).ok
 
 
 @pytest.mark.parametrize("estimator", [e for e in ESTIMATORS if hasattr(e, "max_time")], ids=repr)
 def test_a_fit_without_time_says_so_and_still_predicts(estimator):
     X, y = blobs(300, 8, 3, 2.0)
+    y, design = task(estimator, y)
     with pytest.warns(UserWarning, match="time limit"):
-        model = clone(estimator).set_params(max_time=0).fit(X, y)
+        model = clone(estimator).set_params(max_time=0).fit(X, y, **design)
     assert model.certificate_.status == "time limit"
     assert np.isfinite(model.decision_function(X)).all()
-    assert not sx.verify(model, X, y).ok
+    assert not sx.verify(model, X, y, **design).ok
 
 
 @every_estimator
 def test_a_number_of_threads_gives_the_same_bits_each_time(estimator):
     X, y = blobs(900, 12, 3, 3.0)
-    scores = []
+    (y, design), scores = task(estimator, y), []
     for count in (1, 3, 3):
         with threadpool_limits(count):
-            scores.append(clone(estimator).fit(X, y).decision_function(X))
+            scores.append(clone(estimator).fit(X, y, **design).decision_function(X))
     assert_array_equal(scores[1], scores[2])
     assert_allclose(scores[0], scores[1], atol=2e-2)
 
@@ -99,10 +116,10 @@ def test_a_number_of_threads_gives_the_same_bits_each_time(estimator):
 @every_estimator
 def test_a_forked_child_fits_as_its_parent_does(estimator):
     X, y = blobs(900, 12, 3, 3.0)
-    frame = FORMS["frame"](X)
+    (y, design), frame = task(estimator, y), FORMS["frame"](X)
 
     def job():
-        return clone(estimator).fit(frame, y).decision_function(frame)
+        return clone(estimator).fit(frame, y, **design).decision_function(frame)
 
     expected = job()
     assert_array_equal(in_a_fork(job), expected)

@@ -23,6 +23,8 @@ MODELS = {
     "balanced": (3, "--model logistic --standardize --class-weight balanced", "sql onnx"),
     "lasso": (2, "--l1-ratio 1 --standardize", "sql onnx"),
     "Firth": (2, "--firth --missing impute --intervals wald", "sql onnx"),
+    "ordered": (3, "--ordered ORDER --missing impute --intervals wald", "sql onnx"),
+    "matched": (2, "--matched set --missing impute --intervals wald", "sql onnx"),
     "softmax": (3, "--model softmax --standardize", "sql onnx"),
     "linear SVM": (3, "--model svm --standardize", "sql onnx"),
     "kernel SVM": (2, "--model svm --kernel rbf --standardize", "onnx"),
@@ -34,13 +36,16 @@ MODELS = {
 class Saved:
     """One table, in every form that users keep it in."""
 
-    def __init__(self, seed, k=2):
+    def __init__(self, seed, k=2, has_sets=False):
         self.columns, y = awkward.table(seed, k)
         items = self.columns.items()
         self.flags = [flag.format(name) for name, column in items for flag in column.flags]
         self.text = pd.DataFrame({name: column.typed for name, column in items}).assign(y=y)
         stored = {name: c.meant if c.stored is None else c.stored for name, c in items}
         self.typed = pd.DataFrame(stored).assign(y=y)
+        if has_sets:
+            self.text["set"] = self.typed["set"] = np.arange(len(y)) // 6
+            self.flags += ["--label", "y"]
         self.text.to_csv("text.csv", index=False)
         self.text.to_csv("text.tsv", index=False, sep="\t")
         self.text.to_excel("text.xlsx", index=False, engine="xlsxwriter")
@@ -88,9 +93,12 @@ def test_every_source_trains_on_what_the_cells_mean(seed, cli):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_route_gives_the_same_scores(name, seed, cli, request, monkeypatch):
     k, flags, exports = MODELS[name]
-    saved = Saved(seed, k)
-    cli("fit", "text.csv", *saved.flags, *flags.split(), "-o", "model")
-    model, has_probabilities = sx.load("model"), "svm" not in flags
+    saved = Saved(seed, k, "--matched" in flags)
+    order = ",".join(np.roll(np.unique(saved.text.y), 1))
+    words = [word.replace("ORDER", order) for word in flags.split()]
+    cli("fit", "text.csv", *saved.flags, *words, "-o", "model")
+    model = sx.load("model")
+    has_probabilities = "svm" not in flags and "--matched" not in flags
 
     def predicted(path):
         out = cli("predict", "model", path, *["--proba"] * has_probabilities).out
@@ -103,6 +111,8 @@ def test_every_route_gives_the_same_scores(name, seed, cli, request, monkeypatch
 
     def assert_same_table(route, found):
         assert_same(route, found.prediction, found.iloc[:, 1:])
+        if "--matched" in flags:
+            assert_allclose(found.log_odds_ratio, expected.log_odds_ratio, 1e-6, err_msg=route)
 
     expected = predicted("text.csv")
     assert expected.prediction.nunique() == k

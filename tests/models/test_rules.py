@@ -20,7 +20,10 @@ def k(request):
 def model(request, k, rng):
     rule = RULES[request.param]
     count = len(rule.sides(k))
-    return Model(np.arange(k), 4, rule, rng.normal(size=(count, 4)), rng.normal(size=count))
+    coef, intercept = rng.normal(size=(count, 4)), rng.normal(size=count)
+    if rule.is_cumulative:
+        coef, intercept = coef[[0] * count], -np.sort(intercept)
+    return Model(np.arange(k), 4, rule, coef, intercept)
 
 
 @pytest.fixture
@@ -50,7 +53,11 @@ def test_contrasts_keep_the_labels(model, X):
     np.testing.assert_array_equal(labels(centred, X), labels(model, X))
 
 
-def test_the_votes_of_the_pairs_keep_the_labels(model, X):
+def test_the_votes_of_the_pairs_keep_the_labels(model, X, k):
+    if model.rule.is_cumulative and k > 2:
+        with pytest.raises(ValueError, match="ordered classes"):
+            model.rule.by_pair(model.theta)
+        return
     voting = replace(with_theta(model, model.rule.by_pair(model.theta)), rule=OneAgainstOne())
     np.testing.assert_array_equal(labels(voting, X), labels(model, X))
 
@@ -62,9 +69,20 @@ def test_probabilities_are_what_the_rule_declares(model, X):
         np.testing.assert_allclose(P.sum(axis=1), 1)
         np.testing.assert_allclose(P, np.exp(model.log_probabilities(scores)))
         np.testing.assert_array_equal(P.argmax(axis=1), labels(model, X))
-    if model.rule.has_log_odds:
+    if model.rule.is_softmax_of_class_scores:
         expected = softmax(model.class_scores(scores), axis=1)
         np.testing.assert_allclose(model.probabilities(scores), expected)
+
+
+@pytest.mark.parametrize("model", ["softmax", "cumulative"], indirect=True)
+def test_log_slopes_are_those_of_the_log_probabilities(model, X):
+    def logs(change):
+        moved = replace(model, intercept=model.intercept + change)
+        return moved.log_probabilities(moved.scores(X))
+
+    steps = 1e-7 * np.eye(len(model.intercept))
+    expected = np.dstack([(logs(step) - logs(-step)) / 2e-7 for step in steps])
+    np.testing.assert_allclose(model.rule.log_slopes(model, model.scores(X)), expected, 1e-6, 1e-7)
 
 
 def test_a_record_holds_the_name_of_the_rule(model):

@@ -118,7 +118,7 @@ def training_rows(
         )
     elif table.schema.formula and not (table.schema.formula.has_intercept or options.matched):
         raise ValueError("Only a logistic model can do without the intercept.")
-    n_rows = len(np.unique(table.positions)) if table.schema.formula else len(table.y)
+    n_rows = table.count_rows()
     return Training(
         recipe,
         recipe.prepared(table),

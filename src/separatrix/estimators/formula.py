@@ -74,7 +74,7 @@ class LogitResult(Pickled):
         self._fit = findings.model, findings.table, findings.analysis.request
         self._findings, self.model, self.rows = findings, model, findings.n_rows
         self.deviance, self.aic, self.aliased = findings.deviance, findings.aic, findings.aliased
-        self.dropped = n_given - len(np.unique(findings.table.positions))
+        self.dropped = n_given - findings.table.count_rows()
 
     @cached_property
     def _findings(self) -> Findings:

@@ -61,11 +61,16 @@ class _Sets(NamedTuple):
         rows, numbers = used[order], (np.cumsum(fewer > 0) - 1)[numbers[order]]
         return cls(rows, numbers, data.labels[rows] == 1, weights[order].astype(int))
 
+    def features(self, data: Dataset) -> Array:
+        is_as_given = np.array_equal(self.rows, np.arange(len(data.weights)))
+        return dense(data.X if is_as_given else data.X[self.rows]).astype(float, copy=False)
+
     def differences(self, X: Array) -> Array:
         """From each set's first case, near which the chances gather as the fit improves."""
         cases = np.flatnonzero(self.is_case)
         firsts = cases[np.diff(self.numbers[cases], prepend=-1) > 0]
-        return X - X[firsts[self.numbers]]
+        anchors = np.repeat(X[firsts], np.bincount(self.numbers), axis=0)
+        return np.subtract(X, anchors, out=anchors)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,8 @@ class MatchedDesign(LikelihoodDesign):
     @classmethod
     def of(cls, data: Dataset, kept: Array) -> "MatchedDesign":
         members = _Sets.of(data)
-        X = data.X[members.rows]
-        X = dense(X if kept[:-1].all() else X[:, kept[:-1]]).astype(float, copy=False)
+        X = members.features(data)
+        X = X if kept[:-1].all() else X[:, kept[:-1]]
         columns, basis, condition = orthonormal(members.differences(X), 1.0 * members.copies, False)
         offset = np.zeros(len(X)) if data.offset is None else data.offset[members.rows, 0]
         each = np.repeat(np.arange(len(X)), members.copies)
@@ -176,9 +181,9 @@ class MatchedSpec(LikelihoodSpec):
     def aliases(self, data: Dataset) -> Array | None:
         require_size(data, data.n_features)
         members = _Sets.of(data)
-        X = dense(data.X[members.rows]).astype(float, copy=False)
-        within = members.differences(X)
-        within[:, (abs(within) <= ROUNDING * data.given_reach[:-1]).all(axis=0)] = 0
+        within = members.differences(members.features(data))
+        spreads = np.maximum(within.max(axis=0), -within.min(axis=0))
+        within[:, spreads <= ROUNDING * data.given_reach[:-1]] = 0
         return find_aliases(dataset(within, members.is_case), False)[0]
 
     def design(self, data: Dataset, aliases: Array | None) -> MatchedDesign:

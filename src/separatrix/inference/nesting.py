@@ -20,8 +20,8 @@ def _is_same(first: Array | None, second: Array | None) -> bool:
 def require_same_rows(larger: Data, smaller: Data) -> None:
     if len(larger.lines) != len(smaller.lines):
         raise ValueError(
-            f"The fits have different rows: {len(np.unique(larger.positions)):,} and "
-            f"{len(np.unique(smaller.positions)):,}. If one dropped rows with missing cells, "
+            f"The fits have different rows: {larger.count_rows():,} and "
+            f"{smaller.count_rows():,}. If one dropped rows with missing cells, "
             "fit both to the complete rows."
         )
     if not np.array_equal(np.asarray(larger.y), np.asarray(smaller.y)):

@@ -48,7 +48,10 @@ class OrderedLoss:
 
     def _margins(self, beta: Array, thresholds: Array) -> Array:
         scores, ends = beta @ self.columns, np.pad(thresholds, 1)
-        return np.array([ends[1:][self.labels] - scores, scores - ends[self.labels]])
+        margins = np.empty((2, len(scores)))
+        np.subtract(ends[1:].take(self.labels), scores, out=margins[0])
+        np.subtract(scores, ends.take(self.labels), out=margins[1])
+        return margins
 
     def _thresholds(self, gamma: Array) -> Array:
         return self.start + self.unit * gamma[len(self.columns) :]
@@ -57,37 +60,39 @@ class OrderedLoss:
         widths = np.pad(np.diff(self._thresholds(gamma)), 1)
         return np.where(self._bounded_weights > 0, widths, np.inf)
 
-    def _tails(self, gamma: Array) -> tuple[Array, Array]:
-        """The margins, and exp(−|margin|)."""
-        margins = self._margins(gamma[: len(self.columns)], self._thresholds(gamma))
-        margins[~self.is_finite] = np.inf
-        return margins, np.exp(-abs(margins))
+    def _width_slopes(self, widths: Array) -> Array:
+        """Of log(1 − exp(−width))."""
+        return np.exp(-widths) / -np.expm1(-widths)
 
     def at(self, gamma: Array) -> Value:
         widths = self._widths(gamma)
         if not (widths > 0).all():
             return Value(gamma, np.inf, 0 * gamma, np.inf, np.zeros(self.is_finite.shape), None)
-        margins, tails = self._tails(gamma)
-        inside = -np.expm1(-widths)
-        loss = float((np.log1p(tails) - np.minimum(margins, 0)).sum(axis=0) @ self.weights)
-        loss -= float(self._bounded_weights @ np.log(inside))
-        misses = np.where(margins > 0, tails, 1.0) / (1 + tails)
-        residuals = -misses - (np.exp(-widths) / inside)[self.labels]
-        misses *= self.weights
-        width_slopes = self._bounded_weights * np.exp(-widths) / inside
-        upper, lower = (self._by_class(each) + width_slopes for each in misses)
-        by_threshold = self.unit * (lower[1:] - upper[:-1])
-        gradient = np.append(self.columns @ (misses[0] - misses[1]), by_threshold)
+        margins = self._margins(gamma[: len(self.columns)], self._thresholds(gamma))
+        tails = np.exp(-abs(margins))
+        tails *= self.is_finite
+        wrong = np.minimum(margins, 0, out=margins)
+        wrong *= self.is_finite
+        loss = float(((np.log1p(tails) - wrong) @ self.weights).sum())
+        loss -= float(self._bounded_weights @ np.log(-np.expm1(-widths)))
+
+        residuals = np.maximum(tails, wrong < 0)  # It becomes −σ(−margin), less the width's slope.
+        residuals /= -1 - tails
+        residuals -= self._width_slopes(widths).take(self.labels)
+        upper, lower = residuals * self.weights
+        by_threshold = self.unit * (self._by_class(upper)[:-1] - self._by_class(lower)[1:])
+        gradient = np.append(self.columns @ (lower - upper), by_threshold)
         return Value(gamma, loss, gradient, loss, residuals, None)
 
-    def _curvatures(self, gamma: Array) -> tuple[Array, Array]:
+    def _curvatures(self, point: Value) -> tuple[Array, Array]:
         """Of the loss in each margin, and in each class's width."""
-        tails, widths = self._tails(gamma)[1], self._widths(gamma)
-        return tails / (1 + tails) ** 2, np.exp(-widths) / np.expm1(-widths) ** 2
+        slopes = self._width_slopes(self._widths(point.gamma))
+        misses = -slopes.take(self.labels) - point.residuals
+        return np.maximum(misses * (1 - misses), 0), slopes * (1 + slopes)
 
     def information(self, point: Value) -> Array:
         p, count = len(self.columns), len(self.start)
-        in_margins, in_widths = self._curvatures(point.gamma)
+        in_margins, in_widths = self._curvatures(point)
         upper, lower = in_margins * self.weights
         by_threshold, rows = np.zeros((count + 2, len(upper))), np.arange(len(upper))
         by_threshold[self.labels + 1, rows], by_threshold[self.labels, rows] = upper, lower
@@ -113,7 +118,7 @@ class OrderedLoss:
         return np.vstack([by_column, self.unit * by_threshold])
 
     def curvature(self, point: Value, moves: Array) -> Array:
-        in_margins, in_widths = self._curvatures(point.gamma)
+        in_margins, in_widths = self._curvatures(point)
         return in_margins * moves + in_widths[self.labels] * moves.sum(axis=0)
 
     def reach(self, step: Array) -> float:

@@ -108,6 +108,12 @@ def is_identifier(reader: ColumnReader, name: str) -> bool:
 
 def memberships(reader: ColumnReader, name: str) -> Array:
     """A number for each distinct value of a column, and NaN for a missing one."""
+    source = reader.column(name)
+    values = source.numbers
+    is_plain = source.kind == "number" and not reader.options.na
+    if is_plain and (abs(values) < 2**53).all() and (values == np.rint(values)).all():
+        distinct, places = np.unique(values, return_inverse=True)  # Spelling them would be slow.
+        return np.argsort(np.argsort(distinct.astype(int).astype(str))).astype(float)[places]
     text = reader.text(name)
     found: dict[str, float] = {}
     cells = [*map(tidy, text.spellings)]

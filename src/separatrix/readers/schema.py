@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from separatrix.certificate import Array, Matrix
 from separatrix.models.schema import Column as Column  # The first release's pickles look here.
 from separatrix.models.schema import Missing, Schema
@@ -58,6 +60,10 @@ class Data:
     strata: Array | None = None
     stratum_sizes: Array | None = None  # The units sampled in each, those of dropped rows included.
     values: Sequence[Array] = ()  # For inference: the columns as numbers, or level numbers.
+
+    def count_rows(self, chosen: Array | slice = slice(None)) -> int:
+        """Of the source. One of counts is two rows here, side by side."""
+        return int(np.count_nonzero(np.diff(self.positions[chosen], prepend=-1)))
 
     @property
     def feature_names(self) -> list[str]:

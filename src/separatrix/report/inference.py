@@ -226,7 +226,7 @@ class Findings:
     @property
     def n_rows(self) -> int:
         weights = self.table.sample_weight
-        return len(np.unique(self.table.positions[slice(None) if weights is None else weights > 0]))
+        return self.table.count_rows(slice(None) if weights is None else weights > 0)
 
     @cached_property
     def _binomial(self) -> tuple[float, float]:

@@ -22,8 +22,8 @@ def _p(value: float) -> str:
 def _ratio(value: float, digits: int) -> str:
     if np.isnan(value) or value in (0, np.inf):
         return {0: "0", np.inf: "∞"}.get(value, "?")
-    is_plain = 10.0**-digits <= value < LARGEST_PLAIN
-    return f"{value:.{digits}f}" if is_plain else f"{value:.{max(digits, 1)}g}"
+    is_plain = min(10.0 ** (1 - digits), 1) <= value < LARGEST_PLAIN
+    return f"{value:.{digits}f}" if is_plain else f"{value:.{min(max(digits, 1), 3)}g}"
 
 
 def _with_interval(values: Array, digits: int) -> str:
@@ -97,8 +97,8 @@ class _Writer:
         return self._row(label, counts, cells or ["aliased"], is_inner)
 
     def rows(self, term: PlainTerm) -> Iterator[Row]:
-        if len(term.features) == 1 and not term.parts[0]:
-            yield self._feature(term.label, term.features[0], False)
+        if len(term.features) == 1 and not (term.levels or term.basis):
+            yield self._feature(term.label_of(term.features[0]), term.features[0], False)
             return
         p = ""
         if len(term.features) > 1 or term.basis:
@@ -109,12 +109,10 @@ class _Writer:
             yield self._row(label, self.counts(), ["", p])
             return
         yield self._row(term.label, [], ["", p])
-        own = dict(zip(term.parts, term.features, strict=True))
-        others = [level for level in term.levels if level not in own]
-        if len(others) == 1:
+        if term.reference is not None:
             is_in = abs(self.findings.table.X[:, list(term.features)]).sum(axis=1) == 0
             cells = ["1 (reference)", ""] * len(self._blocks)
-            yield self._row(others[0], self.counts(is_in), cells, True)
+            yield self._row(term.reference, self.counts(is_in), cells, True)
         for part, feature in zip(term.parts, term.features, strict=True):
             yield self._feature(part, feature, True)
 

@@ -17,8 +17,14 @@ class PlainTerm:
     is_curved: bool = False  # Then no feature can change alone, and none has an odds ratio.
     columns: Sequence[int] = ()  # The places of those that it uses.
 
+    @property
+    def reference(self) -> str | None:
+        others = set(self.levels) - set(self.parts)
+        return others.pop() if len(others) == 1 else None
+
     def label_of(self, feature: int) -> str:
         part = self.parts[list(self.features).index(feature)]
+        part += "" if self.reference is None else f" against {self.reference}"
         return f"{self.label}: {part}" if part else self.label
 
 

@@ -144,15 +144,17 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -
     places = {
         term: matrix.model_spec.term_indices[_looked_up(term)] for term in terms if term.degree
     }
+    has_huge = not max(all_X.max(initial=0), -all_X.min(initial=0)) <= MAX_MAGNITUDE
     for term, own in places.items():
         factors = [factor.expr for factor in syntax.factors_of(term)]
-        is_huge = ~(abs(all_X[:, own]) <= MAX_MAGNITUDE).all(axis=1)
-        undefined[factors[0]] = undefined[factors[0]] | is_huge
+        if has_huge:
+            is_huge = ~(abs(all_X[:, own]) <= MAX_MAGNITUDE).all(axis=1)
+            undefined[factors[0]] = undefined[factors[0]] | is_huge
         if (is_odd := np.any([undefined[name] for name in factors], axis=0)).any():
             all_X[np.ix_(is_odd, own)] = np.nan
     offsets = [j for term in list(places) if syntax.is_offset(term) for j in places.pop(term)]
     order = [j for own in places.values() for j in own]
-    features, X = [names[j] for j in order], all_X[:, order]
+    features, X = [names[j] for j in order], all_X.take(order, axis=1)
     if not order:  # A model needs a feature, if only zeros.
         features, X = [""], np.zeros((n, 1))
     if offsets:

@@ -29,7 +29,7 @@ def _labels(findings: Findings, shown: list[int]) -> list[str]:
     entries = [findings.entries[i] for i in shown]
     has_several = len({entry.label for entry in entries}) > 1
     return [
-        short(plain.get(entry.feature or 0, "Intercept"), 40)
+        short(plain.get(entry.feature or 0, "Intercept"), 48)
         + f" ({short(findings.class_names[entry.label or 0], 20)})" * has_several
         for entry in entries
     ]
@@ -61,9 +61,8 @@ def forest(ax: Axes, findings: Findings) -> Axes:
             [middle if left < values[0] < right else np.nan], [row], "s", color=COLOURS[0], ms=6
         )
         for end, is_cut, marker in ((low, values[1] < left, "<"), (high, values[2] > right, ">")):
-            ax.plot(
-                [end] * int(is_cut), [row] * int(is_cut), marker, color=COLOURS[0], clip_on=False
-            )
+            if is_cut:
+                ax.plot([end], [row], marker, color=COLOURS[0], clip_on=False)
         ratio, *limits = (
             f"{value:.3g}".replace("inf", "∞")
             for value in (columns[f"odds_{key}"][shown[row]] for key in ("ratio", "lower", "upper"))
