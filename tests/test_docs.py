@@ -11,6 +11,7 @@ import pytest
 from support import ROOT, public
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC_TABLES = ("endometrial.csv", "hsbdemo.csv", "saheart.csv")
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -31,8 +32,9 @@ def assert_commands_print(cli, transcript):
 @pages
 def test_examples(cli, page, tmp_path):
     names = {}
-    if "endometrial.csv" in page.read_text("utf-8"):
-        shutil.copy(public("tables/endometrial.csv"), tmp_path)
+    for table in PUBLIC_TABLES:
+        if table in page.read_text("utf-8"):
+            shutil.copy(public(f"tables/{table}"), tmp_path)
     for language, text in blocks(page):
         if language == "pycon":
             example, lines = (

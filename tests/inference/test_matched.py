@@ -94,6 +94,15 @@ def test_large_sets_with_far_scores_do_not_overflow(rng):
     assert sx.verify(fit.model, data, data.y).ok
 
 
+def test_large_sets_that_overlap_are_not_searched_for_separation(rng, monkeypatch):
+    monkeypatch.delattr("separatrix.families.likelihood.separation_of")
+    data = pd.DataFrame(rng.normal(size=(12_000, 6))).add_prefix("x")
+    data = data.assign(set=data.index // 300)
+    for slope in (0.1, 0.2, 0.4, 0.8):
+        y = slope * data.iloc[:, :6].sum(axis=1) + rng.logistic(size=len(data)) > 0
+        assert sx.logit("y ~ .", data.assign(y=y), matched="set").model.certificate_.succeeded
+
+
 def test_a_matching_variable_is_left_out_and_its_interaction_stays():
     data = study().assign(size=lambda frame: np.log(frame.ward + 0.3))
     fit = sx.logit("y ~ ns(size, df=2) + size:bmi + bmi", data, matched="ward")

@@ -196,3 +196,13 @@ def test_the_flag_may_stand_alone_anywhere(cli):
     for target in ("libsvm", "liblinear"):
         assert "ordered" in cli("export", "model", "--to", target, "-o", "out", status=1).err
     assert "cannot go" in cli("fit", "f.csv", "--ordered", "--firth", status=2).err
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_unordered_categorical_has_no_rank_whatever_its_listing(tmp_path):
+    data = study().assign(pain=lambda frame: pd.Categorical(frame.pain, PAIN))
+    data.to_parquet(tmp_path / "study.parquet")
+    for source in (data, tmp_path / "study.parquet"):
+        assert "ordered" not in str(sx.logit("pain ~ bmi", source))
+        with pytest.raises(ValueError, match="no declared order"):
+            sx.logit("pain ~ bmi", source, ordered=True)

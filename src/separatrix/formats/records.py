@@ -57,7 +57,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Column": (
         Column,
         "name kind fill levels has_reference style spellings codes signs is_ordered is_discrete "
-        "reads_bounds",
+        "reads_bounds is_nominal",
     ),
     "Data": (
         Data,

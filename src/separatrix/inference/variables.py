@@ -75,6 +75,9 @@ class Variables:
         """Of the features in a column. A step, or the end of a term's domain, is not crossed."""
         whole = self.values[place]
         x, X = (whole, self.X) if rows is None else (whole[rows], self.X[rows])
+        own, formula = self.schema.owned()[place], self.schema.formula
+        if not formula or [formula.features[j] for j in own] == [formula.variables[place]]:
+            return np.broadcast_to(np.eye(1, X.shape[1], own[0]), X.shape)
         nudges = np.full(len(x), NUDGE * (whole.std() or 1))
         if whole.min() >= 0:
             nudges = np.where(x > 0, np.minimum(nudges, NUDGE_SHARE * x), nudges)

@@ -25,6 +25,11 @@ class Column:
     is_ordered: bool = False  # The source declared the order of the levels.
     is_discrete: bool = False  # A formula uses these numbers as levels, so no mean can fill in.
     reads_bounds: bool = True  # Whether 3+ is 3. Models before format 3 took it for missing.
+    is_nominal: bool = False  # The source said that its order is no ranking.
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.is_ordered and not self.is_nominal
 
     @property
     def is_truth(self) -> bool:

@@ -15,7 +15,7 @@ from separatrix.problems.likelihood import Value
 from separatrix.problems.objective import Noise, Probe
 from separatrix.problems.penalties import Ridge
 
-SHORT = 0.5  # Of the reach. The decrement bounds the gap up to 1.
+SHORT = 0.5  # A reach. Under separation each Newton step has one of about 1, however late.
 VALUE_ROUNDING = 1e-13  # Relative, in a sum over the rows.
 
 
@@ -52,7 +52,7 @@ class DenseLoss(Protocol):
 
 class ConvexLoss(DenseLoss, Protocol):
     def reach(self, step: Array) -> float:
-        """The most that a step changes the log of any ratio of two chances."""
+        """The most that a step changes a margin, or the difference of two scores in a set."""
 
 
 class _Point(NamedTuple):

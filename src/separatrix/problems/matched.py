@@ -158,4 +158,4 @@ class MatchedLoss:
     def reach(self, step: Array) -> float:
         moves, starts = step @ self.columns, np.flatnonzero(np.diff(self.sets, prepend=-1))
         ranges = np.maximum.reduceat(moves, starts) - np.minimum.reduceat(moves, starts)
-        return float((self._counts * ranges).max())
+        return float(ranges.max())

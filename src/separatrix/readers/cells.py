@@ -53,6 +53,7 @@ class Cells:
     codes: tuple[str, ...] = ()  # Those that the source declared missing, and has made null.
     is_single: bool = False  # Stored as float32.
     refusal: str = ""  # For the kind "other": what it holds.
+    is_nominal: bool = False  # The source lists its levels, but says that they have no rank.
 
     @cached_property
     def text(self) -> Text:

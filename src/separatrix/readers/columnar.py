@@ -145,6 +145,7 @@ def _table(
     types = frame.collect_schema()
     stored = {c.get("field_name"): c.get("pandas_type") for c in pandas.get("columns", [])}
     names = [name for name in stored if name in types] if stored.keys() >= {*types} else [*types]
+    facts = {c.get("field_name"): c.get("metadata") or {} for c in pandas.get("columns", [])}
     if is_streamed:
         rows = np.arange(1, frame.select(pl.len()).collect().item() + 1)
         read = _in_batches(frame, names, max(BATCH_CELLS // max(len(rows), 1), 1))
@@ -156,8 +157,9 @@ def _table(
     def column(name: str) -> Cells:
         cells = table.column(name)
         if types[name] == pl.Categorical or stored.get(name) == "categorical":
-            is_readable = cells.kind != "other"
-            return replace(cells, kind="levels", order=order_of(name)) if is_readable else cells
+            is_nominal = facts.get(name, {}).get("ordered") is False
+            if cells.kind != "other":
+                return replace(cells, kind="levels", order=order_of(name), is_nominal=is_nominal)
         return cells
 
     index = [n for n in names if n in pandas.get("index_columns", []) or UNNAMED_INDEX.fullmatch(n)]

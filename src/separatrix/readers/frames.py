@@ -1,6 +1,7 @@
 """Data frames in memory. One of pandas never touches polars."""
 
 import sys
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -51,7 +52,8 @@ def _from_pandas(series: Any) -> Cells:
     if isinstance(dtype, pd.CategoricalDtype):
         order = [*map(_spelling, dtype.categories)]
         text = Text.of([*order, ""]).take(series.cat.codes.to_numpy())
-        return cells.from_text(text, "levels", declared_order(order, bool(dtype.ordered)))
+        found = cells.from_text(text, "levels", declared_order(order, bool(dtype.ordered)))
+        return replace(found, is_nominal=not dtype.ordered)
     if isinstance(dtype, pd.PeriodDtype):
         return cells.from_numbers(series.array.asi8, series.isna().to_numpy())
     if dtype.kind == "M":

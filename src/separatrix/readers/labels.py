@@ -38,6 +38,7 @@ def learn_label(reader: ColumnReader, name: str) -> Column:
         spellings=tuple((code, number) for code, number in codes if number >= 0),
         codes=source.codes,
         is_ordered=bool(source.order),
+        is_nominal=source.is_nominal,
     )
     y, present = read_labels(reader, name, column)
     if y.dtype.kind in "if" and present.any() and source.kind != "levels":

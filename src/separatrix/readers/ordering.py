@@ -15,7 +15,7 @@ def class_order(table: Data, typed: Any = True) -> tuple[Any, ...]:
     if table.schema.formula and table.schema.formula.counts:
         raise ValueError("An ordered fit needs one outcome, and not counts. Weights count rows.")
     if typed is True:
-        is_declared = len(outcomes) == 1 and outcomes[0].is_ordered
+        is_declared = len(outcomes) == 1 and outcomes[0].is_ranked
         if is_declared and not (table.schema.formula and table.schema.formula.left):
             typed = outcomes[0].levels
         elif classes.dtype.kind in "biuf":

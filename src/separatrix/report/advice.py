@@ -19,7 +19,7 @@ def _level_counts(table: Data) -> dict[str, int]:
 
 def other_models(table: Data, classes: Array, is_ordered: bool) -> list[str]:
     notes, outcomes = [], table.schema.outcomes
-    if len(classes) > 2 and not is_ordered and any(column.is_ordered for column in outcomes):
+    if len(classes) > 2 and not is_ordered and any(column.is_ranked for column in outcomes):
         notes.append(
             f"The classes of {table.schema.label!r} come in a declared order, but this fit treats "
             "them as nominal. If they are ranked, --ordered or ordered=True fits proportional odds."

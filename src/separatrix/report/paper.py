@@ -84,10 +84,16 @@ class _Writer:
     def total(self) -> Row:
         return self._row("All", self.counts(), [])
 
-    def _feature(self, label: str, feature: int, is_inner: bool) -> Row:
+    def _feature(self, term: PlainTerm, label: str, feature: int, is_inner: bool) -> Row:
         findings, values = self.findings, dense(self.findings.table.X[:, [feature]])[:, 0]
         is_indicator = np.isin(values, (0, 1)).all()
-        counts = self.counts(values == 1) if is_indicator else [] if is_inner else self.counts()
+        counts = (
+            self.counts(values == 1)
+            if is_indicator
+            else []
+            if is_inner or " × " in term.label
+            else self.counts()
+        )
         columns, cells = findings.columns, []
         for place in (i for i, entry in enumerate(findings.entries) if entry.feature == feature):
             ratios = np.array(
@@ -98,7 +104,7 @@ class _Writer:
 
     def rows(self, term: PlainTerm) -> Iterator[Row]:
         if len(term.features) == 1 and not (term.levels or term.basis):
-            yield self._feature(term.label_of(term.features[0]), term.features[0], False)
+            yield self._feature(term, term.label_of(term.features[0]), term.features[0], False)
             return
         p = ""
         if len(term.features) > 1 or term.basis:
@@ -114,7 +120,7 @@ class _Writer:
             cells = ["1 (reference)", ""] * len(self._blocks)
             yield self._row(term.reference, self.counts(is_in), cells, True)
         for part, feature in zip(term.parts, term.features, strict=True):
-            yield self._feature(part, feature, True)
+            yield self._feature(term, part, feature, True)
 
 
 def _notes(findings: Findings, terms: list[PlainTerm]) -> list[str]:
