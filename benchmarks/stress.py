@@ -113,7 +113,7 @@ def generate(rng, shape=None):
 
 
 def in_sets(rng, X, y, weights):
-    """Two classes, whole weights, and sets of one of several sizes. The first holds both classes."""
+    """Two classes, whole weights, and sets of one of several sizes. The first set is mixed."""
     sets = rng.integers(len(y) // rng.choice([2, 5, 40]) + 1, size=len(y))
     sets[:2] = 0
     return (X, y % 2, None if weights is None else np.ceil(np.sqrt(weights))), {"sets": sets}
