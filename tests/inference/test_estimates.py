@@ -43,6 +43,14 @@ def test_a_survey_without_strata_counts_its_incomplete_rows_too():
     assert_as_in_r("survey with blanks", fit.table.std_error)
 
 
+def test_a_weight_of_zero_leaves_a_subpopulation_within_the_whole_design():
+    data = study()
+    data = data.assign(w=data.w * data.income.notna(), income=data.income.fillna(0))
+    fit = sx.logit("y ~ bmi + race + income", data, **SURVEY)
+    found = fit.table[["coef", "std_error", "p", "lower", "upper"]].to_numpy().T
+    assert_as_in_r("strata by psu", found, fit.tests.p[1], fit._findings.analysis.df)
+
+
 def test_a_stratum_with_one_unit_is_named(cli):
     data = study().astype({"region": str})
     data.loc[data.region == "5", ["region", "psu"]] = "far north", 1

@@ -163,6 +163,7 @@ def test_an_ordered_categorical_fitted_as_nominal_gets_a_pointer(cli):
         sx.logit(FORMULA, data)
     data.to_parquet("study.parquet")
     assert "--ordered" in cli("fit", "study.parquet", "--formula", FORMULA).out
+    assert "--ordered" in cli("fit", "study.parquet", "--label", "pain").out
     assert "--ordered" not in cli("fit", "study.parquet", "--formula", FORMULA, "--ordered").out
 
 

@@ -223,7 +223,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     # Read before the fit, so that a fault in this file wastes no time.
     test_parts = job.test and parts_for(blank, job.test, for_test_file(options), labelled=True)
     advice = []
-    if whole is not None and job.inference:
+    if whole is not None:
         advice = other_models(whole, data.classes, isinstance(recipe.spec, OrderedSpec))
     with terminal.progress(Monitor.tol) as listener:
         steps = np.inf if recipe.spec.estimator == "SVC" else MAX_STEPS
