@@ -136,6 +136,8 @@ def _view(model: Model, X: Matrix) -> tuple[View, str]:
         theta = model.theta
         plane = theta[0] if len(theta) == 1 else theta[1] - theta[0]
         return views.beside_plane(X, plane[:-1], plane[-1]), ""
+    if model.rule.is_cumulative:  # Its planes are parallel, so the lowest stands for all.
+        return views.beside_plane(X, model.theta[0, :-1], model.theta[0, -1]), ""
     contrasts = model.rule.contrasts(model.coef)
     is_exact = len(model.classes) == 3 and model.rule.has_class_planes
     return views.principal(X, contrasts.T, "component of the scores"), "" if is_exact else SLICE
