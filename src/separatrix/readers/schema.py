@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from separatrix.certificate import Array, Matrix
 from separatrix.models.schema import Column as Column  # The first release's pickles look here.
 from separatrix.models.schema import Missing, Schema
@@ -36,6 +38,8 @@ class Options:
     most_features: float = math.inf  # A formula with more is refused before they are made.
     has_folds: bool = False  # Then an identifier that repeats stands in for `group`.
     has_errors: bool = False  # Then one that repeats is suggested for `cluster`.
+    strata: str | None = None  # A survey's. The clusters are numbered within them.
+    matched: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class Data:
     clusters: Array | None = None
     parts: Sequence[Array] = ()  # If cells were imputed: the columns, with NaN for those.
     copies: Array | None = None  # For a formula of counts: the weights, before the counts.
+    sets: Array | None = None
+    strata: Array | None = None
+    stratum_sizes: Array | None = None  # The units sampled in each, those of dropped rows included.
+    values: Sequence[Array] = ()  # For inference: the columns as numbers, or level numbers.
+
+    def count_rows(self, chosen: Array | slice = slice(None)) -> int:
+        """Of the source. One of counts is two rows here, side by side."""
+        return int(np.count_nonzero(np.diff(self.positions[chosen], prepend=-1)))
 
     @property
     def feature_names(self) -> list[str]:
