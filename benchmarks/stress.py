@@ -19,6 +19,7 @@ NORMS = ["frobenius", "l1", "max", "group", "nuclear", "spectral"]
 # Rows, columns and the share of entries kept, to reach the routes that small problems never take.
 SHAPES = [(7_000, 5, 1), (3_000, 100, 1), (200, 1_500, 1), (1_500, 1_500, 0.01), (12_000, 40, 0.3)]
 NARROW = [shape for shape in SHAPES if shape[1] <= 100]  # Inference refuses the wide ones.
+NARROW_SOLVERS = ("Firth", "ordered", "matched", "additive", "monotone")
 SUCCESSES = ("optimal", "stationary", "at infinity", "proved")
 
 
@@ -37,6 +38,12 @@ SOLVERS = {
     "lasso": lambda C, rng: sx.LogisticRegression(C, rng.choice([0.5, 1.0])),
     "lasso with options": None,
     "path": lambda C, rng: Path(l1_ratio=rng.choice([0.5, 1.0]), standardize=rng.random() < 0.5),
+    "additive": lambda C, rng: sx.AdditiveClassifier(
+        C=[C, "auto"][rng.integers(2)], **[{}, {"pairs": 2}, {"steps": True}][rng.integers(3)]
+    ),
+    "monotone": lambda C, rng: sx.AdditiveClassifier(
+        C=[C, "auto"][rng.integers(2)], pairs=rng.integers(3), monotone={0: rng.choice([1, -1])}
+    ),
     "Firth": lambda C, rng: sx.FirthLogisticRegression(),
     "ordered": lambda C, rng: OrderedLogisticRegression(order=rng.permutation(4).tolist()),
     "matched": lambda C, rng: ConditionalLogisticRegression(),
@@ -57,6 +64,8 @@ SOLVERS = {
     "separability": None,
 }
 SLOW = (
+    "additive",
+    "monotone",
     "ordered",
     "matched",
     "any norm",
@@ -119,12 +128,21 @@ def in_sets(rng, X, y, weights):
     return (X, y % 2, None if weights is None else np.ceil(np.sqrt(weights))), {"sets": sets}
 
 
+def with_blanks(rng, X, y, weights, n_classes):
+    """The first column keeps its cells: one of only ones and blanks would be read as levels."""
+    if isinstance(X, np.ndarray):
+        X[:, 1:][rng.random(X[:, 1:].shape) < rng.choice([0, 0.1, 0.6])] = np.nan
+    return X, y % n_classes, weights
+
+
 def attempt(solver, seed, shape=None):
     """How one problem ended. Raises if a claim fails its exact check."""
     rng = np.random.default_rng(seed)
     data, design = generate(rng, shape), {}
     if solver == "matched":
         data, design = in_sets(rng, *data)
+    if solver in ("additive", "monotone"):
+        data = with_blanks(rng, *data, n_classes=2 if solver == "monotone" else 4)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("error", RuntimeWarning)
@@ -170,6 +188,6 @@ def run(_sources, large=20):
         for solver in SOLVERS:
             count = 1_700 if solver in SLOW else 10_000
             small = pool.map(partial(_timed_attempt, solver, [None]), range(count), chunksize=1)
-            shapes = NARROW if solver in ("Firth", "ordered", "matched") else SHAPES
+            shapes = NARROW if solver in NARROW_SOLVERS else SHAPES
             big = pool.map(partial(_timed_attempt, solver, shapes), range(large), chunksize=1)
             yield [solver, *summary(small), *summary(big)]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from separatrix.certificate import Norm
     from separatrix.enclosure import enclose
     from separatrix.errors import NotSeparableError, SeparationError
+    from separatrix.estimators.additive import AdditiveClassifier
     from separatrix.estimators.discriminant import LinearDiscriminantAnalysis
     from separatrix.estimators.firth import FirthLogisticRegression
     from separatrix.estimators.formula import logit
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 # Names load on first use: scikit-learn alone takes longer to import than a small fit takes.
 _HOMES = {
+    "AdditiveClassifier": "estimators.additive",
     "SVC": "estimators.svm",
     "LinearDiscriminantAnalysis": "estimators.discriminant",
     "LinearSVC": "estimators.svm",
@@ -49,6 +51,7 @@ _HOMES = {
 }
 __all__ = [
     "SVC",
+    "AdditiveClassifier",
     "FirthLogisticRegression",
     "LinearDiscriminantAnalysis",
     "LinearSVC",

@@ -5,7 +5,6 @@ places a cell among a few entries, and a term has a table with a score for each 
 linear in the term's coefficients, so the features themselves are never needed.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -118,15 +117,10 @@ class Basis:
         parts = np.split(coef, self.starts[1:-1], axis=1)
         return [term.table(part) for term, part in zip(self.terms, parts, strict=False)]
 
-    def parts(self, coef: Array, X: Array) -> Iterator[Array]:
-        """What each term adds to the scores of these rows."""
-        for term, table in zip(self.terms, self.tables(coef), strict=True):
-            yield term.look_up(table, X)
-
     def scores(self, coef: Array, X: Array) -> Array:
-        total = np.zeros((len(X), len(coef)))
-        for part in self.parts(coef, X):
-            total += part
+        total, cells = np.zeros((len(X), len(coef))), np.asfortranarray(X)
+        for term, table in zip(self.terms, self.tables(coef), strict=True):
+            total += term.look_up(table, cells)
         return total
 
     def is_well_formed(self, n_columns: int) -> bool:

@@ -84,6 +84,10 @@ class Claim:
         """The proof, if the claim is about a limit and not an optimum."""
         return None
 
+    def outside_proof(self) -> str:
+        """A sentence on what a reader might wrongly take to be proved too."""
+        return ""
+
     def user_code(self) -> str | None:
         """The part, if any, that is the user's own code."""
         return None
@@ -168,6 +172,28 @@ class LogisticClaim(Claim):
             1.0 if each is None else each for each in (self.terms.factors, self.terms.scale)
         )
         return self.ridge * float(np.min(factors * np.square(scale)))
+
+
+@dataclass(frozen=True)
+class AdditiveClaim(LogisticClaim):
+    """The same, on the features that the model's `Basis` makes of each row's cells."""
+
+    def __str__(self) -> str:
+        bounds = ", monotone" * (self.terms.lower is not None)
+        width = self.dual_point.shape[1] - 1
+        return f"an additive model{bounds}, with {width:,} features and C = {1 / self.ridge:.6g}"
+
+    def outside_proof(self) -> str:
+        return (
+            "The proof is of the fit to the recorded features. The choice of their knots, "
+            "pairs and penalties is not part of it."
+        )
+
+    def convexity(self) -> float:
+        return 0.0  # No user reads these coefficients, so their distance is of no use.
+
+    def passes(self) -> int:
+        return self.dual_point.shape[1] // 30 + 1
 
 
 @dataclass(frozen=True)

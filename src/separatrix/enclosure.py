@@ -103,7 +103,7 @@ def _enclosed(
     model: Model, pieces: verdicts.Pieces, offset: Any, sets: Any = None
 ) -> tuple[Array, Array, Proof | None]:
     """The radii of [W b], the zeros, and what a test of rows needs."""
-    certificate, width = model.certificate, 0 if model.coef is None else model.n_features
+    certificate, width = model.certificate, 0 if model.coef is None else model.coef.shape[1]
     if certificate is None:
         raise ValueError(
             "The model has no certificate, so the problem that it solves is not known."

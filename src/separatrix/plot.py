@@ -11,19 +11,22 @@ from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
-from separatrix.report.figures import curves, effects, hulls, odds, planes
+from separatrix.report.figures import additive, curves, hulls, odds, planes
+from separatrix.report.figures.effects import effect as effect_curve
 from separatrix.report.kkt import of_pair
 from separatrix.selection import trace
 from separatrix.storage import model_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 __all__ = [
     "boundaries",
     "coefficient_path",
     "cv_curve",
     "effect",
+    "effects",
     "forest",
     "gap",
     "loss_path",
@@ -63,6 +66,7 @@ def margin(
 def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
     """The region of each class. With more than two features, on a flat slice through the rows."""
     model = model_of(estimator)
+    X = X if model.basis is None else estimator._as_rows(X)
     return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
 
 
@@ -134,7 +138,19 @@ def effect(fit: Any, column: str, ax: "Axes | None" = None, *, by: str | None = 
         raise TypeError(f"Expected a result of logit(), not a {type(fit).__name__}.")
     for name in filter(None, (column, by)):  # A wrong name should leave no empty figure.
         fit._findings.variables.named(name)
-    return effects.effect(_axes(ax), fit._findings, column, by)
+    return effect_curve(_axes(ax), fit._findings, column, by)
+
+
+def effects(model: Any, *, most: int = additive.MOST_PANELS) -> "Figure":
+    """A new figure of an `AdditiveClassifier`'s curves and pairs, the `most` important first."""
+    from matplotlib import pyplot
+
+    fitted = model_of(model)
+    if fitted.basis is None:
+        raise TypeError(f"Expected an AdditiveClassifier, not a {type(model).__name__}.")
+    if most < 1:
+        raise ValueError(f"most must be at least 1, not {most!r}.")
+    return additive.effects(pyplot.figure(layout="constrained"), fitted, most)
 
 
 def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":

@@ -163,6 +163,7 @@ def _model_verdict(
     trusted = claim.assumptions() + ["the kernel is positive semidefinite"] * kernel.is_users
     trusted += ["the columns are standardised as the model records"] * bool(model.scaling)
     assumed = f" It assumes that {' and that '.join(trusted)}." * bool(trusted)
+    assumed += f" {claim.outside_proof()}".rstrip()
     found = Verdict(
         True, gap, f"The {what} is at most {gap:.2g}, within {tol:g}, {how}. {checked}{assumed}"
     )

@@ -23,6 +23,9 @@ from separatrix.estimators.likelihood import (
 )
 
 ESTIMATORS = [
+    sx.AdditiveClassifier(),
+    sx.AdditiveClassifier(pairs=[(0, 1)], class_weight="balanced"),
+    sx.AdditiveClassifier(steps=True),
     sx.LogisticRegression(),
     sx.LogisticRegression(l1_ratio=1),
     sx.LogisticRegression(np.inf),

@@ -5,6 +5,7 @@ import separatrix as sx
 
 @parametrize_with_checks(
     [
+        sx.AdditiveClassifier(),
         sx.LogisticRegression(),
         sx.LogisticRegression(l1_ratio=0.5),
         sx.LogisticRegressionCV(Cs=3, cv=3),

@@ -19,6 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DIALECTS = ("sqlite", "duckdb", "postgres")
 # The number of classes, the flags, and the exports that take it.
 MODELS = {
+    "additive": (2, "--threshold top:0.3 --pairs 3", "sql onnx"),
+    "additive, many classes": (3, "--pairs 2 --class-weight balanced", "sql onnx"),
+    "additive, imputed": (2, "--missing impute", "sql onnx"),
+    "scorecard": (2, "--steps", "sql onnx"),
     "logistic": (2, "--model logistic --standardize --threshold 0.4", "sql onnx"),
     "balanced": (3, "--model logistic --standardize --class-weight balanced", "sql onnx"),
     "lasso": (2, "--l1-ratio 1 --standardize", "sql onnx"),

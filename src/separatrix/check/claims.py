@@ -15,6 +15,7 @@ BALL_WORK = 3_000_000  # Multiplications that ball arithmetic does in about a se
 # Each of these modules has a function `bounds`. They load on use, since some need SciPy and FLINT.
 CHECKERS: dict[type[Claim], str] = {
     certificate.LogisticClaim: "logistic",
+    certificate.AdditiveClaim: "additive",
     certificate.FirthClaim: "firth",
     certificate.LimitClaim: "limit",
     certificate.OrderedClaim: "ordered",

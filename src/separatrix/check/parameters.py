@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from separatrix.basis import Basis
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.check.arithmetic import UNDERFLOW, UNIT_ROUNDOFF, Floats
 
@@ -35,6 +36,7 @@ class Parameters:
     products: int = 1  # Of a row with a vector, to find all of its scores that count.
     centre: Array | None = None
     scale: Array | None = None
+    basis: Basis | None = None  # Then `coef` is for its features, and not for the columns.
 
     def theta(self, ar: Floats) -> Array:
         """[W b] in the problem's units. The intercept is summed exactly, since it may cancel."""

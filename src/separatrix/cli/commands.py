@@ -10,6 +10,7 @@ from separatrix import __version__
 from separatrix.cli import flags, terminal, training, using
 from separatrix.cli.fit_command import fit
 from separatrix.cli.scoring import Scorer
+from separatrix.cli.topics import ByTopic
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.readers.schema import Options
 from separatrix.selection.cross_validation import FOLDS
@@ -39,7 +40,7 @@ def _main(
     """Linear classifiers that prove their answers. Try: separatrix fit example:iris"""
 
 
-app.command()(fit)
+app.command(cls=ByTopic)(fit)
 
 
 @app.command()
@@ -62,7 +63,7 @@ def predict(
 
 
 @app.command()
-@flags.reading(flags.LABELLED)
+@flags.reading(flags.EVALUATING)
 def evaluate(
     model: flags.ModelPath,
     data: flags.DataPath,
@@ -70,7 +71,7 @@ def evaluate(
     report: flags.Report = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Score a saved model on a labelled file."""
+    """Score a saved model on a labelled file, and see whether its columns have drifted."""
     terminal.check_outputs([report], [model, data])
     using.evaluate(model, data, options, training.Outputs(None, report, as_json))
 
@@ -133,7 +134,7 @@ def compare(
     report: flags.Report = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Set logistic regression, the SVM and LDA side by side."""
+    """Set the additive model, logistic regression, the SVM and LDA side by side."""
     terminal.check_outputs([report], [data])
     recipe = Recipe(LogisticSpec(), standardize=standardize, n_folds=flags.folds(cv) or FOLDS)
     training.compare(
@@ -149,9 +150,13 @@ def export(
     double: flags.Double = False,
     zero_based: flags.ZeroBased = None,
     dialect: flags.Dialect = None,
+    keep: flags.SqlKeep = None,
+    table: flags.SqlTable = None,
 ) -> None:
-    """Write a model as ONNX or SQL, or for LIBSVM or LIBLINEAR."""
-    if dialect and to != "sql":
-        raise typer.BadParameter("it needs --to sql.", param_hint="--dialect")
+    """Write a model as ONNX, SQL or a scorecard, or for LIBSVM or LIBLINEAR."""
+    for flag, value in (("--dialect", dialect), ("--keep", keep), ("--table", table)):
+        if value and to != "sql":
+            raise typer.BadParameter("it needs --to sql.", param_hint=flag)
     terminal.check_outputs([output], [model])
-    using.export(model, to, double, zero_based, dialect or "sqlite", output)
+    sql = using.SqlOptions(dialect or "sqlite", keep or (), table)
+    using.export(model, to, double, zero_based, sql, output)

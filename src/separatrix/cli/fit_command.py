@@ -8,9 +8,11 @@ import typer
 
 from separatrix.cli import flags, terminal, training
 from separatrix.cli.questions import Questions
-from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
+from separatrix.errors import MAX_INFERENCE_COEFFICIENTS, MAX_MAGNITUDE
+from separatrix.families.additive.spec import AdditiveSpec
 from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.limit import LimitSpec
+from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.matched import MatchedSpec
 from separatrix.families.ordered import OrderedSpec
 from separatrix.families.table import SPECS
@@ -20,6 +22,7 @@ from separatrix.selection.cross_validation import FOLDS
 from separatrix.workflow.recipe import Recipe
 
 FAMILIES = {
+    "additive": "AdditiveClassifier",
     "logistic": "LogisticRegression",
     "softmax": "SoftmaxRegression",
     "svm": "SVC",
@@ -27,17 +30,40 @@ FAMILIES = {
 }
 
 
+def _is_given(value: Any) -> bool:
+    return value is not None and value is not False
+
+
 def _require(holds: Any, flags_given: dict[str, Any], needs: str) -> None:
     for flag, value in flags_given.items():
-        if value is not None and value is not False and not holds:
+        if _is_given(value) and not holds:
             raise typer.BadParameter(f"it {needs}.", param_hint=flag)
+
+
+def _additive_spec(
+    strength: str | None, pairs: int | None, rising: list[str], falling: list[str], steps: bool
+) -> AdditiveSpec:
+    C = flags.number("-C", strength, "cv", most=MAX_MAGNITUDE)
+    both = next((column for column in rising if column in falling), None)
+    _require(False, {"--decreasing": both}, f"names {both!r}, and so does --increasing")
+    monotone = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+    return AdditiveSpec(
+        "auto" if C in (None, "cv") else C,
+        "auto" if pairs is None else pairs,
+        monotone or None,
+        steps,
+    )
 
 
 @flags.reading(flags.FITTING)
 def fit(
     data: flags.DataPath,
     options: Options,
-    model: flags.ModelFamily = "logistic",
+    model: flags.ModelFamily = None,
+    pairs: flags.PairCount = None,
+    increasing: flags.Increasing = None,
+    decreasing: flags.Decreasing = None,
+    steps: flags.Steps = False,
     strength: flags.Strength = None,
     l1_ratio: flags.L1Ratio = None,
     kernel: flags.KernelName = None,
@@ -92,13 +118,35 @@ def fit(
         "--diagnostics": diagnostics,
         "--table": table,
     }
+    additive = {
+        "--pairs": pairs,
+        "--increasing": increasing or None,
+        "--decreasing": decreasing or None,
+        "--steps": steps,
+    }
+    linear = {
+        "--standardize": standardize,
+        "--formula": options.formula,
+        "--reference": reference,
+    }
+    svmlight_spec = None
+    if model is None:
+        is_loo = flags.folds(cv, "loo") == "loo"
+        others = strength, l1_ratio, options.sampling_weight, is_loo
+        is_logistic = any(map(_is_given, [*others, *linear.values(), *statistical.values()]))
+        model = "logistic" if is_logistic else "additive"
+        if not (is_logistic or any(map(_is_given, additive.values()))):
+            svmlight_spec = LogisticSpec()
+    _require(model != "additive", linear, "cannot go with --model additive")
+    _require(not steps, {"--pairs": pairs or None}, "cannot go with --steps")
     for families, given in (
-        (("logistic", "svm"), {"-C": strength}),
+        (("additive",), additive),
+        (("logistic", "svm", "additive"), {"-C": strength}),
         (("logistic",), {"--l1-ratio": l1_ratio, **statistical}),
         (("svm",), {"--kernel": kernel, "--gamma": gamma}),
         (("softmax",), {"--lam": lam, "--norm": norm, "--growth": growth}),
         (("lda",), {"--shrinkage": shrinkage}),
-        (("logistic", "softmax", "svm"), {"--class-weight": class_weight}),
+        (("additive", "logistic", "softmax", "svm"), {"--class-weight": class_weight}),
     ):
         _require(model in families, given, f"needs --model {' or '.join(families)}")
     is_asked = any(statistical.values()) or (
@@ -107,7 +155,7 @@ def fit(
     C = flags.number("-C", strength, "inf", "cv") or ("inf" if is_asked else 1.0)
     chosen, folds = flags.number("--lam", lam, "auto", "cv") or 1.0, flags.folds(cv, "loo")
     cut, is_unpenalized = (
-        flags.number("--threshold", threshold, "f1", "youden", most=1),
+        flags.threshold(threshold),
         model == "logistic" and C == "inf",
     )
     params: dict[str, Any] = {
@@ -146,7 +194,7 @@ def fit(
     _require(
         model != "svm",
         {"--threshold": is_number},
-        "can only be f1 or youden for an SVM, which has no probabilities",
+        "can only be f1, youden, cost or top for an SVM, which has no probabilities",
     )
     is_ridge = model == "logistic" and not (is_unpenalized or l1_ratio)
     _require(
@@ -156,7 +204,7 @@ def fit(
     )
     _require(
         not is_loo,
-        {"--group": options.group, "--threshold": cut},
+        {"--group": options.group, "--time": options.time, "--threshold": cut},
         "needs a number of folds, not --cv loo",
     )
     _require(
@@ -181,9 +229,16 @@ def fit(
     )
     _require(
         not options.matched,
-        {"--cv": folds or None, "--test": test, "--threshold": cut, "--effects": effects},
+        {
+            "--cv": folds or None,
+            "--time": options.time,
+            "--test": test,
+            "--threshold": cut,
+            "--effects": effects,
+        },
         "needs probabilities, and a conditional fit has none outside a set",
     )
+    _require(folds != 0, {"--time": options.time}, "holds rows out, so it cannot go with --cv 0")
     _require(options.formula, {"--compare": smaller}, "needs --formula")
     _require(
         table and table.suffix.lower() in FORMATS,
@@ -203,21 +258,26 @@ def fit(
     if inference in ("profile", "wald"):
         options = replace(options, most_features=MAX_INFERENCE_COEFFICIENTS)
     missing = options.missing or ("drop" if is_unpenalized else None)
-    has_folds = bool(searches or (report and not options.matched)) if folds is None else bool(folds)
-    uses_folds = has_folds or searches or isinstance(cut, str)
+    has_folds = bool(searches or options.time or (report and not options.matched))
+    has_folds = has_folds if folds is None else bool(folds)
+    uses_folds = has_folds or searches or isinstance(cut, str) or (model == "svm" and bool(cut))
+    if model == "additive":  # It searches by itself, on folds that only a cluster cannot group.
+        spec = _additive_spec(strength, pairs, increasing or [], decreasing or [], steps)
+        searches, uses_folds = False, uses_folds or not scheduler
     options = replace(
         options,
         reference_levels=is_unpenalized,
         missing=missing,
         has_folds=uses_folds,
         has_errors=is_unpenalized,
+        is_direct=spec.takes_cells,
     )
     n_folds = FOLDS if is_loo or not folds else folds
     held_out: Any = "loo" if is_loo else "folds" if has_folds else None
     training.fit(
         data,
         options,
-        Recipe(spec, searches, standardize, class_weight, 1, cut, n_folds),
+        Recipe(spec, searches, standardize, class_weight, 1, cut, n_folds, svmlight_spec),
         training.Job(
             test,
             positive,

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from separatrix.models.schema import Missing
 from separatrix.readers.schema import Options
+from separatrix.workflow.thresholds import Budget, Costs, Criterion
 
-Family = Literal["logistic", "softmax", "svm", "lda"]
-Picture = Literal["auto", "margin", "regions", "boundaries", "overlap", "path", "gap"]
+Family = Literal["additive", "logistic", "softmax", "svm", "lda"]
+Picture = Literal["auto", "effects", "margin", "regions", "boundaries", "overlap", "path", "gap"]
 
 
 def _option(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -33,6 +33,32 @@ def number(flag: str, text: str | None, *words: str, most: float = 1e300) -> Any
     limit = f" up to {most:g}" if most < 1e300 else ""
     wanted = " or ".join([f"a positive number{limit}", *words])
     raise BadParameter(f"{text!r} is not {wanted}.", param_hint=flag)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        return []
+
+
+def threshold(text: str | None) -> float | Criterion | None:
+    kind, _, rest = (text or "").lower().partition(":")
+    if kind == "cost":
+        costs = _numbers(rest)
+        if len(costs) == 2 and min(costs) > 0 and 0 < Costs(*costs).break_even < 1:
+            return Costs(*costs)
+        wanted = "two positive costs, as in cost:1,5"
+    elif kind == "top":
+        shares = [
+            share / (100 if rest.endswith("%") else 1) for share in _numbers(rest.rstrip("%"))
+        ]
+        if len(shares) == 1 and 0 < shares[0] < 1:
+            return Budget(shares[0])
+        wanted = "a share between 0 and 1, as in top:0.1 or top:10%"
+    else:
+        return number("--threshold", text, "f1", "youden", most=1)
+    raise BadParameter(f"{text!r} needs {wanted}.", param_hint="--threshold")
 
 
 def folds(text: str | None, *words: str) -> Any:
@@ -103,7 +129,11 @@ Categorical = Annotated[
     list[str] | None, _option("Read these numbers as levels; repeatable.", metavar="COLUMN")
 ]
 MissingCells = Annotated[
-    Missing | None, _option("For missing cells [default: impute; without a penalty, drop].")
+    Literal["impute", "drop", "error"] | None,
+    _option(
+        "For missing cells [default: an additive model gives them an effect; others impute, or "
+        "without a penalty drop]."
+    ),
 ]
 Header = Annotated[
     bool | None,
@@ -191,8 +221,14 @@ Strata = Annotated[
 Matched = Annotated[
     str | None, _option("Matched sets, for conditional logistic regression.", metavar="COLUMN")
 ]
+Time = Annotated[
+    str | None, _option("Hold out the latest rows. It is no feature.", metavar="COLUMN")
+]
+By = Annotated[str | None, _option("Also score each of its levels.", metavar="COLUMN")]
+EVALUATING = {"by": By, **LABELLED}
 FITTING = {
     **GROUPED,
+    "time": Time,
     "sampling_weight": SamplingWeight,
     "formula": Formula,
     "cluster": Cluster,
@@ -244,13 +280,15 @@ Positive = Annotated[
 Threshold = Annotated[
     str | None,
     _option(
-        "The least probability of the positive class, or what to maximise.", metavar="P|f1|youden"
+        "When to call a row positive: a probability, f1 or youden to maximise those, "
+        "cost:FALSE_ALARM,MISS for the least cost, or top:SHARE to flag that share of rows.",
+        metavar="RULE",
     ),
 ]
 Folds = Annotated[
     str | None,
     _option(
-        "Give held-out scores [default: 5 with -C cv or --report, else 0].",
+        "Give held-out scores [default: 5 with -C cv, --time or --report, else 0].",
         "--cv",
         metavar="FOLDS|loo",
     ),
@@ -275,13 +313,44 @@ Reasons = Annotated[
     ),
 ]
 Dialect = Annotated[
-    Literal["sqlite", "postgres", "duckdb"] | None, _option("For sql [default: sqlite].")
+    Literal["sqlite", "postgres", "duckdb", "snowflake", "bigquery", "spark", "sqlserver", "tsql"]
+    | None,
+    _option("For sql [default: sqlite]. tsql is another name for sqlserver."),
 ]
-ModelFamily = Annotated[Family, _option("[default: logistic]")]
+SqlKeep = Annotated[
+    list[str] | None, _option("For sql: copy this through, as a key; repeatable.", metavar="COLUMN")
+]
+SqlTable = Annotated[str | None, _option("For sql: the rows [default: data].", metavar="NAME")]
+PairCount = Annotated[
+    int | None,
+    Option(
+        help="So many pairs of columns interact [default: those that help].",
+        min=0,
+        max=1000,
+        metavar="N",
+        show_default=False,
+    ),
+]
+Increasing = Annotated[
+    list[str] | None,
+    _option("The positive class never gets less likely as it rises; repeatable.", metavar="COLUMN"),
+]
+Decreasing = Annotated[
+    list[str] | None,
+    _option("The positive class never gets more likely as it rises; repeatable.", metavar="COLUMN"),
+]
+Steps = Annotated[bool, _option("At most eight flat steps a column: a scorecard.", "--steps")]
+ModelFamily = Annotated[
+    Family | None,
+    _option(
+        "[default: additive for a table; logistic for svmlight data, or with one of its flags]"
+    ),
+]
 Strength = Annotated[
     str | None,
     _option(
-        "The weight of the loss against the penalty [default: 1]. inf is no penalty, or the "
+        "The weight of the loss against the penalty [default: 1; for additive, cv]. inf is no "
+        " penalty, or the "
         "hard margin; cv chooses by cross-validation.",
         "-C",
         metavar="NUMBER|inf|cv",
@@ -326,7 +395,9 @@ Tol = Annotated[
     ),
 ]
 Kind = Annotated[Picture, _option("Which figure [default: the one that suits the model].")]
-Format = Annotated[Literal["onnx", "sql", "libsvm", "liblinear"], _option("The format to write.")]
+Format = Annotated[
+    Literal["onnx", "sql", "scorecard", "libsvm", "liblinear"], _option("The format to write.")
+]
 Double = Annotated[bool, _option("For onnx: take float64 input, not float32.", "--double")]
 
 

@@ -98,7 +98,7 @@ def training_rows(
         raise ValueError(f"--scheduler takes a Parquet file or a folder of them, unlike {path}.")
     if scheduler is not None and not can_stream:
         raise ValueError(
-            "--scheduler cannot go with a kernel, a formula, inference, groups or --cv loo."
+            "--scheduler cannot go with a kernel, a formula, inference, groups, --time or --cv loo."
         )
     is_streamed = scheduler is not None or (can_stream and parquet.is_large(path))
     if is_streamed and (rows := _in_pieces(path, options, recipe, scheduler)):
@@ -107,6 +107,8 @@ def training_rows(
         raise ValueError("--scheduler cannot hold out rows whose identifier repeats. Pass --cv 0.")
     table = read_training(path, options, check_labels)
     assert table.y is not None
+    if recipe.svmlight_spec is not None and not table.schema.is_table:
+        recipe = replace(recipe, spec=recipe.svmlight_spec)
     if isinstance(recipe.spec, OrderedSpec):
         recipe = replace(recipe, spec=OrderedSpec(class_order(table, recipe.spec.order or True)))
     elif table.schema.formula and "fit_intercept" in vars(recipe.spec):
@@ -163,5 +165,6 @@ def for_test_file(options: Options) -> Options:
         cluster=None,
         strata=None,
         matched=None,
+        time=None,
         has_errors=False,
     )

@@ -40,7 +40,7 @@ class Scored:
     is_shown: bool = False  # On a terminal, which control codes would steer.
 
     def safe(self, column: pl.Series) -> pl.Series:
-        column = column if self.raw else _inert(column)
+        column = column if self.raw else inert(column)
         if self.is_shown and column.dtype in (pl.String, pl.Categorical, pl.Enum):
             cells = [cell and printable(cell) for cell in column.to_list()]
             return pl.Series(column.name, cells, pl.String)
@@ -71,7 +71,7 @@ class Scored:
 Writer = Callable[[Scored, IO[bytes]], object]
 
 
-def _inert(column: pl.Series) -> pl.Series:
+def inert(column: pl.Series) -> pl.Series:
     """Cells that no spreadsheet runs as formulas."""
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         raise ValueError(f"Column {column.name!r} holds lists or bytes, so write it to Parquet.")
@@ -153,11 +153,22 @@ def _for_a_sheet(column: pl.Series) -> pl.Series:
     return column if is_short or column.dtype == pl.Boolean else column.cast(pl.String)
 
 
-def _workbook(scored: Scored, file: IO[bytes]) -> None:
+def workbook_of(frame: pl.DataFrame, title: str) -> bytes:
+    """In memory, since XlsxWriter would hide a failed write in an error of its own."""
     try:
         import xlsxwriter
     except ImportError:
         raise MissingExtraError("Writing a workbook", "excel") from None
+    frame = pl.DataFrame([_for_a_sheet(column) for column in frame])
+    with xlsxwriter.Workbook(packed := io.BytesIO(), {"in_memory": True}) as book:
+        sheet = book.add_worksheet(title)
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+        for number, row in enumerate([frame.columns, *frame.iter_rows()]):
+            sheet.write_row(number, 0, row)
+    return packed.getvalue()
+
+
+def _workbook(scored: Scored, file: IO[bytes]) -> None:
     frames: list[pl.DataFrame] = []
     for frame in scored.frames():
         frames.append(frame)
@@ -169,13 +180,7 @@ def _workbook(scored: Scored, file: IO[bytes]) -> None:
             f"The predictions are past a worksheet's limit of {SHEET_ROWS:,} rows and "
             f"{SHEET_COLUMNS:,} columns. Write CSV or Parquet."
         )
-    frame = pl.DataFrame([_for_a_sheet(column) for column in frame])
-    with xlsxwriter.Workbook(packed := io.BytesIO(), {"in_memory": True}) as book:
-        sheet = book.add_worksheet("predictions")
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        for number, row in enumerate([frame.columns, *frame.iter_rows()]):
-            sheet.write_row(number, 0, row)
-    file.write(packed.getbuffer())  # XlsxWriter would hide a failed write in an error of its own.
+    file.write(workbook_of(frame, "predictions"))
 
 
 WRITERS: dict[tuple[str, ...], Writer] = {

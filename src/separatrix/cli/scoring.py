@@ -45,6 +45,12 @@ def _linear_scores(model: Model, schema: Schema, parts: Sequence[Array], n: int)
     return scores.T
 
 
+def _is_code(model: Model, place: int, cells: Array) -> Array:
+    """A code has an effect of its own, wherever it lies."""
+    terms = () if model.basis is None else model.basis.terms
+    return np.isin(cells, next((t.axes[0].values for t in terms if t.columns == (place,)), []))
+
+
 def _far(model: Model, schema: Schema, parts: Sequence[Array]) -> dict[int, tuple[Array, str]]:
     """For each column that has any, the rows far outside its training range, and that range."""
     typical, found = model.result(Typical), {}
@@ -54,7 +60,8 @@ def _far(model: Model, schema: Schema, parts: Sequence[Array]) -> dict[int, tupl
         if column.kind != "category":
             low, high = typical.low[own[0]], typical.high[own[0]]
             room = FAR * (high - low) + 1e-9 * abs(high)
-            if (is_far := (parts[place] < low - room) | (parts[place] > high + room)).any():
+            is_far = (parts[place] < low - room) | (parts[place] > high + room)
+            if is_far.any() and (is_far := is_far & ~_is_code(model, place, parts[place])).any():
                 ends = (
                     np.datetime64(int(v), "D") if column.kind == "date" else f"{v:.6g}"
                     for v in (low, high)
@@ -153,15 +160,16 @@ class Scorer:
         kept = [table.stored(name).alias(name) for name in names]
         far, is_direct = (
             _far(model, schema, found.parts),
-            model.coef is not None and not schema.formula,
+            model.is_linear and not schema.formula,
         )
+        beyond = "The model can only extrapolate there."
+        beyond = beyond if model.basis is None else "Its curve is flat there."
         for place, (is_far, limits) in far.items():
             name = found.names[place]
             reader.note(
                 f"Column {name!r} is far outside its training range of {limits} in "
                 f"{counted(int(is_far.sum()), 'row')}, "
-                f"such as {reader.cell(name, is_far.argmax())}. The model can only "
-                f"extrapolate there."
+                f"such as {reader.cell(name, is_far.argmax())}. {beyond}"
             )
         size = (
             len(model.intercept)

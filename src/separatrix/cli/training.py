@@ -10,13 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from separatrix.cli import terminal
-from separatrix.cli.inputs import Parts, Training, for_test_file, parts_for, training_rows
+from separatrix.cli.inputs import Training, for_test_file, parts_for, training_rows
 from separatrix.cli.questions import Answers, Questions
-from separatrix.data.blocks import add
-from separatrix.data.checks import as_weights
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import SeparationError
+from separatrix.families.additive.spec import AdditiveSpec
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.logistic.unpenalized import plainly
 from separatrix.families.ordered import OrderedSpec
@@ -24,12 +23,10 @@ from separatrix.fit import finish
 from separatrix.fit.separability import Separability, decide
 from separatrix.formats import native
 from separatrix.formats.atomic import replacing
-from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
 from separatrix.models.rules import Softmax
 from separatrix.readers.labels import declared_ends
-from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, scores, sections
 from separatrix.report.advice import other_models
@@ -42,6 +39,8 @@ from separatrix.selection.cross_validation import held_out
 from separatrix.solvers.monitor import Monitor
 from separatrix.workflow import comparison
 from separatrix.workflow.assessment import Assessment, assess, assess_each_row, doubt_about_copies
+from separatrix.workflow.drift import profile_of
+from separatrix.workflow.evaluation import evaluated
 from separatrix.workflow.importance import describe, leaks
 from separatrix.workflow.recipe import Recipe
 
@@ -85,25 +84,6 @@ class Outputs:
                 _write(self.report, page())
         finally:
             terminal.answer(record(), notes) if self.as_json else terminal.show(summary)
-
-
-def scored(model: Model, parts: Parts) -> tuple[Tally, int, list[str]]:
-    """A model on a labelled file: the tally, the number of rows, and the notes."""
-    tallies, n_rows = [], 0
-    notes: list[str] = []
-    for part in parts():
-        assert part.y is not None
-        labels, unseen = as_known_labels(part.y, model.classes)
-        notes, n_rows = (
-            list(dict.fromkeys(notes + part.notes + unseen)),
-            n_rows + len(np.unique(part.positions)),
-        )
-        tallies.append(
-            tally(*model.matched(part.X), labels, as_weights(part.sample_weight, len(labels)))
-        )
-    if not (total := add(tallies)).weight:
-        raise ValueError("The test data has no rows with a label and a positive weight.")
-    return total, n_rows, notes
 
 
 @dataclass(frozen=True)
@@ -158,6 +138,10 @@ def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
         reference = reference_class(classes, job.reference)
         if job.positive is not None and reference == positive:
             raise ValueError("--positive and --reference name the same class.")
+    if isinstance(spec := recipe.spec, AdditiveSpec) and spec.monotone and not positive:
+        # The flags speak of the positive class, and the spec of the second.
+        flipped = {column: -sign for column, sign in spec.monotone.items()}
+        recipe = replace(recipe, spec=replace(spec, monotone=flipped))
     job = replace(job, reference=str(classes.tolist()[reference]))
     return replace(recipe, positive=positive if len(classes) == 2 else 1), job
 
@@ -208,7 +192,11 @@ def _refit(path: str, options: Options, recipe: Recipe, job: Job, formula: str) 
 @own_threads()
 def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs) -> None:
     needs_table = (
-        options.formula or options.group or job.cv == "loo" or job.inference in ("profile", "wald")
+        options.formula
+        or options.group
+        or options.time
+        or job.cv == "loo"
+        or job.inference in ("profile", "wald")
     )
     can_stream = not (recipe.has_kernel or needs_table)
     rows = training_rows(path, options, recipe, can_stream, job.scheduler)
@@ -233,13 +221,16 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
         except SeparationError as error:
             raise SeparationError(" ".join([str(error), *advice]), error.separability) from None
         assessment = _assessment(model, rows, recipe, job, monitor, notes)
+    if (outputs.saved or job.test) and (profile := profile_of(rows.parts())):
+        model = model.with_results(profile)
     tallies, notes = {}, notes + advice
     if not model.rule.is_relative:  # A conditional fit predicts nothing outside a set.
         fitted = model.without_offset() if rows.schema.has_offset else model
         tallies["training"] = held_out(fitted, data)
     if test_parts:
-        tallies["test"], _, found = scored(model, test_parts)
-        notes += [f"In the test data: {note}" for note in found]
+        tested = evaluated(model, test_parts())
+        tallies["test"] = tested.tally
+        notes += [f"In the test data: {note}" for note in tested.notes]
     X, labels, weights, gaps = rows.sample()
     model, importance = describe(model, data, X, weights)
     if assessment and whole:
@@ -309,7 +300,8 @@ def compare(path: str, options: Options, recipe: Recipe, outputs: Outputs) -> No
     def page() -> str:
         from separatrix.report.page import comparison_page
 
-        models = {entry.name: replace(entry.model, schema=rows.schema) for entry in found.entries}
+        linear = (entry for entry in found.entries if entry.model.is_linear)
+        models = {entry.name: replace(entry.model, schema=rows.schema) for entry in linear}
         return comparison_page(Path(path).name, summary, models, *rows.sample()[:2])
 
     outputs.deliver(

@@ -1,9 +1,13 @@
 """The commands that use a saved file: predict, verify, plot and export."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 from separatrix import enclosure, verdicts
 from separatrix.certificate import Array, Matrix
@@ -11,16 +15,16 @@ from separatrix.check.arithmetic import Refuted
 from separatrix.cli import predictions, terminal
 from separatrix.cli.inputs import parts_for
 from separatrix.cli.scoring import Scorer
-from separatrix.cli.training import Outputs, scored
+from separatrix.cli.training import Outputs
 from separatrix.fit.separability import Separability
-from separatrix.formats import liblinear, libsvm
+from separatrix.formats import liblinear, libsvm, scorecard
 from separatrix.formats.atomic import replacing
 from separatrix.formats.files import read_model
-from separatrix.formats.sql import query
 from separatrix.models.model import Model
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, sections
+from separatrix.workflow.evaluation import evaluated
 
 MOST_ENTRIES_TO_ENCLOSE = 50_000  # It takes a second fit, and ball arithmetic.
 NO_BASELINE = "A conditional fit does not estimate the baseline risk, and has no probabilities."
@@ -52,15 +56,16 @@ def evaluate(model_path: Path, path: str, options: Options, outputs: Outputs) ->
     model = predictor(model_path)
     if model.rule.is_relative:
         raise ValueError(f"{NO_BASELINE} So there is nothing to score.")
-    tally, n_rows, notes = scored(model, parts_for(model, path, options, labelled=True))
-    summary = sections.evaluation(model, tally, n_rows, notes)
+    found = evaluated(model, parts_for(model, path, options, labelled=True)())
+    summary = sections.evaluation(model, found, options.by)
 
     def page() -> str:
         from separatrix.report.page import evaluation_page
 
-        return evaluation_page(Path(path).name, summary, model, tally)
+        return evaluation_page(Path(path).name, summary, model, found)
 
-    outputs.deliver(None, summary, lambda: records.evaluation(model, tally, n_rows), page, notes)
+    record = partial(records.evaluation, model, found, options.by)
+    outputs.deliver(None, summary, record, page, found.notes)
 
 
 def verify(
@@ -88,6 +93,7 @@ def verify(
         and verdict.distance is None
         and isinstance(subject, Model)
         and subject.coef is not None
+        and subject.is_linear
     ):
         X, y, weights = next(found := pieces())
         if (
@@ -117,19 +123,44 @@ def plot(subject_path: Path, path: str, options: Options, kind: str, output: Pat
         figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)
 
 
+@dataclass(frozen=True)
+class SqlOptions:
+    dialect: str
+    keep: Sequence[str]
+    table: str | None
+
+
+def _scorecard(model: Model, output: Path) -> bytes:
+    if output.suffix.lower() not in (".csv", ".xlsx"):
+        raise ValueError("The name of a scorecard must end in .csv or .xlsx.")
+    frame = pl.DataFrame(scorecard.rows_of(model), scorecard.HEADINGS, orient="row")
+    if output.suffix.lower() == ".xlsx":
+        return predictions.workbook_of(frame, "scorecard")
+    return pl.DataFrame([predictions.inert(column) for column in frame]).write_csv().encode()
+
+
 def export(
-    model_path: Path, to: str, double: bool, zero_based: bool | None, dialect: str, output: Path
+    model_path: Path, to: str, double: bool, zero_based: bool | None, sql: SqlOptions, output: Path
 ) -> None:
     model = predictor(model_path)
     if model.schema and model.schema.formula:
         raise ValueError("A formula's terms cannot be exported. Score with `separatrix predict`.")
     if to == "sql":
-        text, notes = query.write(model, dialect)
+        from separatrix.formats.sql import query
+
+        text, notes = query.write(model, sql.dialect, sql.keep, sql.table)
         content = text.encode()
+    elif to == "scorecard":
+        content, notes = _scorecard(model, output), [scorecard.meaning(model)]
     elif to == "onnx":
         from separatrix.formats import onnx
 
         content, notes = onnx.write(model, double)
+    elif model.basis is not None:
+        raise ValueError(
+            f"The {to} format cannot hold an additive model's curves. Export it --to onnx or sql, "
+            "or fit --model logistic."
+        )
     else:
         known = model.schema.index_base if model.schema else None
         base = int(known != 0 if zero_based is None else not zero_based)

@@ -42,6 +42,14 @@ FAR_FROM_ZERO = 16  # In ranges of the column. From 1.5 up, subtracting the midd
 
 
 @dataclass(frozen=True)
+class ColumnKind:
+    """What the numbers in a column stand for."""
+
+    has_levels: bool = False
+    codes: tuple[float, ...] = ()  # These are no amounts, such as 99 for a refusal to answer.
+
+
+@dataclass(frozen=True)
 class Dataset:
     blocks: Blocks  # The rows of positive weight, less `shift`.
     chunks: Chunks  # Every row as given, with class weights applied.
@@ -66,6 +74,8 @@ class Dataset:
     labels: Any = None
     weights: Any = None
     offset: Any = None  # Added to the scores: one column for two classes, or one for each.
+    groups: Array | None = None  # For a fit's own folds: rows that share a number stay together.
+    kinds: Sequence[ColumnKind] = ()  # Of each feature, where they are a table's own columns.
 
     @property
     def low(self) -> Array:

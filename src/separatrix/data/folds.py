@@ -131,6 +131,8 @@ def fold_of(data: Dataset, part: Split) -> tuple[Dataset, Blocks]:
     present = np.isin(data.classes, train.classes)
     train = replace(
         train,
+        kinds=data.kinds,
+        groups=None if data.groups is None else data.groups[part.train],
         class_weight=None if data.class_weight is None else data.class_weight[present],
         offset=None
         if data.offset is None
@@ -176,6 +178,7 @@ def _block_fold(data: Dataset, fold: int, count: int, way: Way) -> tuple[Dataset
             yield from array_chunks(*piece)()
 
     known: Any = {"classes": data.classes, "class_weight": data.class_weight, "totals": totals}
+    known |= {"names": data.names, "kinds": data.kinds}
     return surveyed(train, chunks, is_sparse=data.is_sparse, **known), data.blocks.derive(
         _dealt, *dealing, True
     )

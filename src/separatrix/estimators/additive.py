@@ -64,7 +64,9 @@ def _schema(columns: list[Column], has_header: bool) -> Schema:
 
 def _effect_frame(effect: Effect, classes: list[Any]) -> Any:
     axes, counts = effect.term.axes, effect.counts
-    names = [np.array(entry_names(*pair), object) for pair in zip(axes, effect.columns, strict=True)]
+    names = [
+        np.array(entry_names(*pair), object) for pair in zip(axes, effect.columns, strict=True)
+    ]
     if effect.is_pair:
         first, second = np.meshgrid(*names, indexing="ij")
         grid = counts.reshape(effect.term.shape)
@@ -177,7 +179,9 @@ class AdditiveClassifier(Probabilistic):
         X = to_host(X) if is_device_array(X) else unwrapped(X)
         X = check_array(X, "csr", ensure_all_finite=False, estimator=self, input_name="X")
         if is_sparse(X) and X.shape[0] * X.shape[1] > MOST_CELLS_FROM_SPARSE:
-            raise ValueError("X is too large to make dense, and an additive model reads every cell.")
+            raise ValueError(
+                "X is too large to make dense, and an additive model reads every cell."
+            )
         if names is None:
             return table_of_array(dense(X), [f"x{j}" for j in range(X.shape[1])])
         self._require_width(X.shape[1], len(names))
@@ -193,7 +197,9 @@ class AdditiveClassifier(Probabilistic):
     def _learn(self, X: Any, sample_weight: Any) -> Data:
         table = self._table(X)
         if not len(table.lines) or not table.names:
-            raise ValueError(f"The data has no {'feature columns' if table.lines.size else 'rows'}.")
+            raise ValueError(
+                f"The data has no {'feature columns' if table.lines.size else 'rows'}."
+            )
         reader, weights = Reader(table, Options()), as_weights(sample_weight, len(table.lines))
         columns = [learn_column(reader, n, weights).column or Column(n) for n in table.names]
         found = reader.read(_schema(columns, table.has_header), labelled=False)
@@ -206,7 +212,9 @@ class AdditiveClassifier(Probabilistic):
             from separatrix.data.cluster import as_rows
 
             if any(column.kind != "number" for column in plans_of(model)):
-                raise ValueError("The model has text or dates, so it needs a pandas or polars frame.")
+                raise ValueError(
+                    "The model has text or dates, so it needs a pandas or polars frame."
+                )
             return as_rows(X).map_blocks(_with_blanks, dtype=float)
         schema = model.schema
         if schema is None or not schema.is_table:
@@ -273,7 +281,8 @@ class AdditiveClassifier(Probabilistic):
         else:
             scores += model.decide(model.scores(rows)) if label is None else classes.index(label)
         parts = {
-            effect.name: sign * effect.term.look_up(effect.table, rows)[np.arange(len(rows)), scores]
+            effect.name: sign
+            * effect.term.look_up(effect.table, rows)[np.arange(len(rows)), scores]
             for effect in effects_of(model)
         }
         return _frame(parts, X.index if hasattr(X, "iloc") else None)
@@ -292,4 +301,6 @@ def _groups(groups: Any, data: Dataset) -> Array | None:
     values = to_host(groups)
     if values.shape != data.labels.shape:
         raise ValueError(f"X has {len(data.labels)} rows, but groups has the shape {values.shape}.")
-    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]
+    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[
+        1
+    ]

@@ -2,6 +2,7 @@
 
 from separatrix.certificate import FirthClaim, LikelihoodClaim, LogisticClaim, kept_columns
 from separatrix.data.dataset import Dataset
+from separatrix.families.additive.spec import AdditiveSpec
 from separatrix.families.design import LikelihoodDesign
 from separatrix.families.lda import DiscriminantSpec
 from separatrix.families.likelihood import LikelihoodSpec
@@ -21,6 +22,7 @@ SPECS: dict[str, type[Spec]] = {
     "FirthLogisticRegression": FirthSpec,
     "OrderedLogisticRegression": OrderedSpec,
     "ConditionalLogisticRegression": MatchedSpec,
+    "AdditiveClassifier": AdditiveSpec,
     "SoftmaxRegression": NormSpec,
     "SVC": SvcSpec,
     "LinearSVC": LinearSvcSpec,

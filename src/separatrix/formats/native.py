@@ -130,8 +130,11 @@ def _members(path: Location) -> dict[str, bytes]:
 def _check_shapes(model: Model) -> None:
     k = len(model.classes)
     fits = k > 1 and model.intercept.shape in [(count,) for count in model.rule.plane_counts(k)]
+    if model.basis is not None:
+        fits &= model.basis.is_well_formed(model.n_features)
     if model.coef is not None:
-        fits &= model.coef.shape == (len(model.intercept), model.n_features)
+        width = model.n_features if model.basis is None else model.basis.width
+        fits &= model.coef.shape == (len(model.intercept), width)
     elif model.kernel.name != "precomputed":
         fits &= model.support.vectors.shape == (model.support.dual_coef.shape[1], model.n_features)
     if model.estimator not in SPECS:

@@ -1,14 +1,17 @@
 """Export to ONNX, in standard operators that compute in float64."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from separatrix.basis import Axis
 from separatrix.certificate import Array
 from separatrix.data.arrays import dense
 from separatrix.errors import MAX_MAGNITUDE, MissingExtraError
+from separatrix.models.effects import effects_of
 from separatrix.models.model import Model
 from separatrix.models.results import Absent
 from separatrix.models.rules import Cumulative, pairs
@@ -24,6 +27,7 @@ except ImportError:
 
 OPSET, IR_VERSION = 17, 8
 MAX_BYTES = 2_000_000_000  # Protocol Buffers' own limit.
+MISSING_LEVEL = -2  # An unseen one is -1.
 OUTPUTS = ("label", "scores", "probabilities")
 
 
@@ -81,6 +85,49 @@ def _kernel_values(op: _Graph, model: Model, X: str, beyond: Any) -> str:
     return op("Sub", 1.0, op("Div", 2.0, op("Add", op("Exp", op("Mul", base, 2.0)), 1.0)))
 
 
+def _entries(op: _Graph, axis: Axis, cells: str, is_double: bool) -> tuple[str, str]:
+    """Each cell's knot, and its entry."""
+
+    def total(marks: str, sizes: Array) -> str:
+        counted = op("Mul", op("Cast", marks, to=TensorProto.INT64), sizes)
+        return op("ReduceSum", counted, [1], keepdims=0)
+
+    knots, values = axis.knots, axis.values
+    if not is_double and axis.is_stepped:  # A cell that was at a cut must still be there.
+        knots = np.minimum(knots, _through_single(knots))
+    values = values if is_double else _through_single(values)
+    knot = total(op("GreaterOrEqual", cells, knots), np.minimum(np.arange(len(knots)), 1))
+    own = total(op("Equal", cells, values), len(knots) + np.arange(len(values)))
+    return knot, op("Where", op("Greater", own, 0), own, knot)
+
+
+def _through_single(values: Array) -> Array:
+    """Those that float32 cannot hold stay as they are."""
+    fits = abs(values) <= np.finfo(np.float32).max
+    return np.where(fits, (values * fits).astype(np.float32), values)
+
+
+def _additive_scores(op: _Graph, model: Model, X: str, is_double: bool) -> str:
+    parts = []
+    for effect in effects_of(model):
+        first, *others = effect.term.axes
+        cells = op("Gather", X, [first.column], axis=1)
+        knot, entry = _entries(op, first, cells, is_double)
+        for axis in others:
+            own = _entries(op, axis, op("Gather", X, [axis.column], axis=1), is_double)[1]
+            entry = op("Add", op("Mul", entry, axis.size), own)
+        parts.append(op("Gather", effect.table, entry))
+        if not first.is_stepped:
+            knots, slopes = first.knots[:, None], np.zeros_like(effect.table)
+            slopes[: len(knots) - 1] = np.diff(effect.table[: len(knots)], axis=0) / np.diff(
+                knots, axis=0
+            )
+            inside = op("Min", op("Max", cells, knots[0]), knots[-1])
+            beyond = op("Sub", inside, op("Gather", knots, knot))
+            parts.append(op("Mul", beyond, op("Gather", slopes, entry)))
+    return reduce(partial(op, "Add"), parts)
+
+
 def _ordered_table(op: _Graph, log_shares: Array, scores: str) -> str:
     """The log-probabilities. Runtimes often lack a float64 Softplus."""
     k, sizes = len(log_shares), op("Abs", scores)
@@ -117,7 +164,7 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     return ranked if model.break_ties else wins, shown
 
 
-def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
+def _graph(model: Model, op: _Graph, rows: str, is_double: bool) -> dict[str, str]:
     """Returns the names of the values `label`, `scores` and, if there are any, `probabilities`."""
     if model.kernel.name not in ("linear", "rbf", "poly", "sigmoid"):
         raise ValueError(f"A model with a {model.kernel.name} kernel cannot be exported.")
@@ -125,7 +172,9 @@ def _graph(model: Model, op: _Graph, rows: str) -> dict[str, str]:
     beyond: Any = np.zeros(1)
     if model.file_order is not None:  # Its file does not say how wide the training rows were.
         X, beyond = _matched(op, model.n_features, X)
-    if model.coef is not None:
+    if model.basis is not None:
+        scores = _additive_scores(op, model, X, is_double)
+    elif model.coef is not None:
         scores = op("MatMul", X, model.coef.T)
     else:
         scores = op("MatMul", _kernel_values(op, model, X, beyond), dense(model.expansion()))
@@ -176,7 +225,15 @@ def add_nodes(model: Model, scope: Any, operator: Any, container: Any) -> None:
         *(op("Cast", name, to=TensorProto.DOUBLE) for name in operator.input_full_names),
         axis=1,
     )
-    values, (label, second) = _graph(model, op, rows), operator.outputs
+    is_double = all(
+        each.type.to_onnx_type().tensor_type.elem_type == TensorProto.DOUBLE
+        for each in operator.inputs
+    )
+    if model.basis is not None and model.schema is not None and model.schema.is_table:
+        if any(column.kind == "category" for column in model.schema.columns):
+            raise ValueError("For a model with text columns, use separatrix export --to onnx.")
+        rows = _filled(op, model.schema.plans, rows, is_double)
+    values, (label, second) = _graph(model, op, rows, is_double), operator.outputs
     op("Identity", values["label"], output=label.full_name)
     kind = second.type.to_onnx_type().tensor_type.elem_type
     op("Cast", values.get("probabilities", values["scores"]), to=kind, output=second.full_name)
@@ -203,18 +260,21 @@ def _filled(op: _Graph, columns: Sequence[Column], name: str, is_double: bool) -
         for kind in (np.float32, float)[: 1 + is_double]:
             stored = np.array(row, kind).astype(float)
             is_given = op("And", is_given, op("Not", op("Equal", values, stored)))
-    return op("Where", is_given, values, [float(column.fill) for column in columns])
+    return op("Where", is_given, values, [column.stand_in for column in columns])
 
 
-def _indicators(op: _Graph, column: Column, name: str) -> str:
+def _levels(op: _Graph, column: Column, name: str) -> str:
     """ONNX cannot fold case without a locale, so the likely spellings are listed."""
-    fill = column.levels.index(str(column.fill)) if column.levels else -1
+    fill = MISSING_LEVEL if column.keeps_blanks else column.stand_in
     ways = (str, str.lower, str.upper, str.capitalize, str.title, " {}".format, "{} ".format)
     cells = [way(cell) for cell in [*likely_spellings(column), "NaN"] for way in ways]
     cells = list(dict.fromkeys(cells))
     numbers = np.nan_to_num([*map(level_reader(column), cells)], nan=fill).astype(int)
     lookup: Any = {"keys_strings": cells, "values_int64s": numbers.tolist()}
     level = op("LabelEncoder", name, domain="ai.onnx.ml", default_int64=-1, **lookup)
+    if column.is_direct:
+        number = op("Cast", level, to=TensorProto.DOUBLE)
+        return op("Where", op("Equal", level, MISSING_LEVEL), float(column.stand_in), number)
     is_level = op("Equal", level, np.arange(column.has_reference, len(column.levels)))
     return op("Cast", is_level, to=TensorProto.DOUBLE)
 
@@ -234,7 +294,7 @@ def _inputs(op: _Graph, model: Model, double: bool) -> tuple[list[Any], str]:
         inputs.append(helper.make_tensor_value_info(name, kind, ["rows", 1]))
         if column.features:
             parts.append(
-                _indicators(op, column, name) if is_text else _filled(op, [column], name, double)
+                _levels(op, column, name) if is_text else _filled(op, [column], name, double)
             )
     return inputs, op("Concat", *parts, axis=1)
 
@@ -242,7 +302,7 @@ def _inputs(op: _Graph, model: Model, double: bool) -> tuple[list[Any], str]:
 def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
     op, outputs = _Graph("separatrix/"), []
     inputs, rows = _inputs(op, model, double)
-    for name, value in _graph(model, op, rows).items():
+    for name, value in _graph(model, op, rows, double).items():
         op("Identity", value, output=name)
         kind = (
             helper.np_dtype_to_tensor_dtype(_labels(model).dtype)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, ClassVar
 
-from separatrix import certificate
+from separatrix import basis, certificate
 from separatrix.data.scaling import Scaling
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit.separability import Findings
@@ -34,6 +34,8 @@ RESULTS: dict[str, tuple[Any, str]] = {
     "Axes": (results.Axes, "means_ priors_ xbar_ scalings_ explained_variance_ratio_ rank_"),
     "Covariance": (results.Covariance, "covariance_"),
     "Typical": (results.Typical, "means low high"),
+    "Shapes": (results.Shapes, "C_ counts loss straight_loss"),
+    "Profile": (results.Profile, "axes counts n_rows"),
     "Absent": (results.Absent, "all_classes present"),
     "Search": (results.Search, "C_ Cs_ scores_ path_gap_"),
     "SearchedPaths": (results.SearchedPaths, "l1_ratio_ l1_ratios_ coefs_paths_"),
@@ -44,10 +46,13 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Model": (
         Model,
         "classes n_features rule coef intercept kernel held_support scaling file_order platt "
-        "break_ties shows_pairs threshold positive prior_shift estimator params certificate "
-        "results schema column_names",
+        "break_ties shows_pairs threshold positive prior_shift basis estimator params "
+        "certificate results schema column_names",
     ),
     "Support": (Support, "rows counts dual_coef vectors"),
+    "Basis": (basis.Basis, "terms"),
+    "Term": (basis.Term, "axes designs"),
+    "Axis": (basis.Axis, "column knots values is_stepped"),
     "Scaling": (Scaling, "centre scale"),
     "Schema": (
         Schema,
@@ -57,12 +62,12 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Column": (
         Column,
         "name kind fill levels has_reference style spellings codes signs is_ordered is_discrete "
-        "reads_bounds is_nominal",
+        "reads_bounds is_nominal is_direct keeps_blanks own_codes",
     ),
     "Data": (
         Data,
         "X y schema sample_weight lines positions unit notes groups clusters parts copies "
-        "sets strata stratum_sizes values",
+        "sets strata stratum_sizes values times segments",
     ),
     "Request": (
         Request,
@@ -83,6 +88,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
         certificate.LogisticClaim,
         LOGISTIC_FIELDS,
     ),
+    "AdditiveClaim": (certificate.AdditiveClaim, LOGISTIC_FIELDS),
     "FirthClaim": (certificate.FirthClaim, LOGISTIC_FIELDS),
     "LimitClaim": (certificate.LimitClaim, f"{LOGISTIC_FIELDS} proof"),
     "OrderedClaim": (certificate.OrderedClaim, LIKELIHOOD_FIELDS),

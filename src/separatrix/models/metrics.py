@@ -10,7 +10,7 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block
 from separatrix.models.predictor import Predictor
 
-TOP = 5
+TOP, GAIN_BANDS = 5, 10
 NORMAL_95 = 1.959963984540054
 LEAST_PROBABILITY = np.finfo(float).eps  # As in scikit-learn. It covers unseen labels too.
 
@@ -41,6 +41,30 @@ class Ranking:
         if not (both := self.inside[-1] * self.outside[-1]):
             return np.nan
         return float(np.trapezoid(np.append(0, self.inside), np.append(0, self.outside)) / both)
+
+    @property
+    def ks(self) -> float:
+        """Kolmogorov and Smirnov's statistic: the widest gap between the two sides' shares."""
+        if not self.inside[-1] * self.outside[-1]:
+            return np.nan
+        return float(abs(self.inside / self.inside[-1] - self.outside / self.outside[-1]).max())
+
+    def gains(self) -> list[dict[str, float]]:
+        """For each tenth of the weight, from the highest values. Ties are shared out evenly."""
+        seen, found = np.append(0, self.inside + self.outside), np.append(0, self.inside)
+        caught = np.interp(np.linspace(0, seen[-1], GAIN_BANDS + 1), seen, found)
+        size, total = seen[-1] / GAIN_BANDS, found[-1] or np.nan
+        return [
+            {
+                "tenth": band + 1,
+                "rows": size,
+                "positives": own,
+                "rate": own / size,
+                "lift": GAIN_BANDS * own / total,
+                "captured": caught[band + 1] / total,
+            }
+            for band, own in enumerate(np.diff(caught).tolist())
+        ]
 
 
 def placements(values: Array, is_inside: Array, weights: Array) -> tuple[float, Array, float]:
@@ -149,6 +173,11 @@ class Tally:
         values, labels, weights = self.joined
         area, _, variance = placements(values[:, 0], labels == 1, weights)
         return auc_limits(area, variance, NORMAL_95)
+
+    @cached_property
+    def ks(self) -> float:
+        """For two classes."""
+        return self.ranking(1).ks if self.rows and self.n_classes == 2 else np.nan
 
     @cached_property
     def joined(self) -> tuple[Array, ...]:

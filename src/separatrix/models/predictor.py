@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from separatrix.basis import Basis
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
 from separatrix.data.checks import reject_bad_values, row_chunks
@@ -54,7 +55,7 @@ class Deferred:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`coef` and `intercept` are always in the units of the user's columns."""
+    """`coef` and `intercept` are in the units of the user's columns, or of a basis's features."""
 
     classes: Array
     n_features: int
@@ -74,6 +75,12 @@ class Predictor:
     positive: int = 1
     # Added to the classes' scores for probabilities, and not for labels: it undoes class weights.
     prior_shift: Array | None = field(default=None, kw_only=True)
+    basis: Basis | None = field(default=None, kw_only=True)  # Of an additive model.
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether `coef` multiplies the rows themselves."""
+        return self.coef is not None and self.basis is None
 
     @property
     def support(self) -> Support:
@@ -210,6 +217,8 @@ class Predictor:
                 reject_bad_values(rows, part.start)
                 if kernel_scores:
                     scores = kernel_scores(self.scaling.apply(rows) if self.scaling else rows)
+                elif self.basis is not None:
+                    scores = self.basis.scores(np.asarray(self.coef), dense(rows))
                 else:
                     scores = rows @ np.asarray(self.coef).T
                 results.append(finish(scores + self.intercept))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from separatrix.basis import Axis
 from separatrix.certificate import Array
 from separatrix.data.scaling import Scaling
 
@@ -128,3 +129,22 @@ class Typical(Result):
     means: Array
     low: Array
     high: Array
+
+
+@dataclass(frozen=True)
+class Shapes(Result):
+    """Of an additive model. The losses are held out, but they chose it; NaN without folds."""
+
+    C_: float
+    counts: Array  # The training rows at each entry of each term, one term after another.
+    loss: float
+    straight_loss: float  # Of straight lines on the same folds.
+
+
+@dataclass(frozen=True)
+class Profile(Result):
+    """Bins for each column of a table, and the training rows in them, one column after another."""
+
+    axes: tuple[Axis, ...]
+    counts: Array
+    n_rows: int

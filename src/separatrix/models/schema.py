@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress, pairwise
 from typing import Any, Literal
 
-Missing = Literal["impute", "drop", "error"]
+from separatrix.basis import BLANK
+
+Missing = Literal["impute", "drop", "error", "keep"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,22 @@ class Column:
     is_discrete: bool = False  # A formula uses these numbers as levels, so no mean can fill in.
     reads_bounds: bool = True  # Whether 3+ is 3. Models before format 3 took it for missing.
     is_nominal: bool = False  # The source said that its order is no ranking.
+    is_direct: bool = False  # Its one feature is the cell itself: a number, or a level's number.
+    keeps_blanks: bool = False  # Then a missing cell is `BLANK`, and is not filled in.
+    own_codes: tuple[float, ...] = ()  # Codes that stay apart, each with an effect of its own.
+
+    @property
+    def stand_in(self) -> float:
+        """The number, or level's number, that a missing cell becomes."""
+        if self.keeps_blanks:
+            return BLANK
+        if self.kind != "category":
+            return float(self.fill)
+        return self.levels.index(str(self.fill)) if self.levels else -1
+
+    @property
+    def is_one_hot(self) -> bool:
+        return self.kind == "category" and not self.is_direct
 
     @property
     def is_ranked(self) -> bool:
@@ -40,7 +58,7 @@ class Column:
 
     @property
     def features(self) -> list[str]:
-        if self.kind != "category":
+        if not self.is_one_hot:
             return [self.name]
         return [f"{self.name}={level}" for level in self.levels[self.has_reference :]]
 

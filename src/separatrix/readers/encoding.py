@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
+from separatrix.data.threads import slices
 from separatrix.models.schema import Column, Schema
 
 SPARSE_ABOVE = 1_000  # One-hot features.
+TILE_ROWS = 4_096
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,16 @@ class Features:
     # For some of a formula's factors: the rows where it has no value, and those past its knots.
     undefined: Mapping[str, Array] = field(default_factory=dict)
     outside: Mapping[str, Array] = field(default_factory=dict)
+
+
+def _side_by_side(columns: Sequence[Column], parts: Sequence[Array], n: int) -> Array:
+    """Tile by tile, so that there is one copy and its rows are written from the cache."""
+    X = np.empty((n, len(parts)))
+    for rows in slices(n, TILE_ROWS):
+        X[rows] = np.array(
+            [filled(c, part[rows]) for c, part in zip(columns, parts, strict=True)]
+        ).T
+    return X
 
 
 def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool) -> Matrix:
@@ -46,10 +58,7 @@ def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool)
 
 def filled(column: Column, part: Array) -> Array:
     """Numbers, or level numbers, with the column's stand-in where cells are missing."""
-    fill = column.fill
-    if column.kind == "category":
-        fill = column.levels.index(str(fill)) if column.levels else -1
-    return np.where(gaps, fill, part) if (gaps := np.isnan(part)).any() else part
+    return np.where(gaps, column.stand_in, part) if (gaps := np.isnan(part)).any() else part
 
 
 def with_fill(column: Column, part: Array, weights: Array) -> Column:
@@ -71,6 +80,8 @@ def with_fill(column: Column, part: Array, weights: Array) -> Column:
 def features(
     schema: Schema, parts: Sequence[Array], n: int, dense: bool = False, most: float = np.inf
 ) -> Features:
+    if schema.columns and all(column.is_direct for column in schema.columns):
+        return Features(schema, _side_by_side(schema.columns, parts, n))
     parts = [filled(column, part) for column, part in zip(schema.columns, parts, strict=True)]
     if schema.formula is None:
         return Features(schema, _encoded(schema.columns, parts, n, dense))

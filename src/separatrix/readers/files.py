@@ -62,16 +62,11 @@ def read_training(
     source = open_source(path, options)
     with explained("" if isinstance(source, str) else source.hint):
         if isinstance(source, str):
-            if (
-                options.formula
-                or options.group
-                or options.cluster
-                or options.strata
-                or options.matched
-            ):
+            named = options.group, options.cluster, options.strata, options.matched, options.time
+            if options.formula or any(named):
                 raise ValueError(
                     "An svmlight file has no named columns for a formula, groups, clusters, "
-                    "strata or sets."
+                    "strata, sets or times."
                 )
             data = svmlight.read(source, options)
         else:
@@ -99,6 +94,8 @@ def layout_of(schema: Schema | None, n_features: int, names: Sequence[str] | Non
 
 def svmlight_like(text: str, schema: Schema | None, n_features: int, options: Options) -> Data:
     """The rows may come back wider than the model."""
+    if options.by:
+        raise ValueError("--by names a column, and an svmlight file has no named columns.")
     if schema and (schema.formula or any(column.kind != "number" for column in schema.columns)):
         raise ValueError(
             "This is an svmlight file, but the model was fitted on a "

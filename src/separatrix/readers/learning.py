@@ -10,18 +10,15 @@ from separatrix.certificate import Array
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import identifiers
 from separatrix.readers.columns import ColumnReader
+from separatrix.readers.direct import direct_schema
 from separatrix.readers.encoding import with_fill
 from separatrix.readers.headers import looks_typed
 from separatrix.readers.labels import learn_label, read_labels
 from separatrix.readers.plans import Learned, learn_column, learn_levels
 from separatrix.readers.schema import listed
 
-DESIGN = (
-    "group",
-    "cluster",
-    "strata",
-    "matched",
-)  # These options name columns that are no features.
+# These options name columns that are no features.
+DESIGN = ("group", "cluster", "strata", "matched", "time")
 
 
 def _named(reader: ColumnReader, *options: str) -> set[str]:
@@ -172,7 +169,7 @@ def _table_schema(reader: ColumnReader) -> Schema:
         weight=weight,
         header=tuple(name for name in table.names if name not in index),
         has_header=table.has_header,
-        missing=options.missing or "impute",
+        missing=options.missing or ("keep" if options.is_direct else "impute"),
         outcomes=(outcome,),
     )
 
@@ -189,6 +186,7 @@ def _weight_unit(reader: ColumnReader, name: str | None) -> float:
 def learn_schema(reader: ColumnReader) -> Schema:
     text = reader.options.formula
     schema = _table_schema(reader) if text is None else _formula_schema(reader, text)
+    schema = direct_schema(schema) if reader.options.is_direct else schema
     unit = _weight_unit(reader, schema.weight)
     matched = next(iter(_named(reader, "matched")), None)
     return replace(schema, na=reader.na, not_na=reader.not_na, weight_unit=unit, matched=matched)
@@ -197,7 +195,7 @@ def learn_schema(reader: ColumnReader) -> Schema:
 def _repeating_identifier(reader: ColumnReader, schema: Schema) -> tuple[str, Array] | None:
     used = {
         schema.weight,
-        *_named(reader, "strata"),
+        *_named(reader, "strata", "time"),
         *(column.name for column in (*schema.columns, *schema.outcomes)),
     }
     return identifiers.grouping(reader, (n for n in reader.table.names if n not in used))

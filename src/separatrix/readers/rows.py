@@ -8,6 +8,7 @@ import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.models.schema import Column, Schema
+from separatrix.readers import marks
 from separatrix.readers.columns import ColumnReader
 from separatrix.readers.encoding import Features, features, filled
 from separatrix.readers.identifiers import memberships
@@ -88,8 +89,10 @@ class Reader(ColumnReader):
         if counts and policy == "drop":
             self.note(f"Dropped {counted(int(incomplete.sum()), 'row')} with missing cells.")
             return kept & ~incomplete
-        if counts:
-            where = listed([f"{name} ({count:,})" for name, count in counts.items()])
+        where = listed([f"{name} ({count:,})" for name, count in counts.items()])
+        if counts and policy == "keep":
+            self.note(f"Missing cells have an effect of their own: {where}.")
+        elif counts:
             total = counted(sum(counts.values()), "missing cell")
             self.note(f"Imputed {total} by the mean or the commonest level: {where}.")
         return kept
@@ -207,18 +210,29 @@ class Reader(ColumnReader):
         y, weights, groups, clusters, sets, strata = (
             v if v is None else v[rows] for v in (found.y, weights, groups, clusters, sets, strata)
         )
-        values = [*map(filled, schema.columns, parts)] if options.has_errors else []
-        parts = parts if any(np.isnan(part).any() for part in parts) else []
+        values = (
+            [*map(filled, schema.columns, parts)] if options.has_errors or schema.formula else []
+        )
+        is_imputed = schema.missing != "keep" and any(np.isnan(part).any() for part in parts)
+        parts = parts if is_imputed else []
+        times, segments = (
+            None if name is None else read(self, self.table.named(name, option))[rows]
+            for name, option, read in (
+                (options.time, "--time", marks.times),
+                (options.by, "--by", marks.segments),
+            )
+        )
         copies = None
         if y is not None and y.ndim == 2:  # Each row of counts becomes a success and a failure.
             copies = None if weights is None else np.repeat(weights, 2)
             weights = (y * (1 if weights is None else weights[:, None])).ravel()
             y, twice = np.tile([1, 0], len(rows)), np.arange(2 * len(rows)) // 2
             X, rows, parts = X[twice], rows[twice], [part[twice] for part in parts]
-            groups, clusters, sets, strata = (
-                v if v is None else v[twice] for v in (groups, clusters, sets, strata)
+            groups, clusters, sets, strata, times, segments = (
+                v if v is None else v[twice]
+                for v in (groups, clusters, sets, strata, times, segments)
             )
             values = [column[twice] for column in values]
         facts = self.table.lines[rows], rows, self.table.unit, list(self.notes)
-        design = sets, strata, stratum_sizes
-        return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies, *design, values)
+        design = sets, strata, stratum_sizes, values, times, segments
+        return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies, *design)

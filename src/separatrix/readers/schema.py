@@ -40,6 +40,9 @@ class Options:
     has_errors: bool = False  # Then one that repeats is suggested for `cluster`.
     strata: str | None = None  # A survey's. The clusters are numbered within them.
     matched: str | None = None
+    time: str | None = None  # Later rows are held out. It is no feature.
+    by: str | None = None  # Each of its levels is scored apart.
+    is_direct: bool = False  # Whether a table gives one feature a column, and keeps its blanks.
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,11 @@ class Data:
     sets: Array | None = None
     strata: Array | None = None
     stratum_sizes: Array | None = None  # The units sampled in each, those of dropped rows included.
-    values: Sequence[Array] = ()  # For inference: the columns as numbers, or level numbers.
+    values: Sequence[
+        Array
+    ] = ()  # For inference and formulas: the columns as numbers, or level numbers.
+    times: Array | None = None
+    segments: Array | None = None
 
     def count_rows(self, chosen: Array | slice = slice(None)) -> int:
         """Of the source. One of counts is two rows here, side by side."""

@@ -7,9 +7,12 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense
 from separatrix.data.threads import slices
+from separatrix.models.effects import column_moves, effects_of
 from separatrix.models.model import Model
 from separatrix.models.results import Typical
+from separatrix.report import shapes
 from separatrix.report.document import Grid, Section, short
+from separatrix.report.scores import outcome
 from separatrix.workflow.importance import Importance
 
 MOST_COLUMNS = 15
@@ -41,7 +44,7 @@ def _effect(model: Model, place: int, found: Importance) -> str:
     own = schema.owned()[place] if schema.is_table else [place]
     W, names = (
         favour(model) @ model.coef[:, own],
-        [repr(short(c, 16)) for c in model.classes.tolist()],
+        [outcome(model, c, 16) for c in range(len(model.classes))],
     )
     if schema.is_table and (column := schema.columns[place]).kind == "category" and typical:
         shares = np.append(
@@ -72,10 +75,13 @@ def _effect(model: Model, place: int, found: Importance) -> str:
 
 def mattering(model: Model, found: Importance) -> list[Section]:
     order, names = found.order[np.isfinite(found.values[found.order])], column_names(model)
-    rows = [
-        [names[j], f"{found.values[j]:.3g}", _effect(model, j, found)]
-        for j in order[:MOST_COLUMNS].tolist()
-    ]
+    shown = order[:MOST_COLUMNS].tolist()
+    if model.basis is None:
+        words = [_effect(model, j, found) for j in shown]
+    else:
+        effects = effects_of(model)
+        words = [shapes.in_words(model, effects[j]) for j in shown]
+    rows = [[names[j], f"{found.values[j]:.3g}", own] for j, own in zip(shown, words, strict=True)]
     width = 2 + any(row[2] for row in rows)
     grid = Grid(
         ["column", "importance", "effect, with the others held"][:width],
@@ -91,6 +97,11 @@ def mattering(model: Model, found: Importance) -> list[Section]:
 
 def _moves(model: Model, X: Array, towards: Array, means: Array) -> Array:
     """For each row and column, the change in its score from having that column at its mean."""
+    if model.basis is not None:
+        shares = np.zeros(X.shape)
+        for column, part in column_moves(model, X):
+            shares[:, column] += (part * towards).sum(axis=1)
+        return shares
     schema = model.schema
     owned = schema.owned() if schema and schema.is_table else None
     if model.coef is not None:
@@ -113,13 +124,14 @@ def reasons(model: Model, X: Matrix, predicted: Array, count: int) -> Iterator[t
 
     A positive move is towards the predicted class.
     """
-    if (typical := model.result(Typical)) is None:
+    if (typical := model.result(Typical)) is None and model.basis is None:
         raise ValueError(
             "--reasons needs the training rows' averages. Fit the model again with "
             "`separatrix fit`."
         )
+    means = np.zeros(0) if typical is None else typical.means
     for rows in slices(X.shape[0], CELLS_AT_ONCE // X.shape[1]):
-        moves = _moves(model, dense(X[rows]), favour(model)[predicted[rows]], typical.means)
+        moves = _moves(model, dense(X[rows]), favour(model)[predicted[rows]], means)
         last = min(count, moves.shape[1])
         most = np.sort(np.argpartition(-abs(moves), last - 1, axis=1)[:, :last], axis=1)
         most = np.take_along_axis(

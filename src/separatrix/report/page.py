@@ -14,27 +14,37 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MissingExtraError
 from separatrix.fit.separability import Separability
+from separatrix.models.effects import by_importance
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.results import Margin, Search
 from separatrix.readers.schema import Data, listed
-from separatrix.report import columns, estimates, scores, sections, study
+from separatrix.report import columns, estimates, scores, sections, shapes, study
 from separatrix.report.document import Picture, Section, as_html, printable
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import kkt_table
 from separatrix.workflow.assessment import Assessment
+from separatrix.workflow.evaluation import Evaluation
 from separatrix.workflow.importance import LEAK_WARNING
 
 try:
     import jinja2
 
-    from separatrix.report.figures import curves, effects, gallery, odds, performance, planes
+    from separatrix.report.figures import (
+        additive,
+        curves,
+        effects,
+        gallery,
+        odds,
+        performance,
+        planes,
+    )
 except ImportError:
     raise MissingExtraError("A report", "plot") from None
 
 
 SMALL_WIDTH = 3.5  # Inches. Three stand side by side, and one fills a phone.
-MOST_CURVES = 8
+MOST_CURVES, MOST_PANELS, MOST_MAPS = 8, 24, 6
 MOST_UNASKED_WORK = 3e8  # Cells times coefficients. Effects and diagnostics then take seconds.
 
 
@@ -74,12 +84,27 @@ def _before(pictures: Sequence[Picture], section: Section) -> Section:
     return Section(section.title, [*pictures, *section.items])
 
 
+def _outcomes(model: Model) -> Array:
+    """Of two classes, a legend names the outcome too."""
+    if len(model.classes) > 2:
+        return model.classes
+    return np.array([scores.outcome(model, c, 14) for c in range(2)])
+
+
+def _with_gains(section: Section, tally: Tally, model: Model) -> Section:
+    draw = partial(
+        performance.gains, tally=tally, classes=_outcomes(model), positive=model.positive
+    )
+    text, grid = section.items
+    return Section(section.title, [text, Picture(draw, SMALL_WIDTH - 0.5, True), grid])
+
+
 def _curves(tally: Tally, model: Model) -> list[Picture]:
     drawings = [performance.roc, performance.precision_recall]
     drawings += [performance.calibration] * model.has_probabilities
     if not np.isfinite(tally.auc):
         return []
-    shown: Any = {"tally": tally, "classes": model.classes, "positive": model.positive}
+    shown: Any = {"tally": tally, "classes": _outcomes(model), "positive": model.positive}
     return [Picture(partial(drawing, **shown), SMALL_WIDTH, True) for drawing in drawings]
 
 
@@ -95,6 +120,7 @@ def _how_good(facts: sections.FitFacts) -> list[Section]:
         at = filter(None, [scores.threshold_text(model)])
         shown += [
             _before(_curves(each.total, model), sections.assessed(each, model, name)),
+            *(_with_gains(g, each.total, model) for g in sections.gains(each.total, model, name)),
             Section(table.title, [*at, *table.items]),
         ]
     return shown
@@ -127,6 +153,32 @@ def _of_findings(findings: Findings, answers: Sequence[Section]) -> list[Section
     return shown
 
 
+def _shapes(model: Model) -> list[Section]:
+    """Each column's curve, and each pair's map."""
+    if model.basis is None:
+        return []
+    ranked = by_importance(model)
+    mains, pairs = ([e for e in ranked if e.is_pair == wanted] for wanted in (False, True))
+    limits, what = additive.limits_of(model, mains[:MOST_PANELS]), additive.unit_of(model)
+    panels = [
+        Picture(partial(additive.panel, model=model, effect=effect, limits=limits), 2.7, True)
+        for effect in mains[:MOST_PANELS]
+    ]
+    text = (
+        f"What each column adds to the {what}, the most important first and all on one scale. "
+        "Grey bars show where the training rows lie. A curve is flat beyond its ends."
+    )
+    rest = [f"plot.effects draws the other {len(mains) - len(panels):,}."] * (
+        len(mains) > len(panels)
+    )
+    shown = [Section("Curves", [text, *panels, *rest])]
+    maps = [
+        Picture(partial(additive.pair_map, model=model, effect=effect), 3.2, True)
+        for effect in pairs[:MOST_MAPS]
+    ]
+    return shown + [_before(maps, section) for section in shapes.pairs(model)]
+
+
 def _why(facts: sections.FitFacts) -> list[Section]:
     model, inference = facts.model, facts.inference
     if isinstance(inference, Findings):
@@ -140,7 +192,7 @@ def _why(facts: sections.FitFacts) -> list[Section]:
     )
     bars = Picture(draw, 1 + 0.22 * len(order), True)
     return [_before([bars], each) for each in columns.mattering(model, facts.importance)] + (
-        sections.coefficients(facts) if inference else []
+        sections.coefficients(facts) if inference else _shapes(model)
     )
 
 
@@ -153,28 +205,35 @@ def fit_page(
     opening = sections.opening(facts)
     is_plain = facts.certificate.status in ("optimal", "stationary")
     warnings = [note for note in facts.notes if LEAK_WARNING in note]
-    verdict = Section(
-        "Result", [*([*opening, *result[: not is_plain]] if opening else result), *warnings]
-    )
+    brief = [*opening, *shapes.gain_over_lines(model), *result[: not is_plain]]
+    verdict = Section("Result", [*(brief if opening else result), *warnings])
+    has_margin = bool(model.result(Margin) or model.rule.has_support_vectors)
+    is_plane = model.n_features <= 2 and model.basis is None
+    is_drawn = (has_margin or is_plane) and (model.rule.has_log_odds or not facts.inference)
     geometry = [Section("Geometry", [Picture(lambda ax: gallery.of_model(ax, model, X, labels))])]
-    geometry *= model.rule.has_log_odds or not facts.inference
-    is_hard = model.result(Margin) or model.rule.has_support_vectors
-    leads = model.n_features <= 2 or (is_hard and np.isinf(model.params["C"]))
+    geometry *= is_drawn
+    leads = is_plane or (has_margin and np.isinf(model.params["C"]))
     first, second = (_why, _how_good) if facts.inference else (_how_good, _why)
-    summary = [verdict, *geometry * bool(leads), *first(facts), *second(facts)]
+    others = [note for note in facts.notes if note not in warnings]
+    summary = [
+        verdict,
+        *[Section("Check the data", others)] * bool(others),
+        *geometry * bool(leads),
+    ]
+    summary += [*first(facts), *second(facts)]
     summary += scores.suspects(found, model.classes, whole) if found and whole else []
-    summary.append(
-        Section("What was done to the data", [*result[2:3], *_encoding(model), *facts.notes])
-    )
+    summary.append(Section("What was done to the data", [*result[2:3], *_encoding(model)]))
     proof = sections.certificate(facts)
     pictures = [Picture(lambda ax: curves.stored_validation(ax, model), 3.3)] * bool(
         model.result(Search)
     )
-    has_gap = curves.has_history(model) and facts.certificate.claim.has_objective
+    has_gap = has_margin and curves.has_history(model) and facts.certificate.claim.has_objective
     pictures += [Picture(lambda ax: curves.gap(ax, model), 3.3)] * has_gap
-    lines = [*result[:2], *result[3:]] if opening else []
-    summary += [Section(proof.title, [*lines, *proof.items, *pictures]), *geometry * (not leads)]
-    summary += [] if facts.inference else sections.coefficients(facts)
+    lines = [line for line in [*result[:2], *result[3:]] if line not in verdict.items]
+    hint = ["separatrix plot draws the gap as it fell, and the decision regions."] * (not is_drawn)
+    summary.append(Section(proof.title, [*lines, *proof.items, *hint, *pictures]))
+    summary += geometry * (not leads)
+    summary += sections.coefficients(facts) if model.is_linear and not facts.inference else []
     if training := facts.tallies.get("training"):
         summary.append(sections.tallied({"training": training}))
         summary += [] if found else [scores.confusion("training", training, model.classes)]
@@ -185,17 +244,21 @@ def fit_page(
 
 def _encoding(model: Model) -> list[str]:
     texts = [c.name for c in (model.schema.columns if model.schema else ()) if c.kind == "category"]
-    lines = [f"These columns hold text, and each level became a feature: {listed(texts)}."] * bool(
-        texts
-    )
+    lines = [
+        f"These columns hold text, and each level has its own effect: {listed(texts)}."
+    ] * bool(texts)
     return lines + ["Each number was scaled to unit variance for the fit."] * bool(model.scaling)
 
 
-def evaluation_page(name: str, summary: Sequence[Section], model: Model, tally: Tally) -> str:
-    verdict, *notes, measured, table = summary
-    return _page(
-        f"A model on {name}", [verdict, _before(_curves(tally, model), measured), table, *notes]
-    )
+def evaluation_page(name: str, summary: Sequence[Section], model: Model, found: Evaluation) -> str:
+    def illustrated(section: Section) -> Section:
+        if section.title.startswith("Gains,"):
+            return _with_gains(section, found.tally, model)
+        is_scores = section.title == "Test scores"
+        return _before(_curves(found.tally, model), section) if is_scores else section
+
+    has_drifted = any(each.is_large for each in found.drift or ())
+    return _page(f"A model on {name}", [*map(illustrated, summary)], not has_drifted)
 
 
 def _led_by(picture: Picture, summary: Sequence[Section]) -> list[Section]:
@@ -216,4 +279,4 @@ def comparison_page(
     summary = (
         _led_by(picture, summary) if X.shape[1] <= 2 else [*summary, Section("Geometry", [picture])]
     )
-    return _page(f"Three linear classifiers on {name}", summary)
+    return _page(f"Classifiers compared on {name}", summary)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from separatrix.fit.separability import Separability
+from separatrix.models.effects import Effect, effects_of, entry_names
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
-from separatrix.models.results import Margin
+from separatrix.models.results import Margin, Shapes
 from separatrix.readers.schema import Data
 from separatrix.report.coefficients import Summary
 from separatrix.report.columns import column_names
@@ -18,24 +19,34 @@ from separatrix.report.inference import Findings
 from separatrix.report.sections import FitFacts
 from separatrix.workflow.assessment import Assessment
 from separatrix.workflow.comparison import Comparison
+from separatrix.workflow.evaluation import Evaluation
 
 
 def _measures(value: Callable[[str], Any]) -> dict[str, Any]:
-    keys = ("accuracy", "balanced_accuracy", "auc", "log_loss", "brier")
+    keys = ("accuracy", "balanced_accuracy", "auc", "ks", "log_loss", "brier")
     found = {key: value(key) for key in keys} | {"top5_accuracy": value("top_accuracy")}
     return found | {"precision": value("precision"), "recall": value("recall")}
 
 
-def scores(tally: Tally) -> dict[str, Any]:
-    return _measures(partial(getattr, tally)) | {"confusion": tally.confusion[:-1]}
+def _gains(tally: Tally, model: Model) -> dict[str, Any]:
+    is_ranked = tally.n_classes == 2 and tally.rows
+    return {"gains": tally.ranking(model.positive).gains() if is_ranked else None}
 
 
-def _test_scores(tally: Tally) -> dict[str, Any]:
-    return scores(tally) | dict(zip(("auc_lower", "auc_upper"), tally.auc_interval, strict=True))
+def scores(tally: Tally, model: Model) -> dict[str, Any]:
+    found = _measures(partial(getattr, tally)) | _gains(tally, model)
+    return found | {"confusion": tally.confusion[:-1]}
 
 
-def _held_out(found: Assessment) -> dict[str, Any]:
+def _test_scores(tally: Tally, model: Model) -> dict[str, Any]:
+    return scores(tally, model) | dict(
+        zip(("auc_lower", "auc_upper"), tally.auc_interval, strict=True)
+    )
+
+
+def _held_out(found: Assessment, model: Model) -> dict[str, Any]:
     return _measures(found.value) | {
+        **_gains(found.total, model),
         "confusion": found.total.confusion[:-1],
         "errors": found.total.errors,
         "method": found.method,
@@ -44,14 +55,43 @@ def _held_out(found: Assessment) -> dict[str, Any]:
     }
 
 
-def evaluation(model: Model, tally: Tally, n_rows: int) -> dict[str, Any]:
+def evaluation(model: Model, found: Evaluation, by: str | None) -> dict[str, Any]:
+    tally = found.tally
     facts = {
-        "rows": n_rows,
+        "rows": found.n_rows,
         "classes": model.classes,
         "errors": tally.errors,
         "threshold": model.threshold,
     }
-    return facts | _test_scores(tally) | {"guessing": scores(tally.guessing())}
+    drift = found.drift and [{"column": each.column, "value": each.value} for each in found.drift]
+    facts |= _test_scores(tally, model) | {"guessing": scores(tally.guessing(), model)}
+    segments = {
+        name: {"rows": own.n_rows, "errors": own.tally.errors} | _test_scores(own.tally, model)
+        for name, own in found.segments.items()
+    }
+    return facts | {"drift": drift} | ({"by": segments} if by else {})
+
+
+def _effect(effect: Effect) -> dict[str, Any]:
+    names = [entry_names(*pair) for pair in zip(effect.term.axes, effect.columns, strict=True)]
+    return {
+        "columns": [column.name for column in effect.columns],
+        "bins": names,
+        "scores": effect.table.T.reshape(-1, *effect.term.shape),
+        "rows": effect.counts.reshape(effect.term.shape),
+    }
+
+
+def _additive(model: Model, shapes: Shapes) -> dict[str, Any]:
+    """Its coefficients are of features that have no names, so its effects stand for them."""
+    effects = effects_of(model)
+    return {
+        "coef": None,
+        "C": shapes.C_,
+        "terms": [_effect(effect) for effect in effects],
+        "pairs": [[column.name for column in e.columns] for e in effects if e.is_pair],
+        "search": {"log_loss": shapes.loss, "straight_log_loss": shapes.straight_loss},
+    }
 
 
 def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
@@ -117,6 +157,7 @@ def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
     shown = model.attributes()
     support = np.sort(model.support.rows) if model.result(Margin) else None
     record = {
+        "estimator": model.estimator,
         "rows": facts.n_rows,
         "label": model.schema and model.schema.label,
         "features": list(model.feature_names()),
@@ -130,8 +171,8 @@ def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
         "status": certificate.status,
         "train_errors": training and training.errors,
         "test_errors": test and test.errors,
-        "train": training and scores(training),
-        "test": test and _test_scores(test),
+        "train": training and scores(training, model),
+        "test": test and _test_scores(test, model),
         "margin": shown.get("margin_"),
         "support": support if support is None or whole is None else whole.positions[support],
         "standard_errors": None,
@@ -144,7 +185,8 @@ def fit(facts: FitFacts, whole: Data | None) -> dict[str, Any]:
         {"column": names[j], "value": value}
         for j, value in zip(order, values[order].tolist(), strict=True)
     ]
-    record |= {"held_out": _held_out(facts.held_out)} if facts.held_out else {}
+    record |= {"held_out": _held_out(facts.held_out, model)} if facts.held_out else {}
+    record |= _additive(model, shapes) if (shapes := model.result(Shapes)) else {}
     if isinstance(facts.inference, Findings):
         return record | {"rows": facts.inference.n_rows} | _findings(facts.inference)
     return record | (_inference(facts.inference, model.classes.tolist()) if facts.inference else {})
@@ -175,8 +217,8 @@ def comparison(found: Comparison, verdict: Separability | None, n_rows: int) -> 
         "models": {
             entry.name: {
                 "train_errors": entry.training.errors,
-                "cross_validated": scores(entry.held_out.total),
-                "held_out": _held_out(entry.held_out),
+                "cross_validated": scores(entry.held_out.total, entry.model),
+                "held_out": _held_out(entry.held_out, entry.model),
                 "margin": entry.margin,
                 "closest_row": entry.closest,
             }

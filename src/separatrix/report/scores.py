@@ -13,6 +13,7 @@ from separatrix.workflow.assessment import Assessment
 
 MEASURES = {
     "auc": "AUC",
+    "ks": "KS",
     "log_loss": "log-loss",
     "brier": "Brier score",
     "balanced_accuracy": "balanced accuracy",
@@ -25,6 +26,12 @@ MINORITY = 0.4  # A class of two with a smaller share is the rare one.
 
 def figure(value: float | None, form: str = ".4f") -> str:
     return "-" if value is None or np.isnan(value) else format(value, form)
+
+
+def outcome(model: Model, c: int, most: int = 28) -> str:
+    """Such as Exited = 1. A class alone may be a bare number."""
+    label, name = model.schema and model.schema.label, short(model.classes.tolist()[c], most)
+    return f"{short(label, most)} = {name}" if label else repr(name)
 
 
 def _with_spread(value: float, spread: float) -> str:
@@ -45,12 +52,12 @@ def sentence(found: Assessment, model: Model, where: str = "On rows that it had 
         )
 
     def finding(c: int) -> str:
-        name, recall, precision = repr(short(model.classes[c])), total.recall[c], total.precision[c]
+        name, recall, precision = outcome(model, c), total.recall[c], total.precision[c]
         if np.isnan(precision):
             return f"calls no row {name} at its threshold"
         return (
-            f"finds {recall:.0%} of the {name} rows, "
-            f"and is right {precision:.0%} of the time that it says {name}"
+            f"finds {recall:.0%} of the rows with {name}, "
+            f"and is right {precision:.0%} of the time that it says so"
         )
 
     # Finding the common class is no feat, so a rare one comes first.
@@ -99,6 +106,28 @@ def by_class(found: Assessment, classes: Array) -> list[str | Grid]:
     ]
 
 
+def gains(tally: Tally, model: Model) -> list[str | Grid]:
+    if not np.isfinite(tally.ks):
+        return []
+    bands, name = tally.ranking(model.positive).gains(), outcome(model, model.positive)
+    rows = [
+        [
+            f"{band['tenth']}",
+            f"{band['rows']:,.0f}",
+            f"{band['positives']:,.0f}",
+            f"{band['rate']:.1%}",
+            f"{band['lift']:.2f}",
+            f"{band['captured']:.0%}",
+        ]
+        for band in bands
+    ]
+    text = (
+        f"The tenth of the rows that scores highest holds {bands[0]['captured']:.0%} of those with "
+        f"{name}, and the highest three tenths hold {bands[2]['captured']:.0%}."
+    )
+    return [text, Grid(["tenth", "rows", name, "rate", "lift", "found so far"], rows)]
+
+
 def auc_interval(tally: Tally) -> list[str]:
     lower, upper = tally.auc_interval
     text = f"For independent rows, the test AUC has a 95% interval of {lower:.4f} to {upper:.4f}."
@@ -115,7 +144,7 @@ def threshold_text(model: Model) -> str | None:
         return None
     what = "its probability" if model.has_probabilities else "the score in its favour"
     return (
-        f"A row is called {short(model.classes[model.positive])!r} once {what} passes "
+        f"A row is called {outcome(model, model.positive)} once {what} passes "
         f"{model.threshold:.4g}."
     )
 

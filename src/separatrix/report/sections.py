@@ -9,16 +9,17 @@ from separatrix.certificate import Array, Certificate
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
-from separatrix.models.results import Margin, Search, Separating
+from separatrix.models.results import Margin, Search, Separating, Shapes
 from separatrix.models.rules import pairs
 from separatrix.readers.schema import Data, counted, listed
-from separatrix.report import columns, scores
+from separatrix.report import columns, monitoring, scores, shapes
 from separatrix.report.coefficients import INTERCEPT, Summary
 from separatrix.report.document import Grid, Section, short
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import pair_margins
 from separatrix.workflow.assessment import Assessment
 from separatrix.workflow.comparison import Comparison
+from separatrix.workflow.evaluation import Evaluation
 from separatrix.workflow.importance import Importance
 
 MAX_FEATURES_SHOWN = 40
@@ -49,6 +50,8 @@ def _setup(facts: FitFacts) -> str:
     model = facts.model
     if isinstance(facts.inference, Findings) and not model.rule.has_log_odds:
         return facts.inference.title
+    if found := model.result(Shapes):
+        return shapes.setup(model, found)
     params, search = model.params, model.result(Search)
     chosen = f" by {len(search.scores_)}-fold cross-validation" if search else ""
     if model.estimator == "FirthLogisticRegression":
@@ -89,13 +92,15 @@ def _ending(certificate: Certificate) -> str:
 def headline(facts: FitFacts) -> Section:
     model = facts.model
     label = f" of {model.schema.label!r}" if model.schema and model.schema.label else ""
+    noun = "feature" if model.basis is None else "column"
     lines = [
         _ending(facts.certificate),
         f"{_setup(facts)}{', on standardised columns' if model.scaling else ''}"
         f"{', with balanced class weights' * bool(model.params.get('class_weight'))}.",
-        f"{counted(facts.n_rows, 'row')}, {counted(model.n_features, 'feature')}, "
+        f"{counted(facts.n_rows, 'row')}, {counted(model.n_features, noun)}, "
         f"{len(model.classes):,} classes{label}: {listed(model.classes.tolist())}.",
     ]
+    lines += shapes.gain_over_lines(model)
     lines += filter(None, [scores.threshold_text(model)])
     if margin := model.result(Margin):
         vectors = counted(len(model.support.rows), "support vector")
@@ -186,8 +191,8 @@ def coefficients(facts: FitFacts) -> list[Section]:
         return inference.sections()
     if inference is not None:
         return [Section("Coefficients", _inference(inference))]
-    if model.coef is None:
-        return []
+    if model.coef is None or not model.is_linear:
+        return shapes.pairs(model)
     planes = _plane_names(model.classes, model.is_pairwise)
     order, sign = _by_importance(model, facts.importance), 1
     if len(model.coef) == 1 and not model.positive:
@@ -206,6 +211,11 @@ def assessed(found: Assessment, model: Model, name: str = "held-out") -> Section
     items = [scores.measures({name: found}, True), *scores.by_class(found, model.classes)]
     items += scores.auc_interval(found.total) if name == "test" else []
     return Section(f"{name.capitalize()} scores", [*items, scores.explained(found)])
+
+
+def gains(tally: Tally, model: Model, name: str) -> list[Section]:
+    items = scores.gains(tally, model)
+    return [Section(f"Gains, {name} data", items)] if items else []
 
 
 def tallied(tallies: Mapping[str, Tally]) -> Section:
@@ -239,7 +249,7 @@ def columns_of(facts: FitFacts) -> list[Section]:
 def fit(facts: FitFacts, whole: Data | None) -> list[Section]:
     model, found = facts.model, facts.held_out
     shown = [Section("Result", [*opening(facts), *headline(facts).items]), *_notes(facts.notes)]
-    shown += [assessed(found, model)] if found else []
+    shown += [assessed(found, model), *gains(found.total, model, "held-out")] if found else []
     shown += [*columns_of(facts), *coefficients(facts), *facts.answers]
     shown += [tallied(facts.tallies)] if facts.tallies else []
     tallies = {**({"held-out": found.total} if found else {}), **facts.tallies}
@@ -256,7 +266,8 @@ def fit(facts: FitFacts, whole: Data | None) -> list[Section]:
     return shown + multipliers(model, whole)
 
 
-def evaluation(model: Model, tally: Tally, n_rows: int, notes: Sequence[str]) -> list[Section]:
+def evaluation(model: Model, scored: Evaluation, by: str | None) -> list[Section]:
+    tally, n_rows, notes = scored.tally, scored.n_rows, scored.notes
     found = Assessment([tally], f"scoring all {counted(n_rows, 'row')} of this file")
     lines = [
         scores.sentence(found, model, "On these rows"),
@@ -266,6 +277,9 @@ def evaluation(model: Model, tally: Tally, n_rows: int, notes: Sequence[str]) ->
         Section("Result", lines),
         *_notes(notes),
         assessed(found, model, "test"),
+        *monitoring.segments(model, scored, by),
+        *monitoring.drift(scored),
+        *gains(tally, model, "test"),
         scores.confusion("test", tally, model.classes),
     ]
 
@@ -315,6 +329,7 @@ def certificate(facts: FitFacts) -> Section:
             + " These figures are for the worst of the two-class fits."
             * is_several
         ]
+    lines += filter(None, [proof.claim.outside_proof()])
     lines.append(
         "To check this, save the model with -o and run: separatrix verify MODEL DATA --exact. "
         "The certificate is about the training data; it does not promise accuracy on new rows."
@@ -356,7 +371,7 @@ def comparison(
         ["closest row", *(scores.figure(entry.closest, ".4g") for entry in found.entries)],
     ]
     meaning = (
-        "The SVM's margin is 2/‖w‖. The others have one only if they get every row right. "
+        "The SVM's margin is 2/‖w‖. Other planes have one only if they get every row right. "
         "The closest row's distance to a boundary is negative on the wrong side."
     )
     opening = "Too large to decide separability." if verdict is None else verdict.headline

@@ -32,6 +32,7 @@ from separatrix.workflow.recipe import Recipe, for_folds
 
 # Past all of these, a fifth of the rows gives steady scores and five fits are a long wait.
 LARGE_ROWS, LARGE_WORK, LARGE_CLASS = 10_000, 2e7, 250
+FITS_IN_A_SEARCH = 30  # About as many as an additive model takes.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def _leads(part: Tally) -> Array:
 
 def _is_large(recipe: Recipe, data: Dataset) -> bool:
     work = data.n_used**2 if recipe.has_kernel else data.n_entries * (len(data.classes) - 1)
+    work *= FITS_IN_A_SEARCH if recipe.spec.takes_cells else 1
     rarest = np.bincount(data.labels[data.weights > 0]).min()
     is_common = rarest >= LARGE_CLASS or len(data.classes) > 10
     return bool(data.n_used >= LARGE_ROWS and work >= LARGE_WORK and is_common)
@@ -110,6 +112,17 @@ def _scored(
             yield split.test[rows], part, rival
 
 
+def _split_in_time(times: Array, data: Dataset, count: int) -> Split:
+    """About one row in `count` is held out. Rows of one time stay on one side."""
+    used = np.flatnonzero((data.weights > 0) & ~np.isnan(times))
+    moments, places = np.unique(times[used], return_inverse=True)
+    if len(moments) < 2:
+        raise ValueError("Every row has the same time, so none is later than another.")
+    shares = np.cumsum(np.bincount(places, data.own_weights(used)))
+    last = abs(shares[:-1] / shares[-1] - (1 - 1 / count)).argmin()
+    return Split(used[places <= last], used[places > last])
+
+
 def assess(
     recipe: Recipe, table: Data | None, data: Dataset, schema: Schema, monitor: Monitor
 ) -> Assessment:
@@ -127,11 +140,16 @@ def assess(
             return Assessment([part], f"{lone}; imputation and scaling use all rows")
         together = data.copies if groups is None else groups
         splits, is_large = stratified_splits(data, count, together), _is_large(recipe, data)
+        if table.times is not None:
+            splits = [_split_in_time(table.times, data, count)]
         rows, parts, rivals = zip(
             *_scored(recipe, table, data, splits[: 1 if is_large else None], monitor), strict=True
         )
     method = lone if is_large else f"{len(splits)}-fold cross-validation"
-    if groups is not None:
+    if table.times is not None:
+        train, test = (counted(len(side), "row") for side in (splits[0].train, splits[0].test))
+        method = f"fitting the earliest {train} and scoring the latest {test}"
+    elif groups is not None:
         method += f", keeping each of {counted(len(np.unique(groups)), 'group')} together"
     elif together is not None:
         method += ", keeping equal rows together"

@@ -1,10 +1,11 @@
-"""Three ways to a linear boundary, on the same rows and the same folds."""
+"""An additive model and three ways to a linear boundary, on the same rows and the same folds."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from separatrix.data.dataset import Dataset
+from separatrix.families.additive.spec import AdditiveSpec
 from separatrix.families.lda import DiscriminantSpec
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.svm.machines import SvcSpec
@@ -13,6 +14,7 @@ from separatrix.fit.separability import Separability, decide, is_within_limit
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.rules import pairs
+from separatrix.readers.direct import as_direct
 from separatrix.readers.schema import Data
 from separatrix.selection.cross_validation import held_out, stratified_folds
 from separatrix.solvers.monitor import Monitor
@@ -47,7 +49,8 @@ class Comparison:
 
 
 def _closest(model: Model, data: Dataset) -> float:
-    assert model.coef is not None
+    if model.coef is None or not model.is_linear:  # A curved boundary has no one distance.
+        return np.nan
     scores, k = model.scores(data.X), len(model.classes)
     members = [np.flatnonzero((data.labels == c) & (data.weights > 0)) for c in range(k)]
     least = []
@@ -63,8 +66,11 @@ def _closest(model: Model, data: Dataset) -> float:
 
 
 def _entry(name: str, recipe: Recipe, table: Data, data: Dataset, monitor: Monitor) -> Entry:
-    recipe = replace(recipe, spec=METHODS[name])
-    model = recipe.fit(data, table.schema, monitor.part(name))
+    recipe = replace(recipe, spec=METHODS.get(name, AdditiveSpec()))
+    if recipe.spec.takes_cells:
+        recipe, table = replace(recipe, standardize=False), as_direct(table)
+        data = recipe.prepared(table)
+    model = recipe.fit(data, table.schema, monitor.part(name), table.groups)
     assessment = assess(recipe, table, data, table.schema, monitor.part(name))
     return Entry(
         name, model, held_out(model, data), assessment, _closest(model.in_fit_units(), data)
@@ -73,9 +79,9 @@ def _entry(name: str, recipe: Recipe, table: Data, data: Dataset, monitor: Monit
 
 def compare(recipe: Recipe, table: Data, data: Dataset, monitor: Monitor) -> Comparison:
     """Each method takes the place of the recipe's own spec."""
-    stratified_folds(data, recipe.n_folds, table.groups)  # Too few rows is an error for all three.
+    stratified_folds(data, recipe.n_folds, table.groups)  # Too few rows is an error for all.
     entries, notes = [], []
-    for name in METHODS:
+    for name in [*["additive"] * table.schema.is_table, *METHODS]:
         try:
             entries.append(_entry(name, recipe, table, data, monitor))
         except ValueError as refusal:

@@ -52,7 +52,9 @@ def evaluated(model: Model, parts: Iterable[Data]) -> Evaluation:
             raise ValueError(f"--by names a column with more than {MOST_SEGMENTS:,} values.")
         for name in names:
             rows = np.flatnonzero(part.segments == name)
-            own = Segment(part.count_rows(rows), tally(matched, X[rows], labels[rows], weights[rows]))
+            own = Segment(
+                part.count_rows(rows), tally(matched, X[rows], labels[rows], weights[rows])
+            )
             segments[name] = segments[name] + own if name in segments else own
     if not (total := add(tallies)).weight:
         raise ValueError("The test data has no rows with a label and a positive weight.")

@@ -8,6 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import canonical_csr, dense
 from separatrix.data.dataset import Dataset
+from separatrix.models.effects import column_sizes, effects_of
 from separatrix.models.model import Model
 from separatrix.models.results import Typical
 from separatrix.models.schema import Schema
@@ -69,8 +70,24 @@ def _value_kinds(X: Matrix, used: Array, fills: Array) -> tuple[Array, Array]:
     return (is_fill | (rows % 1 == 0)).all(axis=0), (is_fill | is_end).all(axis=0)
 
 
+def _of_additive(model: Model) -> tuple[Model, Importance]:
+    typical = np.zeros((3, model.n_features))
+    for effect in effects_of(model):
+        axis = effect.term.axes[0]
+        if effect.is_pair:
+            continue
+        counts = effect.counts[: len(axis.knots)]
+        ends = (-np.inf, np.inf) if axis.is_stepped else (axis.knots[0], axis.knots[-1])
+        typical[:, axis.column] = (counts @ axis.knots / max(counts.sum(), 1e-300), *ends)
+    unknown = np.zeros(model.n_features, bool)
+    found = Importance(column_sizes(model), np.zeros(model.n_features), unknown, unknown)
+    return model.with_results(Typical(*typical)), found
+
+
 def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Model, Importance]:
     """The model with what a typical row is, and the importances. X is some rows as read."""
+    if model.basis is not None:
+        return _of_additive(model)
     schema, (narrow, columns) = model.schema, data.without_empty_columns()
     assert schema is not None
     (means, variances), (low, high) = narrow.moments(), narrow.ranges()
@@ -158,6 +175,6 @@ def leaks(schema: Schema, X: Matrix, labels: Array, gaps: list[Array]) -> list[s
                 f"{share:.1%}. {LEAK_WARNING}: if it is not known before the outcome is, "
                 f"pass --drop {shlex.quote(column.name)}."
                 + " If it says whose row it is, pass it as --group."
-                * (len(own) >= 4)
+                * (len(column.levels) >= 4)
             )
     return notes

@@ -1,7 +1,7 @@
 """All that is learned from a table beyond its columns: scaling, C, the fit and the threshold."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.table import spec_of
 from separatrix.fit import finish
 from separatrix.fit.spec import Spec
-from separatrix.models.metrics import Ranking
+from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.schema import Schema
+from separatrix.readers.direct import kinds_of
 from separatrix.readers.schema import Data
 from separatrix.selection.cross_validation import FOLDS, fit_best, held_out, stratified_folds
 from separatrix.solvers.monitor import Monitor
-
-Criterion = Literal["f1", "youden"]
+from separatrix.workflow.thresholds import Budget, Costs, Criterion, best_cut
 
 
 def standardizer(data: Dataset, schema: Schema, centres: bool = True) -> Scaling:
@@ -36,17 +36,6 @@ def standardizer(data: Dataset, schema: Schema, centres: bool = True) -> Scaling
     return Scaling(centre, np.sqrt(np.where(variances > 0, variances, 1.0)))
 
 
-def _best_cut(ranking: Ranking, criterion: str) -> float:
-    """Midway between the last value to be taken and the first to be left."""
-    inside, outside = ranking.inside, ranking.outside
-    if criterion == "f1":
-        merit = inside / (inside + outside + inside[-1])
-    else:
-        merit = inside / inside[-1] - outside / outside[-1]
-    best = int(merit.argmax())
-    return float(np.append(ranking.values, ranking.values[-1] - 1)[best : best + 2].mean())
-
-
 @dataclass(frozen=True)
 class Recipe:
     spec: Spec
@@ -56,6 +45,7 @@ class Recipe:
     positive: int = 1
     threshold: float | Criterion | None = None
     n_folds: int = FOLDS
+    svmlight_spec: Spec | None = None  # It takes the place of `spec` where the data is no table.
 
     @property
     def has_kernel(self) -> bool:
@@ -82,27 +72,40 @@ class Recipe:
             data = replace(dataset(scaling.apply(X), *rest), scaling=scaling)
         return with_sets(replace(data, offset=offset), table.sets)
 
-    def _chosen_threshold(
+    def _held_out_tally(
         self, model: Model, data: Dataset, groups: Array | None, monitor: Monitor
-    ) -> float:
+    ) -> Tally:
         tallies, spec = [], for_folds(spec_of(model), data)
         for number, fold in enumerate(stratified_folds(data, self.n_folds, groups)):
             train, test = fold()
             part = finish.fit(spec, train, monitor.part(f"threshold, fold {number + 1}"))
             tallies.append(held_out(part.calibrated(), data, test))
-        cut = _best_cut(add(tallies).ranking(self.positive), str(self.threshold))
+        return add(tallies)
+
+    def _chosen_threshold(
+        self, wanted: Criterion, model: Model, data: Dataset, groups: Array | None, monitor: Monitor
+    ) -> float:
+        if isinstance(wanted, Costs) and model.has_probabilities:
+            return wanted.break_even
+        if isinstance(wanted, Budget):  # It needs this model's own scores, and no labels.
+            found = held_out(model.calibrated(), data)
+        else:
+            found = self._held_out_tally(model, data, groups, monitor)
+        cut = best_cut(found.ranking(self.positive), wanted)
         return float(1 / (1 + np.exp(-np.clip(cut, -700, 36)))) if model.has_probabilities else cut
 
     def fit(
         self, data: Dataset, schema: Schema, monitor: Monitor, groups: Array | None = None
     ) -> Model:
+        if self.spec.takes_cells:
+            data = replace(data, groups=groups, kinds=kinds_of(schema))
         if self.searches:
             model = fit_best(self.spec, data, stratified_folds(data, self.n_folds, groups), monitor)
         else:
             model = finish.fit(self.spec, data, monitor)
         threshold = self.threshold
-        if isinstance(threshold, str):
-            threshold = self._chosen_threshold(model, data, groups, monitor)
+        if not isinstance(threshold, float | None):
+            threshold = self._chosen_threshold(threshold, model, data, groups, monitor)
         params = {
             **model.params,
             **({"class_weight": self.class_weight} if self.class_weight else {}),

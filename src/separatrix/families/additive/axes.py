@@ -6,7 +6,7 @@ import numpy as np
 
 from separatrix.basis import BLANK, Axis
 from separatrix.certificate import Array
-from separatrix.models.schema import Column
+from separatrix.data.dataset import ColumnKind
 
 LEAST_ROWS_A_LEVEL = 5
 MOST_QUANTILES, LEAST_QUANTILES, ROWS_A_QUANTILE = 32, 4, 15
@@ -46,7 +46,9 @@ class Spread:
 
     def fine_axis(self) -> Axis:
         if not self.is_numeric:
-            return Axis(self.column, self.numbers[:1] if len(self.numbers) else NO_KNOTS, self.values, True)
+            return Axis(
+                self.column, self.numbers[:1] if len(self.numbers) else NO_KNOTS, self.values, True
+            )
         last, total = len(self.numbers) - 1, self.counts.sum()
         count = int(np.clip(total / ROWS_A_QUANTILE, LEAST_QUANTILES, MOST_QUANTILES))
         if last < max(min(MOST_DISTINCT, total / ROWS_A_DISTINCT_VALUE), count):
@@ -56,20 +58,20 @@ class Spread:
         places = np.unique(np.concatenate([self.quantiles(count), spaced, beside_atoms]))
         return Axis(self.column, self.numbers[places], self.values, False)
 
-    def coarse_axis(self) -> Axis:
-        """A few bins, or the commonest levels, for the column's part in pairs."""
+    def coarse_axis(self, bins: int = COARSE_BINS) -> Axis:
+        """A few bins, or the commonest levels."""
         total = self.counts.sum() + self.value_counts.sum()
         is_common = self.value_counts >= max(LEAST_COARSE_SHARE * total, LEAST_ROWS_A_LEVEL)
-        is_common[np.argsort(-self.value_counts, kind="stable")[COARSE_BINS:]] = False
+        is_common[np.argsort(-self.value_counts, kind="stable")[bins:]] = False
         is_common[0] = True
         if not self.is_numeric:
             return Axis(self.column, NO_KNOTS, self.values[is_common], True)
         places = np.arange(len(self.numbers))
-        if len(places) > COARSE_BINS:
-            places = np.unique(np.append(self.quantiles(COARSE_BINS), 0))
-            if len(places) < COARSE_BINS:  # Ties took some quantiles: split after the heavy values.
-                heavy = np.flatnonzero(self.counts[:-1] >= self.counts.sum() / COARSE_BINS)
-                places = np.union1d(places, heavy[: COARSE_BINS - len(places)] + 1)
+        if len(places) > bins:
+            places = np.unique(np.append(self.quantiles(bins), 0))
+            if len(places) < bins:  # Ties took some quantiles: split after the heavy values.
+                heavy = np.flatnonzero(self.counts[:-1] >= self.counts.sum() / bins)
+                places = np.union1d(places, heavy[: bins - len(places)] + 1)
         return Axis(self.column, self.numbers[places], self.values, True)
 
 
@@ -83,16 +85,20 @@ def _far_ends(numbers: Array, counts: Array) -> Array:
     return is_far
 
 
-def spread_of(place: int, plan: Column, cells: Array, counts: Array, is_monotone: bool) -> Spread:
+def spread_of(
+    place: int, kind: ColumnKind, cells: Array, counts: Array, is_monotone: bool
+) -> Spread:
     distinct, inverse = np.unique(np.append(cells, BLANK), return_inverse=True)
     totals, is_blank = np.bincount(inverse[:-1], counts, len(distinct)), distinct == BLANK
-    if plan.kind == "category":
+    if kind.has_levels:
         is_value = is_blank | ((distinct >= 0) & (totals >= LEAST_ROWS_A_LEVEL))
         return Spread(place, distinct[:0], totals[:0], distinct[is_value], totals[is_value])
-    is_value = is_blank | np.isin(distinct, plan.own_codes)
+    is_value = is_blank | np.isin(distinct, kind.codes)
     if not is_monotone:
         is_value[~is_value] = _far_ends(distinct[~is_value], totals[~is_value])
-    return Spread(place, distinct[~is_value], totals[~is_value], distinct[is_value], totals[is_value])
+    return Spread(
+        place, distinct[~is_value], totals[~is_value], distinct[is_value], totals[is_value]
+    )
 
 
 def counts_along(axis: Axis, cells: Array, counts: Array) -> Array:

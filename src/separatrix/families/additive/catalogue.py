@@ -7,22 +7,22 @@ import numpy as np
 
 from separatrix.basis import Axis
 from separatrix.certificate import Array
+from separatrix.data.dataset import ColumnKind
 from separatrix.families.additive import terms
 from separatrix.families.additive.axes import counts_along, spread_of
 from separatrix.families.additive.sample import Sample
 from separatrix.families.additive.segments import step_starts
 from separatrix.families.additive.terms import Candidate
-from separatrix.models.schema import Column
 
 
 class Catalogue:
     def __init__(
-        self, sample: Sample, plans: Sequence[Column], directions: Mapping[int, int]
+        self, sample: Sample, kinds: Sequence[ColumnKind], directions: Mapping[int, int]
     ) -> None:
         self.sample, self.directions = sample, directions
         spreads = [
-            spread_of(j, plan, sample.X[:, j], sample.counts, j in directions)
-            for j, plan in enumerate(plans)
+            spread_of(j, kind, sample.X[:, j], sample.counts, j in directions)
+            for j, kind in enumerate(kinds)
         ]
         # The solver reads the curves first.
         self.spreads = sorted(spreads, key=lambda spread: not spread.is_numeric)

@@ -77,7 +77,9 @@ def curve(axis: Axis, counts: Array, direction: int, atoms: tuple[bool, bool]) -
 
 
 def steps(axis: Axis, counts: Array, direction: int) -> Candidate:
-    return _main(axis, [STEP * _centred(_steps(len(axis.knots)), counts[: len(axis.knots)])], direction)
+    return _main(
+        axis, [STEP * _centred(_steps(len(axis.knots)), counts[: len(axis.knots)])], direction
+    )
 
 
 def contrasts(axis: Axis, counts: Array) -> Array:

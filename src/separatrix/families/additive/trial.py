@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Design:
         sample, terms = catalogue.sample, [candidate.term for candidate in candidates]
         rows = BinnedRows.of(terms, sample.X, sample.labels, sample.weights)
         sides = (split.train, split.train_share), (split.test, split.test_share)
-        parts: list = [rows.take(own, sample.weights[own] * share) for own, share in sides]
+        parts: list[Any] = [rows.take(own, sample.weights[own] * share) for own, share in sides]
         train, test = (AdditiveLoss(LocalBlocks([part]), terms) for part in parts)
         return cls(catalogue, split, tuple(candidates), train, test)
 
@@ -143,7 +144,9 @@ class Trial:
         catalogue, n_rows = self.design.catalogue, len(self.design.split.train)
         sizes = {
             axis.column: float(counts @ (table**2).sum(axis=1))
-            for axis, counts, table in zip(catalogue.fine, catalogue.counts, self.tables(), strict=False)
+            for axis, counts, table in zip(
+                catalogue.fine, catalogue.counts, self.tables(), strict=False
+            )
             if axis.column in catalogue.coarse
         }
         most = np.sqrt(SCREENING_WORK / (n_rows * len(self.theta)))

@@ -20,25 +20,18 @@ Step = dict[str, str]  # One SELECT's names and expressions, in terms of the ste
 BLANK = number(MAX_MAGNITUDE * 10)  # A missing number, until the last step fills it in.
 PADDING = string(" \t$€£%<>+")  # A later table may have these, whatever training had.
 DIGITS, NO_DIGITS = string(digits), string(f"{ascii_lowercase} ,./-:{SPACES}")
-POSTGRES_NUMBER = "'^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-2]?[0-9]{1,2})?$'"
 MOST_NESTED = 10  # Calls. SQLite's parser has a short stack.
-
-
-def _text(cell: str) -> str:
-    return f"CAST({cell} AS TEXT)"
 
 
 def _level_steps(column: Column, cell: str, x: str) -> list[Step]:
     """Training's spellings match exactly. Only for others do padding and case give way."""
-    read, fill = (
-        level_reader(column),
-        column.levels.index(str(column.fill)) if column.levels else -1,
-    )
+    read = level_reader(column)
+    fill = number(column.stand_in) if column.keeps_blanks else int(column.stand_in)
 
-    def level(spelling: str) -> int:
+    def level(spelling: str) -> int | str:
         return fill if math.isnan(found := read(spelling)) else int(found)
 
-    known = [each for each in likely_spellings(column) if level(each) >= 0 and "\0" not in each]
+    known = [each for each in likely_spellings(column) if level(each) != -1 and "\0" not in each]
     unpadded = [each for each in known if each == each.strip()]
     caseless = [
         e
@@ -48,19 +41,14 @@ def _level_steps(column: Column, cell: str, x: str) -> list[Step]:
     found = case(f"LOWER(TRIM({x}))", [(f"LOWER({string(e)})", level(e)) for e in caseless], -1)
     found = case(f"TRIM({x})", [(string(each), level(each)) for each in unpadded], found)
     found = case(x, [(string(each), level(each)) for each in known if each != each.strip()], found)
-    return [{x: f"COALESCE({_text(cell)}, '')"}, {x: found}]
+    return [{x: f"COALESCE(AS_TEXT({cell}), '')"}, {x: found}]
 
 
-def _typed_text(column: Column, cell: str, dialect: str) -> str:
+def _typed_text(column: Column, cell: str) -> str:
     """The cell as text. A stored float keeps all its digits, and takes the column's mark."""
-    is_float = {
-        "sqlite": f"TYPEOF({cell}) = 'real'",
-        "duckdb": f"TYPEOF({cell}) <> 'VARCHAR'",
-        "postgres": f"{_text(f'PG_TYPEOF({cell})')} IN ('numeric', 'real', 'double precision')",
-    }[dialect]
-    exact = f"QUOTE({cell})" if dialect == "sqlite" else _text(cell)
-    exact = f"REPLACE({exact}, '.', ',')" if column.style == "," else exact
-    return case("", [(is_float, exact)] * (exact != _text(cell)), _text(cell))
+    text = f"NUMBER_TEXT({cell})"
+    marked = f"IS_STORED_NUMBER({cell})", f"REPLACE({text}, '.', ',')"
+    return case("", [marked] * (column.style == ","), text)
 
 
 def _unformatted(column: Column, x: str) -> list[Step]:
@@ -87,7 +75,7 @@ def _unformatted(column: Column, x: str) -> list[Step]:
 def _filled(column: Column, x: str, codes: list[float]) -> Step:
     is_code = f" OR {x} IN ({', '.join(map(number, codes))})" if codes else ""
     is_missing = f"ABS({x}) > {number(MAX_MAGNITUDE)}{is_code}"
-    return {x: case("", [(is_missing, number(float(column.fill)))], x)}
+    return {x: case("", [(is_missing, number(column.stand_in))], x)}
 
 
 def _spelled(column: Column) -> dict[str, float | None]:
@@ -96,22 +84,16 @@ def _spelled(column: Column) -> dict[str, float | None]:
     return {cell: value for cell, value in found.items() if "\0" not in cell}
 
 
-def _number_steps(column: Column, cell: str, x: str, dialect: str) -> list[Step]:
+def _number_steps(column: Column, cell: str, x: str) -> list[Step]:
     mark, known = column.style or ".", []
     truths = {way(word): v for word, v in TRUTHS.items() for way in (str, str.upper, str.title)}
     for typed, value in (truths | {"#DIV/0!": None} | _spelled(column)).items():
         plain = "" if value is None else repr(value).replace(".", mark)
         known.append((string(typed), string(plain)))
-    steps = [{x: f"COALESCE({_typed_text(column, cell, dialect)}, '')"}, {x: case(x, known, x)}]
+    steps = [{x: f"COALESCE({_typed_text(column, cell)}, '')"}, {x: case(x, known, x)}]
     steps += _unformatted(column, x) if column.signs or column.style else []
-    steps.append({x: f"TRIM({steps.pop()[x]}, {PADDING})"})
-    has_no_digit, is_number = {
-        "sqlite": (f"{x} NOT GLOB '*[0-9]*'", f"CAST({x} AS NUMERIC) = {x}"),
-        "duckdb": (f"NOT ({x} GLOB '*[0-9]*')", f"TRY_CAST({x} AS DOUBLE) IS NOT NULL"),
-        "postgres": (f"{x} !~ '[0-9]'", f"{x} ~ {POSTGRES_NUMBER}"),
-    }[dialect]
-    cast = f"CAST({x} AS DOUBLE PRECISION)"
-    steps.append({x: case("", [(has_no_digit, BLANK), (is_number, cast)], "NULL")})
+    steps.append({x: f"RTRIM(LTRIM({steps.pop()[x]}, {PADDING}), {PADDING})"})
+    steps.append({x: case("", [(f"HAS_DIGIT({x})", f"AS_NUMBER({x})")], BLANK)})
     return [*steps, _filled(column, x, Codes(column.codes).numbers)]
 
 
@@ -120,17 +102,17 @@ def _leading(text: str, characters: str = DIGITS) -> str:
 
 
 def _value(text: str) -> str:
-    return f"CAST(NULLIF({text}, '') AS DOUBLE PRECISION)"
+    return f"CAST(NULLIF({text}, '') AS DOUBLE)"
 
 
 def _date_fields(column: Column, cell: str, x: str) -> list[Step]:
     """Peels a date's runs of digits off, one a step. The engines' own parsers all differ."""
-    rest, named = f"{x}_rest", f"{x}_named"
+    rest, named, text = f"{x}_rest", f"{x}_named", f"DATE_TEXT({cell})"
     beyond = f"LTRIM(LTRIM({rest}, {DIGITS}), {NO_DIGITS})"
     months = [(f"{x} LIKE '%{month[:3]}%'", place) for place, month in enumerate(MONTHS, 1)]
     strays = [(string(typed), "''") for typed in _spelled(column)]
     changes = [
-        {x: case(_text(cell), strays, f"COALESCE(LOWER(TRIM({_text(cell)})), '')")},
+        {x: case(text, strays, f"COALESCE(LOWER(TRIM({text})), '')")},
         {named: case("", months, "NULL"), rest: f"LTRIM({x}, {NO_DIGITS})"},
         {f"{x}_a": _leading(rest), rest: beyond},
         {f"{x}_b": _leading(rest), rest: beyond},
@@ -202,11 +184,11 @@ def _date_steps(column: Column, cell: str, x: str) -> list[Step]:
     return [*_date_fields(column, cell, x), fields, shifted, last, _filled(column, x, codes)]
 
 
-def steps_of(column: Column, x: str, dialect: str) -> list[Step]:
+def steps_of(column: Column, x: str) -> list[Step]:
     """The last step gives only `x`."""
     cell = f"data.{name(column.name)}"  # Unqualified, SQLite would take a wrong name for text.
     if column.kind == "category":
         return _level_steps(column, cell, x)
     if column.kind == "date":
         return _date_steps(column, cell, x)
-    return _number_steps(column, cell, x, dialect)
+    return _number_steps(column, cell, x)

@@ -87,7 +87,7 @@ def _fence(step: Any, dialect: str) -> None:
 
 
 def translated(query: str, dialect: str) -> str:
-    tree = sqlglot.parse_one(query)
+    tree, dialect = sqlglot.parse_one(query), {"tsql": "sqlserver"}.get(dialect, dialect)
     if dialect == "sqlserver":  # Without N, text outside the server's code page is lost.
         for literal in list(tree.find_all(exp.Literal)):
             if literal.is_string and not literal.name.isascii():
@@ -96,7 +96,9 @@ def translated(query: str, dialect: str) -> str:
         if call.name in FUNCTIONS:
             call.replace(_defined(call, dialect))
     for division in tree.find_all(exp.Div):  # No divisor is zero, and no quotient is whole.
-        division.set("typed", sqlglot.Dialect.get_or_raise(NAMES.get(dialect, dialect)).TYPED_DIVISION)
+        division.set(
+            "typed", sqlglot.Dialect.get_or_raise(NAMES.get(dialect, dialect)).TYPED_DIVISION
+        )
     for extreme in tree.find_all(exp.Greatest, exp.Least):  # The query tests for NULL itself.
         extreme.set("ignore_nulls", True)
     for step in tree.find_all(exp.CTE):

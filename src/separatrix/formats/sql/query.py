@@ -1,30 +1,32 @@
 """The query: its steps read the cells, add up the scores, and give a label and probabilities."""
 
+import csv
 from collections.abc import Sequence
 from itertools import pairwise
 
 from separatrix.formats.sql.columns import Step, steps_of
+from separatrix.formats.sql.dialects import translated
 from separatrix.formats.sql.syntax import case, label, name, nested, number, total
+from separatrix.formats.sql.terms import term_of
+from separatrix.models.effects import effects_of
 from separatrix.models.model import Model
 from separatrix.models.rules import pairs
 from separatrix.models.schema import Schema
 from separatrix.readers.files import layout_of
+from separatrix.readers.schema import find_column
 
 MOST_COLUMNS = 1_600  # In one SELECT of PostgreSQL.
 MOST_CLASSES = 200  # The query grows with the square of this.
-# These keep a planner from pasting each step into every use of it.
-FENCES = {"sqlite": " LIMIT -1 OFFSET 0", "postgres": " OFFSET 0", "duckdb": ""}
+PREFIX = "separatrix_"  # Of the steps' names, which must differ from the user's table's.
 
 
-def _outputs(model: Model, dialect: str) -> Step:
+def _outputs(model: Model) -> Step:
     def largest(terms: Sequence[str]) -> str:
-        return nested(
-            terms, lambda some: f"{'MAX' if dialect == 'sqlite' else 'GREATEST'}({', '.join(some)})"
-        )
+        return nested(terms, lambda some: f"GREATEST({', '.join(some)})")
 
     def exp(term: str) -> str:
         """PostgreSQL calls an overflow or an underflow an error."""
-        return f"EXP({'MIN' if dialect == 'sqlite' else 'LEAST'}({largest([term, '-700'])}, 700))"
+        return f"EXP(LEAST({largest([term, '-700'])}, 700))"
 
     k, labels = len(model.classes), [label(each) for each in model.classes.tolist()]
     scores = [f"s{c}" for c in range(len(model.intercept))]
@@ -64,8 +66,14 @@ def _outputs(model: Model, dialect: str) -> Step:
 def _scores(model: Model, schema: Schema) -> Step:
     assert model.coef is not None
     scores = {}
+    if model.basis is not None:
+        effects = effects_of(model)
+        for c, b in enumerate(model.intercept):
+            parts = [term_of(effect, c) for effect in effects]
+            scores[f"s{c}"] = total([f"CAST({number(b)} AS DOUBLE)", *parts])
+        return scores
     for c, (w, b) in enumerate(zip(model.coef, model.intercept, strict=True)):
-        terms = [f"CAST({number(b)} AS DOUBLE PRECISION)"]
+        terms = [f"CAST({number(b)} AS DOUBLE)"]
         for j, (column, own) in enumerate(zip(schema.columns, schema.owned(), strict=True)):
             used = [(str(n), number(v)) for n, v in enumerate(w[own], column.has_reference) if v]
             if used and column.kind == "category":
@@ -76,9 +84,9 @@ def _scores(model: Model, schema: Schema) -> Step:
     return scores
 
 
-def _reading(schema: Schema, dialect: str) -> list[Step]:
+def _reading(schema: Schema) -> list[Step]:
     """All columns' steps side by side. One that has ended is carried along."""
-    columns = {f"x{j}": steps_of(plan, f"x{j}", dialect) for j, plan in enumerate(schema.plans)}
+    columns = {f"x{j}": steps_of(plan, f"x{j}") for j, plan in enumerate(schema.plans)}
     merged: list[Step] = [{} for _ in range(max(map(len, columns.values())))]
     for x, own in columns.items():
         for place, step in enumerate(merged):
@@ -87,13 +95,29 @@ def _reading(schema: Schema, dialect: str) -> list[Step]:
 
 
 def _select(step: Step, source: str) -> str:
-    carried = [key for key, value in step.items() if key == value]
-    lines = [f"{value} AS {key}" for key, value in step.items() if key != value]
-    return (
-        "SELECT\n  "
-        + ",\n  ".join([", ".join(carried)] * bool(carried) + lines)
-        + f"\nFROM {source}"
-    )
+    lines = [value if key == value else f"{value} AS {key}" for key, value in step.items()]
+    return f"SELECT {', '.join(lines)} FROM {source}"
+
+
+def _source(table: str | None) -> str:
+    """Dots part a name such as bank.loans, unless they are within double quotes."""
+    if table is None:
+        return "data"
+    parts = next(csv.reader([table.replace("\n", "\0")], delimiter="."), [])
+    if not (0 < len(parts) <= 3 and all(parts)):
+        raise ValueError(f"--table needs a name such as loans or bank.loans, not {table!r}.")
+    return ".".join(map(name, parts)) + " AS data"
+
+
+def _kept(keep: Sequence[str], schema: Schema, outputs: Step) -> dict[str, str]:
+    """The quoted name of each column to copy through, by its name within the query."""
+    known = [column for column in schema.header if column]
+    names = dict.fromkeys(find_column(column, known) or column for column in keep)
+    taken = {key.strip('"').casefold() for key in outputs}
+    for column in names:
+        if not column or column.casefold() in taken:
+            raise ValueError(f"--keep names {column!r}, which is also a column of the predictions.")
+    return {f"kept{place}": name(column) for place, column in enumerate(names)}
 
 
 def _require_size(n_columns: int, model: Model) -> None:
@@ -103,20 +127,26 @@ def _require_size(n_columns: int, model: Model) -> None:
         )
 
 
-def write(model: Model, dialect: str) -> tuple[str, list[str]]:
+def write(
+    model: Model, dialect: str, keep: Sequence[str] = (), table: str | None = None
+) -> tuple[str, list[str]]:
     """The query, and notes on what it cannot say."""
     if model.coef is None or (model.break_ties and len(model.classes) > 2):
         raise ValueError("SQL takes linear models without break_ties. Export this one --to onnx.")
     known = model.schema
     _require_size(len(known.columns) if known and known.is_table else model.n_features, model)
     schema = layout_of(known, model.n_features, model.column_names)
-    steps = [*_reading(schema, dialect), _scores(model, schema)]
+    outputs, (first, *later) = _outputs(model), [*_reading(schema), _scores(model, schema)]
+    kept = _kept(keep, schema, outputs)
+    steps = [first | {key: f"data.{column}" for key, column in kept.items()}]
+    steps += [step | {key: key for key in kept} for step in later]
     _require_size(max(map(len, steps)), model)
-    names = [*(f"step{place}" for place in range(1, len(steps))), "scores"]
+    names = [f"{PREFIX}{place + 1}" for place in range(len(steps))]
     tables = [
-        f"{own} AS (\n{_select(step, source)}{FENCES[dialect]}\n)"
-        for own, step, source in zip(names, steps, ["data", *names], strict=False)
+        f"{own} AS ({_select(step, source)})"
+        for own, step, source in zip(names, steps, [_source(table), *names], strict=False)
     ]
-    query = "WITH " + ",\n".join(tables) + f"\n{_select(_outputs(model, dialect), 'scores')};\n"
+    last = {"prediction": outputs["prediction"]} | {c: key for key, c in kept.items()} | outputs
+    query = translated(f"WITH {', '.join(tables)} {_select(last, names[-1])}", dialect)
     is_lost = model.has_probabilities and not model.rule.is_softmax_of_class_scores
     return query, ["The query gives labels, but no probabilities."] * is_lost

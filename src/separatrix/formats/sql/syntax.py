@@ -1,4 +1,4 @@
-"""Pieces of SQL. Users' text stays text in them."""
+"""Pieces of plain SQL, which `dialects` then translates. Users' text stays text in them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -18,7 +18,7 @@ from separatrix.fit.separability import Separability, decide
 from separatrix.models.model import Model
 from separatrix.models.results import Search
 from separatrix.models.rules import Softmax
-from separatrix.report.figures import curves, hulls, planes
+from separatrix.report.figures import additive, curves, hulls, planes
 from separatrix.report.kkt import of_pair
 from separatrix.selection.trace import held_out_scores, trace
 from separatrix.solvers.monitor import Monitor
@@ -86,6 +86,12 @@ def draw(
     model = subject
     if kind == "gap":
         return figure_of(lambda ax: curves.gap(ax, model), height=4)
+    if kind == "effects" or (kind == "auto" and model.basis is not None):
+        return additive.effects(Figure(layout="constrained"), model)
+    if model.basis is not None and kind != "regions":
+        raise ValueError(
+            f"--kind {kind} is not for an additive model. Fit --model logistic or svm."
+        )
     if kind == "margin" and model.takes_votes:
         return _pair_margins(model, X, labels)
     if kind in ("auto", "margin", "regions"):

@@ -29,6 +29,10 @@ def _classes(tally: Tally, positive: int) -> Iterator[tuple[int, Ranking, dict[s
         yield c, ranking, {"color": style.colour(rank), "ls": style.DASHES[rank % 4]}
 
 
+def _name(classes: Array, c: int) -> str:
+    return short(classes[c], 31 if len(classes) == 2 else 16)
+
+
 def _framed(
     ax: Axes, title: str, x: str, y: str, entries: Sequence[tuple[Any, str]], place: Any
 ) -> Axes:
@@ -52,7 +56,7 @@ def roc(ax: Axes, tally: Tally, classes: Array, positive: int) -> Axes:
     entries = []
     for c, ranking, look in _classes(tally, positive):
         x, y = (np.append(0, each / each[-1]) for each in (ranking.outside, ranking.inside))
-        entries.append((ax.plot(x, y, **look)[0], short(classes[c], 16)))
+        entries.append((ax.plot(x, y, **look)[0], _name(classes, c)))
     entries += _dot(ax, tally, 1 - tally.recall[1 - positive], tally.recall[positive])
     entries.append((ax.plot([0, 1], [0, 1], **GUESS)[0], "guessing"))
     title = "ROC" + f", the {len(COLOURS)} largest classes" * (tally.n_classes > len(COLOURS))
@@ -66,7 +70,7 @@ def precision_recall(ax: Axes, tally: Tally, classes: Array, positive: int) -> A
     for c, ranking, look in _classes(tally, positive):
         right = ranking.inside / (ranking.inside + ranking.outside)
         (line,) = ax.plot(ranking.inside / ranking.inside[-1], right, drawstyle="steps-pre", **look)
-        entries.append((line, short(classes[c], 16)))
+        entries.append((line, _name(classes, c)))
     entries += _dot(ax, tally, tally.recall[positive], tally.precision[positive])
     if tally.n_classes == 2:
         entries.append((ax.axhline(right[-1], **GUESS), "guessing"))
@@ -77,6 +81,20 @@ def precision_recall(ax: Axes, tally: Tally, classes: Array, positive: int) -> A
         "share of flags right (precision)",
         entries[: 3 if tally.n_classes == 2 else None],
         "best",
+    )
+
+
+def gains(ax: Axes, tally: Tally, classes: Array, positive: int) -> Axes:
+    _, ranking, look = next(_classes(tally, positive))
+    seen, found = (
+        np.append(0, v / v[-1]) for v in (ranking.inside + ranking.outside, ranking.inside)
+    )
+    entries = [
+        (ax.plot(seen, found, **look)[0], _name(classes, positive)),
+        (ax.plot([0, 1], [0, 1], **GUESS)[0], "guessing"),
+    ]
+    return _framed(
+        ax, "Gains", "share of rows, from the highest score", "share found", entries, "lower right"
     )
 
 
@@ -104,7 +122,7 @@ def calibration(ax: Axes, tally: Tally, classes: Array, positive: int) -> Axes:
     said, seen = said / totals, seen / totals
     errors = np.sqrt(said * (1 - said) / totals)
     bars = ax.errorbar(said, seen, errors, fmt="o-", color=COLOURS[0], ms=4, lw=1)
-    name = short(classes[positive], 16) if tally.n_classes == 2 else "all classes"
+    name = _name(classes, positive) if tally.n_classes == 2 else "all classes"
     entries = [(bars, f"{name}, ± std. error"), (ax.plot([0, 1], [0, 1], **GUESS)[0], "perfect")]
     _framed(
         ax, "Calibration", "predicted probability", "share that happened", entries, "upper left"

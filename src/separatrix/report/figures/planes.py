@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from scipy.sparse import diags_array
 
+from separatrix.basis import BLANK
 from separatrix.certificate import Array, Matrix
-from separatrix.data.arrays import host_rows
+from separatrix.data.arrays import dense, host_rows
 from separatrix.data.threads import slices
+from separatrix.models.effects import plans_of
 from separatrix.models.model import Model
 from separatrix.models.results import JointMargin
 from separatrix.report.document import short
@@ -129,6 +131,9 @@ def _view(model: Model, X: Matrix) -> tuple[View, str]:
     """A view, and a caution if the regions in it cannot be exact."""
     if model.n_features <= 2:
         return View.of_features(model.feature_names()), ""
+    if model.basis is not None:
+        spreads = np.where((spreads := dense(X).std(axis=0)) > 0, spreads, 1.0)
+        return views.principal(X, diags_array(1 / spreads), "principal component"), SLICE
     if model.coef is None or not model.coef.any():
         units = None if model.scaling is None else diags_array(1 / model.scaling.scale)
         return views.principal(X, units, "principal component"), SLICE
@@ -146,7 +151,9 @@ def _view(model: Model, X: Matrix) -> tuple[View, str]:
 def _grid(model: Model, view: View, low: Array, high: Array) -> tuple[Array, Array, Array]:
     """The coordinates of a grid, and the model's table of class scores on it."""
     origin, lift, cost = view.origin, view.lift, 200.0 * len(model.intercept)
-    if model.coef is None:
+    if model.basis is not None:
+        cost += 1000.0 * len(model.basis.terms)
+    elif model.coef is None:
         cost += (len(model.support.rows) + 100) * (model.n_features + 100.0)
     else:  # On the slice, a linear model is one of two features.
         intercept = model.coef @ origin + model.intercept
@@ -178,6 +185,11 @@ def _regions(
     """Returns where the rows appear, the grid and the entries for a legend."""
     if model.kernel.name == "precomputed":
         raise ValueError("A precomputed kernel has no feature space to draw.")
+    if model.basis is not None:
+        if any(column.kind == "category" for column in plans_of(model)):
+            raise ValueError("An additive model's levels have no regions. Draw its effects.")
+        if not len(rows := rows[(dense(X[rows]) > BLANK).all(axis=1)]):
+            raise ValueError("Every row has a missing cell, so none has a place in the figure.")
     k = len(model.classes)
     shown = host_rows(X[rows])
     view, caution = _view(model, shown)
