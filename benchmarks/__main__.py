@@ -4,13 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import cores, costs, everyday, gpu, inference, paths, races, storage, stress
+from benchmarks import cores, costs, everyday, gpu, inference, paths, races, storage, stress, tables
 from benchmarks.datasets import Sources
 
 SUITES = {
     "everyday": everyday.everyday,
     "svms": everyday.svms,
     "sizes": everyday.sizes,
+    "tables": tables.tables,
+    "other-tables": tables.other_tables,
+    "table-sizes": tables.table_sizes,
+    "ebm": tables.ebm,
     "threads": cores.threads,
     "busy": cores.busy,
     "sparse": cores.sparse_rows,

@@ -97,22 +97,22 @@ def _postgres_type(dtype):
     return {"b": "boolean", "i": "bigint", "f": "float8"}.get(dtype.kind, "text")
 
 
-def queried(dialect, query, frame, request):
-    """What a real engine answers, with the frame as its table `data`."""
+def queried(dialect, query, frame, request, table="data"):
+    """What a real engine answers, with the frame as this table."""
     if dialect == "sqlite":
         with sqlite3.connect(":memory:") as connection:
-            frame.to_sql("data", connection)
+            frame.to_sql(table, connection)
             return pd.read_sql(query, connection)
     if dialect == "duckdb":
         import duckdb
 
-        return duckdb.connect().register("data", frame).sql(query).df()
+        return duckdb.connect().register(table, frame).sql(query).df()
     columns = ", ".join(
         '"' + name.replace('"', '""') + f'" {_postgres_type(frame[name].dtype)}' for name in frame
     )
     loading = (
-        f"SET TIME ZONE 'America/Caracas';\nCREATE TEMP TABLE data ({columns});\n"
-        f"COPY data FROM STDIN CSV;\n{frame.to_csv(index=False, header=False)}\\.\n"
+        f"SET TIME ZONE 'America/Caracas';\nCREATE TEMP TABLE {table} ({columns});\n"
+        f"COPY {table} FROM STDIN CSV;\n{frame.to_csv(index=False, header=False)}\\.\n"
     )
     answer = request.getfixturevalue("postgres")(loading + query)
     return pd.read_csv(io.StringIO(answer), skip_blank_lines=False)

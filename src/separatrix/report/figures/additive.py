@@ -21,6 +21,7 @@ from separatrix.report.shapes import leading_scores
 PANEL_SIZE, PANELS_A_ROW, MOST_PANELS = (3.6, 2.9), 3, 24
 MOST_LEVELS, MOST_VALUES, BARS = 12, 4, 24
 BAR_HEIGHT, BAR_LOOK = 0.22, {"color": "#d9d9d9", "lw": 0, "zorder": 0}
+TAIL = 0.01  # Of the rows.
 CROWDED = 0.12  # Where nine rows in ten lie in less of the range, the axis is spaced by rank.
 Limits = tuple[float, float]
 
@@ -43,9 +44,18 @@ def _scores(model: Model, effect: Effect) -> Array:
     return effect.table[:, _classes(model)]
 
 
+def _is_common(effect: Effect) -> Array:
+    axis, counts = effect.term.axes[0], effect.counts
+    is_common, along = counts > 0, counts[: len(axis.knots)]
+    if not axis.is_stepped:
+        beyond = np.minimum(np.cumsum(along), np.cumsum(along[::-1])[::-1])
+        is_common[: len(along)] = beyond >= TAIL * along.sum()
+    return is_common
+
+
 def limits_of(model: Model, effects: Sequence[Effect]) -> Limits:
-    """One scale for them all, with room below for the bars."""
-    scores = np.concatenate([_scores(model, effect)[effect.counts > 0] for effect in effects])
+    """One scale for them all, with room below for the bars. A thin tail may leave it."""
+    scores = np.concatenate([_scores(model, effect)[_is_common(effect)] for effect in effects])
     low, high = min(scores.min(), -0.1), max(scores.max(), 0.1)
     return low - 0.2 * (high - low), high + 0.06 * (high - low)
 
