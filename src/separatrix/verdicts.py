@@ -226,7 +226,7 @@ def verify(
     relative gap to allow: by default the model's own, but no more than 1e-2. `offset` is the fit's.
     A conditional fit finds its matched sets in a frame's own column, or in `sets`.
     """
-    if hasattr(subject, "steps"):
+    if hasattr(subject, "named_steps"):
         X = subject[:-1].transform(X) if len(subject.steps) > 1 else X
         found = verify(subject[-1], X, y, sample_weight, exact, tol=tol, offset=offset, sets=sets)
         return replace(

@@ -166,7 +166,7 @@ def test_a_warehouses_query_parses_and_keeps_text_as_text(dialect, cli):
     days = pd.date_range("2021-01-01", periods=300).strftime("%d/%m/%Y")
     loans_csv(n=300, day=days[np.arange(300) % 50], **{name: np.resize(levels, 300)})
     cli("fit", "loans.csv", "-o", "model")
-    flags = "--dialect", dialect, "--table", 'bank."a.b"'
+    flags = "--dialect", dialect, "--table", 'bank."a b"'
     cli("export", "model", "--to", "sql", *flags, "-o", "query.sql")
     (tree,) = sqlglot.parse(
         Path("query.sql").read_text("utf-8"), dialect.replace("sqlserver", "tsql")
@@ -174,7 +174,7 @@ def test_a_warehouses_query_parses_and_keeps_text_as_text(dialect, cli):
     texts = {node.name for node in tree.find_all(sqlglot.exp.Literal, sqlglot.exp.National)}
     assert texts >= set(levels)
     assert name in {column.name for column in tree.find_all(sqlglot.exp.Column)}
-    assert ("bank", "a.b") in {(table.db, table.name) for table in tree.find_all(sqlglot.exp.Table)}
+    assert ("bank", "a b") in {(table.db, table.name) for table in tree.find_all(sqlglot.exp.Table)}
 
 
 def test_ks_and_gains(cli):

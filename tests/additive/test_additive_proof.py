@@ -1,6 +1,8 @@
 """The solver against the expanded features, and the checker against false claims."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -17,11 +19,17 @@ from separatrix.problems.additive import AdditiveLoss
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
 
 
-def fitted(k=2, **options):
+@cache
+def _fitted(k, direction):
     X, y = loans(700)
     X["branch"] = [f"b{n}" for n in np.arange(700) % 70]  # So many levels have a diagonal design.
     y = y + (X.age.to_numpy() > 70) * (k - 2)
-    return sx.AdditiveClassifier(pairs=[("age", "home")], **options).fit(X, y), X, y
+    monotone = direction and {"age": direction}
+    return sx.AdditiveClassifier(pairs=[("age", "home")], monotone=monotone).fit(X, y), X, y
+
+
+def fitted(k=2, direction=None):
+    return deepcopy(_fitted(k, direction))
 
 
 @pytest.mark.parametrize("k", [2, 3])
@@ -43,9 +51,9 @@ def test_binned_passes_are_those_of_the_expanded_features(k, rng):
     assert_allclose(loss.hessian_product(point, direction), (ahead - behind) / 2e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize(("k", "monotone"), [(2, None), (3, None), (2, {"age": -1})])
+@pytest.mark.parametrize(("k", "monotone"), [(2, None), (3, None), (2, -1)])
 def test_the_optimum_is_that_of_logistic_regression_on_the_features(k, monotone):
-    model, X, y = fitted(k, monotone=monotone)
+    model, X, y = fitted(k, monotone)
     F, terms = features(model._model().basis, model._as_rows(X)), model.certificate_.claim.terms
     bounds = monotone and (terms.lower, terms.upper)
     plain = sx.LogisticRegression(model.C_, penalty_factors=terms.factors, bounds=bounds, tol=1e-9)
