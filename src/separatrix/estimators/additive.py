@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils import Tags
@@ -33,7 +33,7 @@ from separatrix.readers.schema import Data, Options
 from separatrix.readers.table import Table
 from separatrix.workflow.drift import profile_of
 
-ROUTINE_NOTES = ("read as days since 1970", "have an effect of their own")
+ROUTINE_NOTES = ("read as days since 1970", "have their own effect")
 
 
 def _frame(columns: Mapping[str, Any], index: Any = None) -> Any:
@@ -242,7 +242,7 @@ class AdditiveClassifier(Probabilistic):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to rows X with labels y. Rows that share a value of `groups` stay in one fold."""
         self._check_parameters()
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         with own_threads():
             rows, schema, table = self._rows_to_fit(X, sample_weight)
             data = self._dataset(rows, y, sample_weight)
@@ -252,7 +252,7 @@ class AdditiveClassifier(Probabilistic):
             if table is not None and (profile := profile_of([table])):
                 model = model.with_results(profile)
         if schema.has_header and all(isinstance(name, str) for name in X.columns):
-            model = replace(model, column_names=np.array(names, object))
+            model = replace(model, column_names=cast(Any, np.array(names, object)))
         self._adopt(with_absent(model, data.all_classes))
         self._warn_if_short(self.certificate_)
         return self

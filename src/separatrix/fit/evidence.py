@@ -24,7 +24,7 @@ def parameters_of(model: Predictor) -> Parameters:
     return Parameters(
         k, model.n_features, model.coef, model.intercept, model.kernel, planes,
         products * (len(model.support.rows) if model.coef is None else 1),
-        *((scaling.centre, scaling.scale) if scaling else ()), basis=model.basis,
+        scaling.centre if scaling else None, scaling.scale if scaling else None, model.basis,
     )  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ class Reader(ColumnReader):
             return kept & ~incomplete
         where = listed([f"{name} ({count:,})" for name, count in counts.items()])
         if counts and policy == "keep":
-            self.note(f"Missing cells have an effect of their own: {where}.")
+            self.note(f"Missing cells have their own effect, as learned in training: {where}.")
         elif counts:
             total = counted(sum(counts.values()), "missing cell")
             self.note(f"Imputed {total} by the mean or the commonest level: {where}.")
@@ -234,5 +235,5 @@ class Reader(ColumnReader):
             )
             values = [column[twice] for column in values]
         facts = self.table.lines[rows], rows, self.table.unit, list(self.notes)
-        design = sets, strata, stratum_sizes, values, times, segments
+        design: Any = sets, strata, stratum_sizes, values, times, segments
         return Data(X, y, schema, weights, *facts, groups, clusters, parts, copies, *design)

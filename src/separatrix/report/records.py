@@ -63,13 +63,13 @@ def evaluation(model: Model, found: Evaluation, by: str | None) -> dict[str, Any
         "errors": tally.errors,
         "threshold": model.threshold,
     }
-    drift = found.drift and [{"column": each.column, "value": each.value} for each in found.drift]
+    drift = [{"column": each.column, "value": each.value} for each in found.drift or ()]
     facts |= _test_scores(tally, model) | {"guessing": scores(tally.guessing(), model)}
     segments = {
         name: {"rows": own.n_rows, "errors": own.tally.errors} | _test_scores(own.tally, model)
         for name, own in found.segments.items()
     }
-    return facts | {"drift": drift} | ({"by": segments} if by else {})
+    return facts | {"drift": drift or None} | ({"by": segments} if by else {})
 
 
 def _effect(effect: Effect) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class AdditiveNewton:
             step = self._direction(point, gradient, is_held, LOOSE_FORCING, monitor)
             monitor.iterations += 1
             moved = self._search(point, gradient, step)
-            if moved is None or -np.vdot(step, gradient) <= share * self._value(moved):
+            if moved is None or -float(np.vdot(step, gradient)) <= share * self._value(moved):
                 return moved or point
             point = moved
         return point

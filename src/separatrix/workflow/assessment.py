@@ -147,8 +147,8 @@ def assess(
         )
     method = lone if is_large else f"{len(splits)}-fold cross-validation"
     if table.times is not None:
-        train, test = (counted(len(side), "row") for side in (splits[0].train, splits[0].test))
-        method = f"fitting the earliest {train} and scoring the latest {test}"
+        early, late = (counted(len(side), "row") for side in (splits[0].train, splits[0].test))
+        method = f"fitting the earliest {early} and scoring the latest {late}"
     elif groups is not None:
         method += f", keeping each of {counted(len(np.unique(groups)), 'group')} together"
     elif together is not None:

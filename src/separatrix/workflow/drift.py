@@ -50,8 +50,9 @@ def profile_of(parts: Iterable[Data]) -> Profile | None:
     empty = Profile(tuple(axes), np.zeros(0), 0)
     counts, n_rows = counts_in(empty, first), int(np.count_nonzero(_weights(first)))
     for part in parts:
-        counts, n_rows = counts + counts_in(empty, part), n_rows + np.count_nonzero(_weights(part))
-    return Profile(tuple(axes), counts, int(n_rows))
+        counts += counts_in(empty, part)
+        n_rows += int(np.count_nonzero(_weights(part)))
+    return Profile(tuple(axes), counts, n_rows)
 
 
 def _shares(counts: Array, n_rows: int) -> Array:

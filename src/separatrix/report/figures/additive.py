@@ -20,7 +20,7 @@ from separatrix.report.shapes import leading_scores
 
 PANEL_SIZE, PANELS_A_ROW, MOST_PANELS = (3.6, 2.9), 3, 24
 MOST_LEVELS, MOST_VALUES, BARS = 12, 4, 24
-BAR_HEIGHT, BAR_LOOK = 0.22, {"color": "#d9d9d9", "lw": 0, "zorder": 0}
+BAR_HEIGHT, GREY = 0.22, "#d9d9d9"
 TAIL = 0.01  # Of the rows.
 CROWDED = 0.12  # Where nine rows in ten lie in less of the range, the axis is spaced by rank.
 Limits = tuple[float, float]
@@ -62,7 +62,7 @@ def limits_of(model: Model, effects: Sequence[Effect]) -> Limits:
 
 def _bars(ax: Axes, middles: Array, counts: Array, width: Any, tallest: float) -> None:
     heights = BAR_HEIGHT * counts / max(tallest, 1e-300)
-    ax.bar(middles, heights, width, transform=ax.get_xaxis_transform(), **BAR_LOOK)
+    ax.bar(middles, heights, width, transform=ax.get_xaxis_transform(), color=GREY, zorder=0)
 
 
 def _dots(ax: Axes, places: Array, scores: Array) -> None:
@@ -174,7 +174,7 @@ def pair_map(ax: Axes, model: Model, effect: Effect) -> Axes:
     used = np.flatnonzero(counts.any(axis=1)), np.flatnonzero(counts.any(axis=0))
     cells = np.ma.masked_where(counts == 0, scores.reshape(counts.shape))[np.ix_(*used)]
     reach = max(float(abs(cells).max()), 1e-3)
-    ax.set_facecolor("#d9d9d9")
+    ax.set_facecolor(GREY)
     image = ax.imshow(cells.T, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
     across, up = (
         [entry_names(axis, column, 3)[entry] for entry in own]
