@@ -15,7 +15,7 @@ from separatrix.check.arithmetic import Floats, require
 from separatrix.check.parameters import Parameters
 
 
-def _path_to_deficit(flows: Array, start: int, surplus: Array) -> list[tuple[int, int]]:
+def _path_to_deficit(flows: Array, start: int, imbalance: Array) -> list[tuple[int, int]]:
     """Breadth first. One exists, since nothing flows out of all that `start` can reach."""
     paths: dict[int, list[tuple[int, int]]] = {start: []}
     queue = [start]
@@ -24,7 +24,7 @@ def _path_to_deficit(flows: Array, start: int, surplus: Array) -> list[tuple[int
             if there not in paths:
                 paths[there] = [*paths[here], (here, there)]
                 queue.append(there)
-                if surplus[there] < 0:
+                if imbalance[there] < 0:
                     return paths[there]
     raise AssertionError("Whole flows always balance.")
 
@@ -32,11 +32,11 @@ def _path_to_deficit(flows: Array, start: int, surplus: Array) -> list[tuple[int
 def circulation(flows: Array) -> Array:
     """Whole flows, lowered along paths until each class gives what it gets."""
     flows = flows.copy()
-    while (surplus := flows.sum(axis=1) - flows.sum(axis=0)).any():
-        start = int(surplus.argmax())
-        sources, targets = np.array(_path_to_deficit(flows, start, surplus)).T
+    while (imbalance := flows.sum(axis=1) - flows.sum(axis=0)).any():
+        start = int(imbalance.argmax())
+        sources, targets = np.array(_path_to_deficit(flows, start, imbalance)).T
         least = flows[sources, targets].min()
-        flows[sources, targets] -= min(surplus[start], -surplus[targets[-1]], least)
+        flows[sources, targets] -= min(imbalance[start], -imbalance[targets[-1]], least)
     return flows
 
 

@@ -82,15 +82,17 @@ def _least_loss(ar: Floats, chunks: Chunks, floor: Floor, d: int) -> float:
     return logistic.bounds(ar, chosen, fit, own, 1e-6)[1]
 
 
-def _steered(ar: Floats, chunks: Chunks, theta: Array, pull: Array, normed: slice) -> softmax.Sums:
-    """The sums after a damped Newton step towards the gradient `pull`. Any step is valid."""
+def _steered(
+    ar: Floats, chunks: Chunks, theta: Array, wanted: Array, normed: slice
+) -> softmax.Sums:
+    """The sums after a damped Newton step towards the gradient `wanted`. Any step is valid."""
     lifted, size = ar.lift(theta), abs(theta[:, normed]).max()
     point = softmax.sums(ar, chunks, lifted)
-    if not (ar.tight and size and pull.any()):
+    if not (ar.tight and size and wanted.any()):
         return point
     H = softmax.hessian(ar, chunks, lifted, np.ones(theta.shape[1], dtype=bool), len(theta))
     damping, target = np.full(theta.shape, 1e-50), np.zeros(theta.shape)  # A free intercept's.
-    damping[:, normed], target[:, normed] = DAMPING * abs(pull).max() / size, pull[:, normed]
+    damping[:, normed], target[:, normed] = DAMPING * abs(wanted).max() / size, wanted[:, normed]
     H = H.reshape(theta.size, -1) + np.diag(damping.ravel())
     step = ar.solve(H, (target - point.gradient).ravel(), is_guess=True).reshape(theta.shape)
     return softmax.linearised(ar, chunks, lifted, point, step, may_skip=True) or point

@@ -94,9 +94,9 @@ class Terms:
             )
         return (U * self.factors * self.claim.ridge + kinked) * self.scale
 
-    def _held_back(self, theta: Array, pull: Array) -> Array:
-        """A good choice of b: what the penalty leaves of the pull at a bound."""
-        excess = pull - self.slope(Floats(), theta)
+    def _held_back(self, theta: Array, descent: Array) -> Array:
+        """A good choice of b: what the penalty leaves of the descent at a bound."""
+        excess = descent - self.slope(Floats(), theta)
         return np.where(theta == np.where(excess > 0, self.upper, self.lower), excess, 0.0)
 
     def conjugate(self, ar: Floats, theta: Array, gradient: Array) -> tuple[Any, Any]:
@@ -104,21 +104,21 @@ class Terms:
 
         θ, in floats, only guides the choice of b. The free columns' gradient must be zero.
         """
-        pull, price = -gradient, ar.lift(0.0)
+        descent, price = -gradient, ar.lift(0.0)
         is_boxed = (self.factors == 0) & ~self.free(theta)
         is_boxed[-1] = False
         for side, bound in ((ar.upper, self.upper), (ar.lower, self.lower)):
-            force = side(pull[:, is_boxed])
+            force = side(descent[:, is_boxed])
             pushes = (force > 0) if side == ar.upper else (force < 0)
             reach = np.where(pushes, bound[is_boxed], 0.0)
             if not np.isfinite(reach).all() or np.isnan(force).any():
                 return ar.lift(0.0), price
             price = price + (ar.lift(force) * reach).sum()
         if self.claim.terms.lower is not None:
-            held = self._held_back(theta, pull.astype(float)) * (self.factors > 0)
-            pull, price = pull - held, price + (ar.lift(held) * theta).sum()
-        pull = pull / self.scale
-        lengths, lassos, factors = self.lengths(ar, pull)
+            held = self._held_back(theta, descent.astype(float)) * (self.factors > 0)
+            descent, price = descent - held, price + (ar.lift(held) * theta).sum()
+        descent = descent / self.scale
+        lengths, lassos, factors = self.lengths(ar, descent)
         lengths, lassos, factors = (
             lengths[:, factors > 0],
             lassos[factors > 0],

@@ -86,8 +86,8 @@ def balanced(ar: Floats, chunks: Chunks, point: Sums) -> Sums:
     for X, labels, weights in chunks():
         own = labels[:, None] == np.arange(k)
         by_class = by_class + _moment(ar, X, ar.lift(weights[:, None] * own))
-    totals, surplus = by_class[:, -1], point.gradient[:, -1]
-    excess = surplus if scores > 1 else np.concatenate([-surplus, surplus])
+    totals, imbalance = by_class[:, -1], point.gradient[:, -1]
+    excess = imbalance if scores > 1 else np.concatenate([-imbalance, imbalance])
     share = ar.lift(min(max(ar.upper(excess / totals).max(), 0.0), 1.0))
     # The constant row, times its share and the total weight. It is non-negative.
     filler = (share * totals - (1 - share) * excess)[-scores:]

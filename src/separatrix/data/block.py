@@ -279,7 +279,9 @@ class DenseBlock(Block):
             chosen = xp.nonzero(sign * weights > 0)[0]
             roots = xp.sqrt(sign * self.pick(weights, chosen))
             chosen = chosen if rows is None else self.pick(rows, chosen)
-            for part in slices(chosen.shape[0], step) if chosen.shape[0] or sign > 0 else ():
+            if sign < 0 and not chosen.shape[0]:
+                break
+            for part in slices(chosen.shape[0], step):
                 scaled = self.scaled(chosen[part], roots[part])
                 if total is None:
                     total = self.dot(scaled.T, scaled)
@@ -302,7 +304,9 @@ class DenseBlock(Block):
 
     def ranges(self) -> tuple[Array, Array]:
         low, high = np.full(self.width - 1, np.inf), np.full(self.width - 1, -np.inf)
-        for part in self._tiles() if self.n_rows else ():
+        if not self.n_rows:
+            return low, high
+        for part in self._tiles():
             rows = self._read(part)
             if self.xp is np:
                 least, most = column_ranges(Rows(rows))

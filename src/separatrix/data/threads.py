@@ -236,9 +236,10 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         for lock in locks:
             _pool(_threads, os.getpid()).put(partial(help_under, lock))
         work()
-        for lock in () if failures else locks:
-            with lock:
-                pass
+        if not failures:
+            for lock in locks:
+                with lock:
+                    pass
     except BaseException as error:
         failures.append(error)
     if failures:

@@ -56,8 +56,12 @@ def _zeros(problem: logistic.Problem, rows: list[Rows], gap: float) -> Array:
         abs(part.X).T @ (part.weights * (np.expm1(part.error) + rounding(n))) for part in rows
     )
     squares = sum((part.X * part.X).T @ part.weights for part in rows)
-    pulls = abs(np.transpose(G)) + UP * (slack + np.sqrt(gap * squares / 2 * (1 + rounding(n))))
-    lengths, lassos, _ = terms.lengths(Floats(), np.pad(pulls, [(0, 0), (0, 1)]) / terms.scale)
+    gradient_bounds = abs(np.transpose(G)) + UP * (
+        slack + np.sqrt(gap * squares / 2 * (1 + rounding(n)))
+    )
+    lengths, lassos, _ = terms.lengths(
+        Floats(), np.pad(gradient_bounds, [(0, 0), (0, 1)]) / terms.scale
+    )
     is_under = lengths * UP < lassos
     is_under = is_under if terms.groups is None else is_under[:, terms.groups]
     return (np.broadcast_to(is_under, problem.theta.shape) | (terms.lower == terms.upper))[:, :-1]
@@ -138,9 +142,12 @@ def _intercept_beside(rows: list[Rows], scores: int, length: float, reach: float
     least = (np.linalg.eigvalsh(H)[1] if scores > 1 else H[1, 1]) - rounding(
         (n + 30) * k
     ) * H.trace()
-    bends = [np.minimum(1 - (part.P**2).sum(axis=1) + 4 * np.expm1(part.error), 1) for part in rows]
+    curvatures = [
+        np.minimum(1 - (part.P**2).sum(axis=1) + 4 * np.expm1(part.error), 1) for part in rows
+    ]
     coupling = sum(
-        part.weights * squares_of(part.X) @ bend for part, bend in zip(rows, bends, strict=True)
+        part.weights * squares_of(part.X) @ curvature
+        for part, curvature in zip(rows, curvatures, strict=True)
     )
     radius = (
         UP

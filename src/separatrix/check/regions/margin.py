@@ -46,10 +46,10 @@ def _most_rise(claim: MarginClaim, least: Array, y: Array, weights: Array) -> fl
 
     def rises_at(shift: float) -> bool:
         slack = 1 - y * (least + shift - 1e-15 * (1 + abs(least) + abs(shift)))
-        pulls = weights * (
+        multipliers = weights * (
             np.maximum(slack, 0) if claim.squared else np.where(y > 0, slack >= 0, slack > 0)
         )
-        return bool(-y @ pulls > (0 if is_counted else rounding(len(y)) * pulls.sum()))
+        return bool(-y @ multipliers > (0 if is_counted else rounding(len(y)) * multipliers.sum()))
 
     for shift in 1e-14 * 1.5 ** np.arange(120):
         if rises_at(shift):

@@ -104,8 +104,9 @@ class Candidates:
 
     def outward(self, thetas: Array) -> Array:
         values = self.units.unscaled(thetas, self.columns)
-        for c, place in enumerate(self.intercepts if self.centre.any() else ()):
-            values[:, place] -= values @ (self.centre * (self.classes == c))
+        if self.centre.any():
+            for c, place in enumerate(self.intercepts):
+                values[:, place] -= values @ (self.centre * (self.classes == c))
         for column in self.units.shiftable:
             values[:, self.columns == column] -= values[:, self.columns == column].mean(
                 axis=1, keepdims=True
@@ -243,7 +244,7 @@ class LassoPath:
 
     @staticmethod
     def _ahead(thresholds: Array, batch: Array, coming: Array, passed: int) -> Array:
-        """Each unit's pressure as a share of the coming strengths, where its trend is known."""
+        """Each unit's threshold as a share of the coming strengths, where its trend is known."""
         last = thresholds[-1] / batch[-1]
         if not len(coming) or len(batch) == 1 or batch[0] == batch[-1]:
             return last * (batch[-1] / coming.min() if len(coming) else 1)

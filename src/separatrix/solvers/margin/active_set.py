@@ -46,8 +46,8 @@ class Quadratic:
             A, exact, is_settled = arb_mat(rows.tolist()), lift(start), not free.any()
             transposed = A.transpose()
             for _ in range(200 + 20 * len(start)):
-                pull = (entries(transposed * column(exact)) - self.origin) * self.metric
-                slack = self.gains - entries(A * column(pull)) - softness * exact
+                primal = (entries(transposed * column(exact)) - self.origin) * self.metric
+                slack = self.gains - entries(A * column(primal)) - softness * exact
                 if monitor.out_of_time:
                     break
                 if is_settled:
@@ -72,7 +72,7 @@ class Quadratic:
                 if not is_settled:
                     exact[chosen[first]], free[chosen[first]] = arb(bound[first]), False
                     is_settled = not free.any()
-            return np.clip(exact.astype(float), 0, upper), pull.astype(float)
+            return np.clip(exact.astype(float), 0, upper), primal.astype(float)
 
 
 def _huge(X: Array, floor: float) -> float:
@@ -108,10 +108,10 @@ def refine_l1(
     rows, prices = np.vstack([signed, -signed, -np.eye(len(y))]), np.arange(len(signed)) < len(X.T)
     gains = -np.concatenate([prices, prices, 0 * y])
     start = np.concatenate([theta, -theta, theta @ signed - 1]).clip(0)
-    x, pull = Quadratic(rows, gains, origin=1.0, metric=2 * costs, negligible=1e-30).minimize(
+    x, primal = Quadratic(rows, gains, origin=1.0, metric=2 * costs, negligible=1e-30).minimize(
         start, monitor
     )
-    alpha = np.where(x[-len(y) :] > 0, 0.0, np.maximum(-pull, 0))
+    alpha = np.where(x[-len(y) :] > 0, 0.0, np.maximum(-primal, 0))
     return x[: len(theta)] - x[len(theta) : -len(y)], alpha
 
 
@@ -127,7 +127,7 @@ def refine_joint(
     rows = np.hstack([rows, np.repeat(huge * is_soft * np.eye(n), k, axis=0)])
     start = np.where(1e-9 * R.max(axis=1, keepdims=True) < R, R, 0) + own * (totals[:, None] + R)
     problem = Quadratic(rows, 1 - own.ravel(), origin=origin)
-    x, pull = problem.minimize(start.clip(0).ravel(), monitor)
-    theta, R = pull[:-n].reshape(-1, k), x.reshape(n, k) * (1 - own)
+    x, primal = problem.minimize(start.clip(0).ravel(), monitor)
+    theta, R = primal[:-n].reshape(-1, k), x.reshape(n, k) * (1 - own)
     theta[-1] *= huge
     return theta, R - own * R.sum(axis=1, keepdims=True)

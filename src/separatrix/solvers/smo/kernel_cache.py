@@ -96,12 +96,12 @@ class KernelCache:
         passes = is_settled & (self._slot[chosen] < 0) & (not self.is_costly)
         if passes.any():
             left = self._evaluator.as_left(self._points[chosen[passes]])
-            pull = weights[passes].astype(self._evaluator.dtype)
+            factors = weights[passes].astype(self._evaluator.dtype)
 
             def apply_once(part: slice) -> None:
-                g[part] -= pull @ self._evaluator.tile(left, self._points[part])
+                g[part] -= factors @ self._evaluator.tile(left, self._points[part])
 
-            parallel_map(apply_once, self._columns(len(pull)))
+            parallel_map(apply_once, self._columns(len(factors)))
             chosen, weights = chosen[~passes], weights[~passes]
         for batch in slices(len(chosen), len(self._rows)):
             slots = self._fetch(chosen[batch])
