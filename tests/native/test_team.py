@@ -11,6 +11,7 @@ from support import blobs
 
 import separatrix as sx
 from separatrix.data import threads
+from separatrix.forking import cached_property
 
 
 def words(n, d, k):
@@ -96,6 +97,19 @@ def test_fits_that_compete_for_the_workers_keep_their_bits(name, allow):
     for leader in leaders:
         leader.join()
     np.testing.assert_array_equal(found, [expected] * 3)
+
+
+def test_one_objects_cached_property_does_not_wait_for_anothers():
+    meeting = threading.Barrier(2, timeout=30)
+
+    class Fitter:
+        @cached_property
+        def solver(self):
+            return meeting.wait()
+
+    (other := threading.Thread(target=lambda: Fitter().solver)).start()
+    assert Fitter().solver in (0, 1)
+    other.join()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")

@@ -7,7 +7,6 @@ intercept last. Parameter-sized arrays are NumPy's; row-sized ones stay on the b
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
 from separatrix.data.threads import slices
+from separatrix.forking import cached_property
 from separatrix.native import dense_products, padded
 from separatrix.native.rows import Rows, column_ranges
 

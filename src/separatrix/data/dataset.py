@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from separatrix.data.checks import (
 )
 from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.scaling import Scaling
+from separatrix.forking import cached_property
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
 ENTRIES_TO_FILL = 8  # With this many for each column, the empty ones are a small part of the cost.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import FILLED, GRAM_TILE_ROWS, Block, DenseBlock
 from separatrix.data.threads import slices
+from separatrix.forking import cached_property
 from separatrix.native import padded, sparse_products
 from separatrix.native.rows import Rows, column_ranges
 

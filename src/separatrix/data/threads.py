@@ -107,6 +107,11 @@ def _resize() -> None:
         ask()
 
 
+def _give_back() -> None:
+    _resize()
+    _taken.clear()
+
+
 def _libraries() -> list[Any]:
     return _blas("scipy.linalg" in sys.modules).lib_controllers
 
@@ -161,6 +166,8 @@ def own_threads(takes_blas: bool = True) -> Iterator[None]:
     user = _User()
     try:
         with _lock:
+            if not _users:  # A fork may have come while another thread had them.
+                _give_back()
             _threads = _threads if _users else _allowed()
             _users.add(user)
             shared = [each for each in _libraries() if not _limits_each_thread(each)]
@@ -175,8 +182,7 @@ def own_threads(takes_blas: bool = True) -> Iterator[None]:
         with _lock:
             _users.discard(user)
             if not _users:
-                _resize()
-                _taken.clear()
+                _give_back()
 
 
 def thread_count() -> int:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from separatrix.families.matched import MatchedSpec
 from separatrix.families.ordered import OrderedSpec
 from separatrix.families.table import spec_of
 from separatrix.fit.spec import Spec
+from separatrix.forking import cached_property
 from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends

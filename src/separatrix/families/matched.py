@@ -1,7 +1,6 @@
 """Conditional logistic regression. Each set's own intercept drops out of the likelihood."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from separatrix.families.design import (
 from separatrix.families.likelihood import LikelihoodSpec
 from separatrix.families.logistic.design import MOST_CELLS, require_size
 from separatrix.families.logistic.unpenalized import find_aliases
+from separatrix.forking import cached_property
 from separatrix.models.rules import RelativeOdds
 from separatrix.problems.likelihood import orthonormal
 from separatrix.problems.matched import MatchedLoss

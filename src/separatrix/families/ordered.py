@@ -1,7 +1,6 @@
 """Proportional odds. The model has one plane for each threshold, and the planes are parallel."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from separatrix.families.design import (
 from separatrix.families.likelihood import LikelihoodSpec
 from separatrix.families.logistic.design import kept_rows, require_size
 from separatrix.families.logistic.unpenalized import find_aliases
+from separatrix.forking import cached_property
 from separatrix.models.model import Model
 from separatrix.models.rules import Cumulative
 from separatrix.problems.likelihood import orthonormal

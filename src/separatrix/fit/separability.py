@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from separatrix.data.arrays import dense, stacked
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_SEPARATION_ENTRIES
+from separatrix.forking import cached_property
 from separatrix.models.schema import Schema
 from separatrix.readers.schema import listed
 from separatrix.solvers.monitor import Monitor

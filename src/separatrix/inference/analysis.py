@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from separatrix.families.cone import Cone
 from separatrix.families.design import LikelihoodDesign
 from separatrix.families.logistic.sandwich import IndependentUnits
 from separatrix.families.table import design_of
+from separatrix.forking import cached_property
 from separatrix.inference.clusters import Testability
 from separatrix.inference.hypotheses import constraints
 from separatrix.inference.student import two_sided_p, two_sided_quantile

@@ -5,12 +5,12 @@ that is the usual interval of the linear predictor.
 """
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.threads import slices
+from separatrix.forking import cached_property
 from separatrix.inference.analysis import Analysis
 from separatrix.inference.student import two_sided_quantile
 from separatrix.models.model import Model

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.models.schema import Column
 from separatrix.readers.encoding import Features, features
 from separatrix.readers.schema import Data, find_column, listed

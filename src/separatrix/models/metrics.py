@@ -1,13 +1,13 @@
 """How well a model does on labelled rows. Tallies add, so they can be taken block by block."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import to_host
 from separatrix.data.block import Block
+from separatrix.forking import cached_property
 from separatrix.models.predictor import Predictor
 
 TOP = 5

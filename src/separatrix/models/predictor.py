@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from separatrix.data.arrays import canonical_csr, dense, is_sparse
 from separatrix.data.checks import reject_bad_values, row_chunks
 from separatrix.data.scaling import Scaling
 from separatrix.data.threads import own_threads
+from separatrix.forking import cached_property
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.probabilities import coupled
 from separatrix.models.rules import Rule, Sides, pairs

@@ -4,12 +4,12 @@ maximise  linear·β − βᵀKβ/2   subject to   low ≤ β ≤ high,   with e
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.native import smo
 
 

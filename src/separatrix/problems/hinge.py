@@ -8,7 +8,6 @@ The multiplier α is weight·a. The squared hinge has no upper bound on a, and t
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from separatrix.certificate import Array, Matrix, relative_gap
 from separatrix.data.arrays import is_sparse
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks, Largest, LocalBlocks
+from separatrix.forking import cached_property
 
 FAR = 1e300
 

@@ -7,12 +7,12 @@ draws whichever are fewer. Where that is one row, the loss is a softmax.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.problems.dense import weighted_gram
 from separatrix.problems.likelihood import Value
 from separatrix.problems.subsets import Subsets

@@ -9,12 +9,12 @@ formed. The lowest and the highest class have one margin that is infinite.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.problems.dense import weighted_gram
 from separatrix.problems.likelihood import Value
 

@@ -1,12 +1,12 @@
 """Penalties on θ, which has one row a column of X and the intercept last."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import PLAIN, Array, ColumnTerms, Intercept, LogisticClaim, kept_columns
+from separatrix.forking import cached_property
 
 
 def _row_squares(A: Array) -> Array:

@@ -6,7 +6,6 @@ R keeps its digits where a probability is near 1, and gives the curvature as |R|
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
+from separatrix.forking import cached_property
 from separatrix.native.losses import softmax_residuals
 from separatrix.problems.curvature import SoftmaxHessian, one_hot, probabilities, row_curvature
 from separatrix.problems.objective import Noise, Probe

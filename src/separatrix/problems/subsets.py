@@ -7,11 +7,10 @@ number in the recursions is then a probability, and the chance of m heads is abo
 Tables have one column a set. Smaller sets are padded with scores of −∞.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.problems.dense import sigmoid
 
 MOST_SHIFT_STEPS, CLOSE_COUNT = 200, 0.25

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 
 Rows = Array | slice
 Kind = Literal["number", "truth", "date", "text", "levels", "other"]

@@ -4,12 +4,12 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.errors import MAX_CELL, MAX_MAGNITUDE
+from separatrix.forking import cached_property
 from separatrix.models.schema import Column
 from separatrix.readers import dates
 from separatrix.readers.cells import Cells, Text

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.models.schema import Column, Schema
 from separatrix.readers.columns import ColumnReader
 from separatrix.readers.encoding import Features, features, filled

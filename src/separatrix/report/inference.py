@@ -1,7 +1,6 @@
 """A statistician's table: odds ratios with their intervals, and a test of each whole term."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress
 from math import lgamma
 from typing import Any
@@ -13,6 +12,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads
 from separatrix.families.design import INTERCEPT, Entry
 from separatrix.families.logistic.sandwich import are_sampling_weights
+from separatrix.forking import cached_property
 from separatrix.inference.analysis import Analysis, Request, Term
 from separatrix.inference.parallel_lines import parallel_lines
 from separatrix.inference.response import Response

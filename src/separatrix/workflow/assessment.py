@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, deal, stratified_splits
 from separatrix.data.threads import parallel_map
 from separatrix.families.table import spec_of
+from separatrix.forking import cached_property
 from separatrix.models import metrics
 from separatrix.models.metrics import Tally, confusion_of, tally
 from separatrix.models.model import Model

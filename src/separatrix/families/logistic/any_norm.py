@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Self, cast
 
 import numpy as np
@@ -30,6 +29,7 @@ from separatrix.families.logistic.fitter import SoftmaxFitter, softmax_model
 from separatrix.families.logistic.spec import LASSO_CHOICES, LogisticSpec, has_terms
 from separatrix.fit.separability import decide, is_within_limit
 from separatrix.fit.spec import Draft, Spec
+from separatrix.forking import cached_property
 from separatrix.models.model import Model
 from separatrix.models.results import Separating
 from separatrix.models.rules import Softmax

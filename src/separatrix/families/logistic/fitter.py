@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from separatrix.families.logistic import routes
 from separatrix.families.logistic.unpenalized import find_aliases, infer, plainly
 from separatrix.fit.separability import decide
 from separatrix.fit.spec import Draft
+from separatrix.forking import cached_property
 from separatrix.models.model import Model
 from separatrix.models.results import Steps
 from separatrix.models.rules import Softmax

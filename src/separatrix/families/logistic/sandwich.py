@@ -1,12 +1,12 @@
 """Sandwich errors: robust, clustered, and those of a survey."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.problems.dense import DenseLoss
 from separatrix.problems.likelihood import Value
 

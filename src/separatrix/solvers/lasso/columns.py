@@ -1,7 +1,6 @@
 """The columns that a working set needs, fetched from wherever the rows live."""
 
 import threading
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from separatrix.data.arrays import canonical_csr, is_sparse, stacked, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import LocalBlocks
 from separatrix.data.threads import team_for
+from separatrix.forking import cached_property
 from separatrix.native.columns import by_columns, take_columns
 from separatrix.native.rows import Rows
 from separatrix.problems.softmax import SoftmaxLoss

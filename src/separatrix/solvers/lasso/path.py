@@ -8,13 +8,13 @@ likely, and one pass over the rows then checks every other column at all of thos
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array, Status
 from separatrix.data.threads import team_for
+from separatrix.forking import cached_property
 from separatrix.native.lasso import Lasso
 from separatrix.native.losses import CrossEntropy, Loss, SquaredHinge
 from separatrix.problems.penalties import Penalty
