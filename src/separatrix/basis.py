@@ -6,13 +6,13 @@ linear in the term's coefficients, so the features themselves are never needed.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.errors import MAX_MAGNITUDE
+from separatrix.forking import cached_property
 
 BLANK = -MAX_MAGNITUDE  # Unlike NaN it equals itself, so folds and checks treat it as any cell.
 

@@ -128,7 +128,7 @@ def test_we_read_the_real_programs_models(cli, data, command):
 
 
 def test_an_export_says_what_it_cannot_keep(cli):
-    cli("fit", PLANTS, "-o", "m")
+    cli("fit", PLANTS, "--model", "logistic", "-o", "m")
     notes = cli("export", "m", "--to", "liblinear", "-o", "out").err
     assert "other probabilities" in notes
     assert "0 = aster" in notes
@@ -138,7 +138,7 @@ def test_an_export_says_what_it_cannot_keep(cli):
 
 
 @pytest.mark.parametrize(
-    ("to", "flags"), [("libsvm", "--model svm --kernel poly"), ("liblinear", "")]
+    ("to", "flags"), [("libsvm", "--model svm --kernel poly"), ("liblinear", "--model logistic")]
 )
 def test_damaged_text_models_are_refused_or_usable(cli, tmp_path, rng, to, flags):
     X, y = blobs(12, 2)

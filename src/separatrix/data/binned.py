@@ -5,7 +5,6 @@ A term costs two bytes a row, and a curve six, however many features it has.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -18,6 +17,7 @@ from separatrix.data.block import Block
 from separatrix.data.blocks import Blocks, LocalBlocks
 from separatrix.data.pieces import SpilledRows
 from separatrix.data.threads import slices
+from separatrix.forking import cached_property
 from separatrix.native.lookup import FRACTION_UNIT, Lookup
 
 TILE_ROWS = 16_384  # Their cells stay in the cache while each column is read.

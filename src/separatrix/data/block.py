@@ -7,7 +7,6 @@ intercept last. Parameter-sized arrays are NumPy's; row-sized ones stay on the b
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
 from separatrix.data.threads import slices
+from separatrix.forking import cached_property
 from separatrix.native import dense_products, padded
 from separatrix.native.rows import Rows, column_ranges
 
@@ -279,7 +279,9 @@ class DenseBlock(Block):
             chosen = xp.nonzero(sign * weights > 0)[0]
             roots = xp.sqrt(sign * self.pick(weights, chosen))
             chosen = chosen if rows is None else self.pick(rows, chosen)
-            for part in slices(chosen.shape[0], step) if chosen.shape[0] or sign > 0 else ():
+            if sign < 0 and not chosen.shape[0]:
+                break
+            for part in slices(chosen.shape[0], step):
                 scaled = self.scaled(chosen[part], roots[part])
                 if total is None:
                     total = self.dot(scaled.T, scaled)
@@ -302,7 +304,9 @@ class DenseBlock(Block):
 
     def ranges(self) -> tuple[Array, Array]:
         low, high = np.full(self.width - 1, np.inf), np.full(self.width - 1, -np.inf)
-        for part in self._tiles() if self.n_rows else ():
+        if not self.n_rows:
+            return low, high
+        for part in self._tiles():
             rows = self._read(part)
             if self.xp is np:
                 least, most = column_ranges(Rows(rows))

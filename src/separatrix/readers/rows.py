@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import marks
 from separatrix.readers.columns import ColumnReader

@@ -1,7 +1,6 @@
 """The terms that a table offers."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from separatrix.families.additive.axes import counts_along, spread_of
 from separatrix.families.additive.sample import Sample
 from separatrix.families.additive.segments import step_starts
 from separatrix.families.additive.terms import Candidate
+from separatrix.forking import cached_property
 
 
 class Catalogue:

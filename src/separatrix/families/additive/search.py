@@ -7,7 +7,6 @@ are then repeated on the whole sample.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from separatrix.data.folds import Split
 from separatrix.data.threads import parallel_map
 from separatrix.families.additive.catalogue import Catalogue
 from separatrix.families.additive.trial import Design, Trial
+from separatrix.forking import cached_property
 from separatrix.solvers.monitor import Monitor
 
 Change = Callable[[Trial], Trial]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from separatrix.data.folds import Split
 from separatrix.families.additive.catalogue import Catalogue
 from separatrix.families.additive.screening import rank_pairs
 from separatrix.families.additive.terms import Candidate, contrasts
+from separatrix.forking import cached_property
 from separatrix.problems.additive import AdditiveLoss, Evaluation
 from separatrix.solvers.additive import AdditiveNewton
 from separatrix.solvers.monitor import Monitor
