@@ -116,7 +116,7 @@ def test_a_rare_class_is_not_hidden_by_accuracy(cli, rng):
     write_csv("data.csv", X, np.where(X[:, 0] + rng.logistic(size=2000) > 4.4, "fraud", "ok"))
     first = cli("fit", "data.csv", "--cv", "5", "--positive", "FRAUD").out.splitlines()[0]
     assert "accuracy" not in first
-    assert "calls no row 'fraud'" in first
+    assert "calls no row label = fraud" in first
     found = cli(
         "fit", "data.csv", "--cv", "5", "--positive", "fraud", "--threshold", "youden", "--json"
     ).json
@@ -250,14 +250,14 @@ def test_onnx_and_python_take_the_raw_columns(k, flags, cli):
 def test_dummies_are_matched_by_name_or_refused(cli):
     frame = table().dropna()[["age", ODD, "label"]].rename(columns={ODD: "kind"})
     frame.to_csv("data.csv", index=False)
-    cli("fit", "data.csv", "-o", "model")
+    cli("fit", "data.csv", "--model", "logistic", "-o", "model")
     model, dummies = sx.load("model"), pd.get_dummies(frame[["age", "kind"]]).iloc[:, ::-1]
     assert_allclose(model.predict_proba(dummies), model.predict_proba(frame))
     with pytest.raises(ValueError, match="lacks"):
         model.predict(dummies.set_axis(list("abcdefg"), axis=1))
 
 
-def test_the_report_leads_with_how_good_and_ends_with_the_geometry(cli):
+def test_the_report_leads_with_how_good_and_ends_with_the_certificate(cli):
     table().to_csv("data.csv", index=False)
     cli("fit", "data.csv", "--drop", "id", "--report", "page.html")
     page = Path("page.html").read_text()
@@ -269,14 +269,13 @@ def test_the_report_leads_with_how_good_and_ends_with_the_geometry(cli):
         "columns that matter",
         "What was done",
         "Certificate",
-        "Geometry",
     ]
     assert [page.index(part) for part in parts] == sorted(page.index(part) for part in parts)
     write_csv("flat.csv", *blobs(60, 2, 2))
     cli("fit", "flat.csv", "--report", "page.html")
     assert (page := Path("page.html").read_text()).index("Geometry") < page.index('"ROC"')
     compared = cli("compare", "flat.csv", "--json").json["models"]["logistic"]["held_out"]
-    assert compared == cli("fit", "flat.csv", "--cv", "5", "--json").json["held_out"]
+    assert compared == cli("fit", "flat.csv", "-C", 1, "--cv", "5", "--json").json["held_out"]
 
 
 def test_a_search_over_lambda_starts_where_the_data_says(cli):

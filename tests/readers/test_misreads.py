@@ -81,7 +81,7 @@ def test_a_partitioned_folder(cli, monkeypatch, by):
         CLEAN.to_parquet(name)
     assert_clean("t")
     monkeypatch.setattr(parquet, "STREAM_ABOVE", 0)
-    streamed, clean = (cli("fit", path, "--json").json for path in ("t", "clean.csv"))
+    streamed, clean = (cli("fit", path, "-C", 1, "--json").json for path in ("t", "clean.csv"))
     assert streamed["objective"] == pytest.approx(clean["objective"])
 
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from separatrix.basis import BLANK
 from separatrix.certificate import Array, Matrix
 from separatrix.errors import MissingExtraError
 from separatrix.fit.separability import Separability
-from separatrix.models.effects import by_importance
+from separatrix.models.effects import by_importance, plans_of
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.results import Margin, Search
@@ -208,7 +209,9 @@ def fit_page(
     brief = [*opening, *shapes.gain_over_lines(model), *result[: not is_plain]]
     verdict = Section("Result", [*(brief if opening else result), *warnings])
     has_margin = bool(model.result(Margin) or model.rule.has_support_vectors)
-    is_plane = model.n_features <= 2 and model.basis is None
+    is_plane = model.n_features <= 2
+    if is_plane and model.basis is not None:  # Levels and blanks have no place on an axis.
+        is_plane = all(c.kind != "category" for c in plans_of(model)) and X.min() > BLANK
     is_drawn = (has_margin or is_plane) and (model.rule.has_log_odds or not facts.inference)
     geometry = [Section("Geometry", [Picture(lambda ax: gallery.of_model(ax, model, X, labels))])]
     geometry *= is_drawn
