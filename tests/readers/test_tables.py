@@ -108,7 +108,10 @@ def test_date_spellings(tmp_path, spelling):
 def test_another_encoding_must_be_named(cli, tmp_path):
     path = put(tmp_path, PLANTS.read_text("utf-8").encode("cp1252"))
     assert "--encoding" in cli("fit", path, status=1).err
-    assert "site=Zürich" in cli("fit", path, "--encoding", "cp1252", "--json").json["features"]
+    assert (
+        "site=Zürich"
+        in cli("fit", path, "--encoding", "cp1252", "-C", 1, "--json").json["features"]
+    )
 
 
 def test_types_are_judged_on_all_rows(tmp_path):
@@ -138,7 +141,7 @@ def test_nothing_is_assumed_in_silence(cli, tmp_path):
     rows += ["30,oops,aaa", "31,,BBB", "32,4,"]
     path = put(tmp_path, "\n".join(["id,x,y", *rows]))
     (tmp_path / "test.csv").write_text("id,x,y\n1,2,ccc\n2,3,aaa\n")
-    out = cli("fit", path, "--test", "test.csv").out
+    out = cli("fit", path, "--model", "logistic", "--test", "test.csv").out
     for words in (
         "last column",
         "identifier",
