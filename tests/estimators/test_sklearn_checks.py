@@ -3,6 +3,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import separatrix as sx
 
 
+def expected_failures(estimator):
+    if not isinstance(estimator, sx.AdditiveClassifier):
+        return {}
+    reason = "Its own folds keep a weighted row whole, and may part repeated rows."
+    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
+
+
 @parametrize_with_checks(
     [
         sx.AdditiveClassifier(),
@@ -16,7 +23,8 @@ import separatrix as sx
         sx.LinearSVC(),
         sx.LinearSVC(loss="hinge"),
         sx.LinearDiscriminantAnalysis(),
-    ]
+    ],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -155,6 +155,6 @@ def test_report_in_a_browser(cli, tmp_path, width):
     fits, pictures, verdict = html.unescape(
         re.search("<title>(.*?)</title>", dom, re.DOTALL)[1]
     ).split("|")
-    assert (fits, pictures) == ("true", "6")
+    assert (fits, pictures) == ("true", "8")
     assert "On rows that it had not seen" in verdict
     assert HOSTILE in verdict

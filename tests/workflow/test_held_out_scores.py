@@ -212,13 +212,14 @@ def test_balanced_labels_come_with_calibrated_probabilities(k, cli):
     X, y = blobs(6000, 2, k, 2.0)
     X, y = (each[(y == 0) | (np.arange(6000) < 900)] for each in (X, y))
     write_csv("f.csv", X, y)
-    cli("fit", "f.csv", "--class-weight", "balanced", "-o", "m")
+    flags = "--model", "logistic", "--class-weight", "balanced"
+    cli("fit", "f.csv", *flags, "-o", "m")
     model = sx.load("m")
     assert_allclose(model.predict_proba(X).mean(axis=0), np.bincount(y) / len(y), atol=0.01)
     weighted = sx.LogisticRegression(class_weight="balanced").fit(X, y)
     assert list(model.predict(X)) == list(weighted.predict(X))
     if k == 2:
-        cli("fit", "f.csv", "--class-weight", "balanced", "--threshold", "0.3", "-o", "m")
+        cli("fit", "f.csv", *flags, "--threshold", "0.3", "-o", "m")
         assert list(sx.load("m").predict(X)) == list(model.predict_proba(X)[:, 1] > 0.3)
 
 
@@ -228,13 +229,13 @@ def test_the_words_are_about_the_rare_class_and_about_steps_that_exist(cli, rng)
     frame = pd.DataFrame({"member": member, "children": children})
     frame.assign(status=np.where(is_bad, "default", "paid")).to_csv("f.csv", index=False)
     text = cli("fit", "f.csv", "--model", "logistic", "--cv", "5", "--report", "page.html").out
-    assert "'default'" in text.splitlines()[0]
-    assert "'paid'" not in text.splitlines()[0]
-    assert "1 against 0 multiplies the odds of 'default' by 0.3" in text
-    assert "each 1 more multiplies the odds of 'default' by 2." in text
+    assert "status = default" in text.splitlines()[0]
+    assert "paid" not in text.splitlines()[0]
+    assert "1 against 0 multiplies the odds of status = default by 0.3" in text
+    assert "each 1 more multiplies the odds of status = default by 2." in text
     frame.assign(repaid=1 - is_bad).to_csv("f.csv", index=False)
     headline = cli("fit", "f.csv", "--cv", "5").out.splitlines()[0]
-    assert headline.index("'0'") < headline.index("'1'")
+    assert headline.index("repaid = 0") < headline.index("repaid = 1")
 
 
 def test_copies_among_few_cells_are_questioned_if_they_balance_the_classes(cli, rng):
