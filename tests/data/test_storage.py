@@ -120,7 +120,7 @@ def folder(tmp_path):
     return tmp_path / "rows"
 
 
-@pytest.mark.parametrize("flags", ["", "--standardize", "--model svm", "--model lda", "-C inf"])
+@pytest.mark.parametrize("flags", ["-C 1", "--standardize", "--model svm", "--model lda", "-C inf"])
 def test_parquet_streamed_and_on_a_cluster(cli, folder, client, monkeypatch, flags):
     expected = cli("fit", folder, *flags.split(), "-o", "m", "--json").json
     predictions = cli("predict", "m", folder).out

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Self, cast
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
@@ -24,6 +25,7 @@ from separatrix.estimators.state import with_absent
 from separatrix.families.additive.spec import MOST_CELLS_FROM_SPARSE, AdditiveSpec
 from separatrix.models.effects import Effect, effects_of, entry_names, plans_of
 from separatrix.models.model import Model
+from separatrix.models.results import Shapes
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import frames
 from separatrix.readers.direct import direct_schema, kinds_of, table_of_array
@@ -31,6 +33,7 @@ from separatrix.readers.plans import learn_column
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options
 from separatrix.readers.table import Table
+from separatrix.report.shapes import CUT_SHORT
 from separatrix.workflow.drift import profile_of
 
 ROUTINE_NOTES = ("read as days since 1970", "have their own effect")
@@ -254,6 +257,8 @@ class AdditiveClassifier(Probabilistic):
         if schema.has_header and all(isinstance(name, str) for name in X.columns):
             model = replace(model, column_names=cast(Any, np.array(names, object)))
         self._adopt(with_absent(model, data.all_classes))
+        if (shapes := model.result(Shapes)) and shapes.is_cut_short:
+            warnings.warn(CUT_SHORT, ConvergenceWarning, stacklevel=2)
         self._warn_if_short(self.certificate_)
         return self
 

@@ -34,7 +34,7 @@ RESULTS: dict[str, tuple[Any, str]] = {
     "Axes": (results.Axes, "means_ priors_ xbar_ scalings_ explained_variance_ratio_ rank_"),
     "Covariance": (results.Covariance, "covariance_"),
     "Typical": (results.Typical, "means low high"),
-    "Shapes": (results.Shapes, "C_ counts loss straight_loss"),
+    "Shapes": (results.Shapes, "C_ counts loss straight_loss is_cut_short"),
     "Profile": (results.Profile, "axes counts n_rows"),
     "Absent": (results.Absent, "all_classes present"),
     "Search": (results.Search, "C_ Cs_ scores_ path_gap_"),

@@ -139,6 +139,7 @@ class Shapes(Result):
     counts: Array  # The training rows at each entry of each term, one term after another.
     loss: float
     straight_loss: float  # Of straight lines on the same folds.
+    is_cut_short: bool = False  # Whether the time ran out while the terms were chosen.
 
 
 @dataclass(frozen=True)

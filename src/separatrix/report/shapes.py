@@ -15,6 +15,7 @@ RARE = 0.01  # An entry with a smaller share of the rows is not named as an extr
 WOBBLE = 0.1  # Of a curve's range: it may turn back this far, and still be said to rise.
 FLAT = 0.02  # In log-odds.
 MOST_PAIRS = 10
+CUT_SHORT = "The search for curves and pairs reached its time limit, so the model may be too plain."
 
 
 def leading_scores(model: Model, effect: Effect) -> tuple[int, Array]:
@@ -72,6 +73,8 @@ def gain_over_lines(model: Model) -> list[str]:
     shapes = model.result(Shapes)
     if shapes is None:
         return []
+    if shapes.is_cut_short:
+        return [CUT_SHORT]
     if np.isnan(shapes.loss):
         return ["The rows are too few to hold some out, so no curve was tried."]
     if shapes.loss == shapes.straight_loss:

@@ -55,6 +55,7 @@ class Choice:
     # Held-out losses. They made the choice, so they are a little low. NaN without folds.
     loss: float
     straight_loss: float
+    is_cut_short: bool  # By the time limit.
 
 
 def _unchanged(trial: Trial) -> Trial:
@@ -142,7 +143,8 @@ class Search:
             best = self._adapted(self._stage(best, _given(pairs)))
         return best, straight.loss
 
-    def choose(self, pairs: Pairs, has_steps: bool) -> Choice:
+    def choose(self, pairs: Pairs, has_steps: bool, monitor: Monitor) -> Choice:
+        """The stages that are chosen may go on within the limits of `monitor`."""
         whole = Split(np.arange(len(self.sample.labels)), np.zeros(0, int))
         trial, loss, straight_loss = self._start(whole), np.nan, np.nan
         if self.sample.splits:
@@ -154,9 +156,10 @@ class Search:
             stages = [(change, trial.C) for change in changes]
         if pairs and pairs != "auto" and not self.sample.splits:
             stages.append((_given(pairs), trial.C))
+        is_cut_short = self.monitor.out_of_time
         for change, C in stages:
-            trial = change(trial).fitted(C, self.monitor)
-        return Choice(trial, loss, straight_loss)
+            trial = change(trial).fitted(C, monitor)
+        return Choice(trial, loss, straight_loss, is_cut_short)
 
 
 def _adding(most: int, must_pass: bool) -> Change:

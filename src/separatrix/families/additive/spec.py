@@ -24,7 +24,7 @@ from separatrix.readers.schema import find_column, listed
 from separatrix.solvers.additive import AdditiveNewton
 from separatrix.solvers.monitor import Monitor
 
-SEARCH_SHARE = 0.7  # Of `max_time`. The rest is kept for the fit to all rows.
+SEARCH_SHARE = 0.6  # Of `max_time`. The rest is kept for the fit to all rows.
 MOST_CELLS_FROM_SPARSE = 200_000_000
 TABLE_ROUNDING = 1e-12  # Of a term's largest score.
 
@@ -86,7 +86,7 @@ class AdditiveSpec(Spec):
         catalogue, own = Catalogue(sample_of(data), kinds, directions), monitor.part()
         own.max_time = monitor.max_time and SEARCH_SHARE * monitor.max_time
         search = Search(catalogue, None if self.C == "auto" else float(self.C), own)
-        return search.choose(self._pairs(names, catalogue), self.steps)
+        return search.choose(self._pairs(names, catalogue), self.steps, monitor)
 
     @own_threads()
     def solve(self, data: Dataset, monitor: Monitor, start: Array | None = None) -> Draft:
@@ -105,7 +105,7 @@ class AdditiveSpec(Spec):
         counts = rows.sum(entry_counts, data.class_weight)
         results = (
             Steps(np.array([max(monitor.iterations, 1)], np.int32)),
-            Shapes(trial.C, counts, choice.loss, choice.straight_loss),
+            Shapes(trial.C, counts, choice.loss, choice.straight_loss, choice.is_cut_short),
         )
         coef, intercept = theta[:, :-1].copy(), theta[:, -1].copy()
         model = Model(

@@ -121,7 +121,12 @@ class Trial:
         return trial
 
     def stepped(self) -> "Trial":
-        return self.on(self.design.catalogue.stepped(self.tables()))
+        catalogue = self.design.catalogue
+        if not self.theta[:, :-1].any():  # The time ran out before there were curves to follow.
+            return self.on(
+                catalogue.stepped([np.arange(float(axis.size))[:, None] for axis in catalogue.fine])
+            )
+        return self.on(catalogue.stepped(self.tables()))
 
     def adapted(self) -> "Trial":
         """Each group of features gets the ridge that its coefficients' size suggests.
