@@ -41,12 +41,14 @@ from separatrix.models.predictor import Predictor, Support
 from separatrix.models.results import Absent
 from separatrix.solvers.monitor import Monitor
 
-# Entries of X. For more, a fit takes BLAS's threads: after one product they would spin for 100 ms.
-BRIEF = 200_000
+# A fit on more entries takes BLAS's threads, which after one product would spin for 100 ms on the
+# cores that ours need. That costs 0.4 ms, so with few rows the limit is ten times as high.
+BRIEF, FEW_ROWS = 200_000, 500
 
 
 def _threads_for(X: Any) -> AbstractContextManager[Any]:
-    is_brief = (isinstance(X, np.ndarray) or is_sparse(X)) and X.size < BRIEF
+    is_array = (isinstance(X, np.ndarray) or is_sparse(X)) and X.ndim == 2
+    is_brief = is_array and X.size < BRIEF * (10 if X.shape[0] < FEW_ROWS else 1)
     return np.errstate(all="ignore") if is_brief else own_threads()
 
 

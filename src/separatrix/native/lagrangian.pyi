@@ -4,7 +4,7 @@ from separatrix.certificate import Array
 from separatrix.native.rows import Rows
 from separatrix.native.team import Team
 
-class Round(NamedTuple):
+class RoundEnd(NamedTuple):
     theta: Array
     multipliers: Array
     loss: float
@@ -28,4 +28,4 @@ class Rounds:
         team: Team,
     ) -> None: ...
     def present_slacks(self) -> Array: ...
-    def run(self, sigma: float, accuracy: float, predicts: bool, monitor: Any) -> Round: ...
+    def run(self, sigma: float, accuracy: float, predicts: bool, monitor: Any) -> RoundEnd: ...

@@ -45,7 +45,7 @@ cdef enum:
     WORST_SLACK = 5
     COUNTS = 6
 
-Round = namedtuple("Round", "theta multipliers loss worst_slack class_sums class_squares has_settled")
+RoundEnd = namedtuple("RoundEnd", "theta multipliers loss worst_slack class_sums class_squares has_settled")
 
 cdef struct Kink:  # A row whose multiplier changes within a full step.
     double raw, clipped, rate, weight
@@ -399,4 +399,4 @@ cdef class Rounds(Scratch):
             copy(&multipliers[0], self.clipped, n)
         watch.deliver(steps)
         squares = np.array([self.totals[SQUARES], self.totals[SQUARES + 1]])
-        return Round(theta.base, multipliers.base, self.totals[LOSS], worst, sums.base, squares, has_settled)
+        return RoundEnd(theta.base, multipliers.base, self.totals[LOSS], worst, sums.base, squares, has_settled)

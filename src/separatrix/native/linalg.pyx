@@ -82,7 +82,8 @@ cdef intp factor_diagonal_block(real* A, BlockRow* block, const double* floors) 
     cdef real scale
     for group from block.first <= group < block.last by GROUP:
         columns = Span(group - group % line, round_up(block.last, line))
-        eliminate(A, ld, block.first, group, min(group + GROUP, block.last), columns)
+        if group > block.first:
+            eliminate(A, ld, block.first, group, min(group + GROUP, block.last), columns)
         for i in range(group, min(group + GROUP, block.last)):
             row = A + i * ld
             for j in range(group, i):
@@ -128,8 +129,9 @@ cdef intp cholesky(Team team, real* A, intp ld, intp size, double nudge) noexcep
         for i in range(first, block.last):
             floors[i - first] = 0.1 * nudge * fabs(A[i * ld + i])
             A[i * ld + i] *= 1 + nudge
-        team.run(<Task>subtract_earlier_rows[real], A, &block,
-                 team.parts_for(<double>(block.last - first) * first * (width - first)))
+        if first > 0:
+            team.run(<Task>subtract_earlier_rows[real], A, &block,
+                     team.parts_for(<double>(block.last - first) * first * (width - first)))
         lost += factor_diagonal_block(A, &block, floors)
         if block.last < size:
             block.left = block.last

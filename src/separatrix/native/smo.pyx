@@ -140,12 +140,12 @@ cdef void note_all_bounds(Smo smo) noexcept nogil:
 
 
 cdef inline Span points_of(Smo smo, intp group, Part part) noexcept nogil:
-    cdef Span share = share_of(part, smo.dual.size, LINE)
+    cdef Span share = share_of(part, smo.dual.size, LINE) if part.total > 1 else Span(0, smo.dual.size)
     return Span(max(share.first, smo.dual.starts[group]), min(share.stop, smo.dual.starts[group + 1]))
 
 
 cdef inline Finding* findings_of(Smo smo, intp index) noexcept nogil:
-    return <Finding*>smo.findings.of(index)
+    return <Finding*>(smo.findings.start + index * smo.findings.stride)
 
 
 cdef inline Finding best_finding(Smo smo, intp group) noexcept nogil:
@@ -157,7 +157,8 @@ cdef inline Finding best_finding(Smo smo, intp group) noexcept nogil:
     return best
 
 
-cdef void move_and_find_risers(Smo smo, const Step* step, const real* row, const real* other, Part part) noexcept nogil:
+cdef inline void move_and_find_risers(Smo smo, const Step* step, const real* row, const real* other,
+                                      Part part) noexcept nogil:
     """g −= length·(row − other). Each group's key marks the greatest g among the points that can rise."""
     cdef double* g = smo.dual.g
     cdef const double* masks = smo.rise_masks
@@ -180,7 +181,7 @@ cdef void move_share(Smo smo, const Step* step, Part part) noexcept nogil:
         move_and_find_risers(smo, step, <const double*>step.row, <const double*>step.other, part)
 
 
-cdef void move(Smo smo, double length, const real* row, const real* other, intp* risers) noexcept nogil:
+cdef inline void move(Smo smo, double length, const real* row, const real* other, intp* risers) noexcept nogil:
     cdef Step step
     cdef intp group, known
     cdef int64_t key
@@ -188,7 +189,10 @@ cdef void move(Smo smo, double length, const real* row, const real* other, intp*
     for group in range(smo.dual.n_groups):  # Measured from a known riser, g has its digits where they count.
         known = smo.risers[group]
         step.levels[group] = smo.dual.g[known] - length * (<double>row[known] - other[known])
-    smo.team.run(<Task>move_share, <void*>smo, &step, smo.parts)
+    if smo.parts == 1:  # A small problem's step takes about as long as the calls.
+        move_and_find_risers(smo, &step, row, other, Part(0, 1, 0))
+    else:
+        smo.team.run(<Task>move_share, <void*>smo, &step, smo.parts)
     for group in range(smo.dual.n_groups):
         key = best_finding(smo, group).key
         risers[group] = key & PLACES if key > PLACES else smo.risers[group]
@@ -210,7 +214,7 @@ cdef inline Finding find_partner(Smo smo, Span points, intp i, const real* row) 
     return Finding(key, double_of(widest))
 
 
-cdef void find_partners(Smo smo, const intp* risers, Part part) noexcept nogil:
+cdef inline void find_partners(Smo smo, const intp* risers, Part part) noexcept nogil:
     cdef Finding* findings = findings_of(smo, part.index)
     cdef intp group, i, first
     for group in range(smo.dual.n_groups):
@@ -238,7 +242,10 @@ cdef intp step_pairs(Smo smo, const real* K, double tolerance, intp last_step) n
         for group in range(dual.n_groups):
             if slots[risers[group]] < 0:
                 return risers[group]
-        smo.team.run(<Task>find_partners, <void*>smo, &risers[0], smo.parts)
+        if smo.parts == 1:
+            find_partners(smo, risers, Part(0, 1, 0))
+        else:
+            smo.team.run(<Task>find_partners, <void*>smo, &risers[0], smo.parts)
         best = 0
         for group in range(dual.n_groups):
             found = best_finding(smo, group)

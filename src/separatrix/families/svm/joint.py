@@ -45,7 +45,7 @@ def solve(data: Dataset, claim: JointMarginClaim, monitor: Monitor) -> Draft:
     aim = AIM * monitor.tol
     is_small = data.n_used * data.width * k <= routes.MOST_ENTRIES_TO_POLISH
     joint = Joint(X, labels, weights, claim.C, is_free)
-    with own_threads():
+    with own_threads(takes_blas=not is_small):
         found = joint.solve(aim, min(aim, POLISHED) if is_small else aim, monitor)
 
     def refined() -> Draft:
