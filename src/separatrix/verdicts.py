@@ -20,7 +20,7 @@ from separatrix.families.table import spec_of
 from separatrix.fit.evidence import extended, parameters_of
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
-from separatrix.readers.files import sets_in
+from separatrix.readers.files import complete_rows, sets_in
 from separatrix.readers.schema import counted, listed
 from separatrix.storage import model_of
 from separatrix.workflow.again import solved_again
@@ -207,6 +207,25 @@ def verdict(
         return Verdict(False, None, f"Not verified: {refusal}.")
 
 
+def _without_gaps(kept: Array, X: Any, *columns: Any) -> tuple[Any, ...]:
+    """A frame and its further columns, in the rows `kept` where none of those is missing."""
+    arrays = [None if column is None else np.asarray(column) for column in columns]
+    given = [array for array in arrays if array is not None]
+    if any(array.shape != kept.shape for array in given):  # The checks will say so.
+        return X, *columns
+    for array in given:
+        if array.dtype.kind == "f":
+            kept = kept & ~np.isnan(array)
+        elif array.dtype.kind == "O":
+            kept = kept & [
+                isinstance(v, str) or str(v) not in ("None", "nan", "<NA>") for v in array
+            ]
+    if kept.all():
+        return X, *columns
+    X = X[kept] if hasattr(X, "iloc") else X.filter(kept)
+    return X, *(None if array is None else np.array(array[kept].tolist()) for array in arrays)
+
+
 def verify(
     subject: Any,
     X: Any,
@@ -223,7 +242,8 @@ def verify(
     Pass the training data. With `exact=True` the checker bounds its own rounding, so that
     the verdict is a proof; a separability result is always checked exactly. `tol` is the
     relative gap to allow: by default the model's own, but no more than 1e-2. `offset` is the fit's.
-    A conditional fit finds its matched sets in a frame's own column, or in `sets`.
+    A conditional fit finds its matched sets in a frame's own column, or in `sets`. If the fit
+    dropped a frame's incomplete rows, so does this.
     """
     if hasattr(subject, "steps"):
         X = subject[:-1].transform(X) if len(subject.steps) > 1 else X
@@ -242,6 +262,12 @@ def verify(
 
     held = subject if isinstance(subject, Separability) else model_of(subject)
     sets = sets_in(X, held.schema) if sets is None else sets
+    if (
+        isinstance(held, Model)
+        and not is_dask(X)
+        and (kept := complete_rows(X, held.schema)) is not None
+    ):
+        X, y, sample_weight, offset, sets = _without_gaps(kept, X, y, sample_weight, offset, sets)
     X = X if isinstance(subject, Separability) else subject._as_rows(X)
     names = held.feature_names if isinstance(held, Separability) else held.column_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):

@@ -37,8 +37,8 @@ class Questions:
             found.sections.append(section)
 
         if self.effects:
-            effects = estimates.marginal_effects(findings)
-            add("marginal_effects", effects, study.marginal_effects(findings, effects))
+            effects, reasons = estimates.marginal_effects(findings)
+            add("marginal_effects", effects, study.marginal_effects(findings, effects, reasons))
         if self.contrast:
             contrast = estimates.contrast(findings, self.contrast)
             add("contrast", contrast, study.contrast(findings, self.contrast, contrast))

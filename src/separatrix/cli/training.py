@@ -30,6 +30,7 @@ from separatrix.models.results import Inference
 from separatrix.models.rules import Softmax
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.levels import as_known_labels
+from separatrix.readers.ordering import AFFIRMATIVE, case_class
 from separatrix.readers.schema import Options
 from separatrix.report import records, scores, sections
 from separatrix.report.advice import other_models
@@ -46,7 +47,6 @@ from separatrix.workflow.importance import describe, leaks
 from separatrix.workflow.recipe import Recipe
 
 MAX_STEPS = 300  # Of Newton's method.
-AFFIRMATIVE = ("yes", "y", "true", "t", "positive", "pos")
 
 
 def _write(path: Path, text: str) -> None:
@@ -149,6 +149,12 @@ def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
         )
     is_ordered = isinstance(recipe.spec, OrderedSpec)
     reference, positive = declared_ends(classes, () if is_ordered else rows.schema.outcomes)
+    if (
+        rows.whole
+        and job.reference is None
+        and case_class(rows.whole, classes, positive) != positive
+    ):
+        reference, positive = positive, reference
     if job.positive is None and _looks_for_the_first(rows, job):
         positive = 0
     if job.positive is not None:
@@ -194,7 +200,7 @@ def _inference(
 
 
 def _refit(path: str, options: Options, recipe: Recipe, job: Job, formula: str) -> Findings:
-    """Another formula's fit to the same file."""
+    """Another formula's fit to the same rows."""
     rows = training_rows(path, replace(options, formula=formula), recipe)
     monitor = Monitor(Monitor.tol, MAX_STEPS, job.max_time)
     model = rows.recipe.fit(rows.data, rows.schema, monitor)
@@ -252,7 +258,8 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
         notes += doubt_about_weights(whole, data)
     findings, answers = inference if isinstance(inference, Findings) else None, Answers([], {}, [])
     if findings is not None:
-        refit = partial(_refit, path, options, recipe, job)
+        same_rows = replace(options, positions=findings.table.positions)
+        refit = partial(_refit, path, same_rows, recipe, job)
         answers = job.questions.answers(findings, refit, for_test_file(options))
         notes += answers.notes
     facts = sections.FitFacts(

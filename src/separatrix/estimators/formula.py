@@ -23,7 +23,7 @@ from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.learning import learn_schema, question_independence
-from separatrix.readers.ordering import class_order
+from separatrix.readers.ordering import case_class, class_order
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted
 from separatrix.readers.table import Table
@@ -132,6 +132,7 @@ class LogitResult(Pickled):
         """A frame with `row`, `leverage` and `cooks_distance`, from the most influential row.
 
         `row` is the position in the data, from 0. A matched set is one row, under its first.
+        A row with a weight or counts leaves with all of them.
         """
         return _frame(estimates.influence(self._findings))
 
@@ -173,9 +174,13 @@ class LogitResult(Pickled):
 
         For each column of the data, it has the slope of the probability in a number, or the
         difference of each level from the reference, averaged over the fitted rows under their
-        weights. Two classes give only the rows of the one that is not the reference.
+        weights. Two classes give only the rows of the one that is not the reference. An effect
+        that the data does not determine is NaN, and a warning says why.
         """
-        return _frame(estimates.marginal_effects(self._findings))
+        columns, notes = estimates.marginal_effects(self._findings)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return _frame(columns)
 
     def contrast(self, weights: Mapping[Any, float]) -> estimates.Contrast:
         """A weighted sum of coefficients, such as {"age": 10}, with Wald's test and interval.
@@ -256,7 +261,8 @@ def logit(
     `strata` names a survey's strata, within which `clusters` are the sampling units.
     `ordered` fits proportional odds: it lists the classes from the lowest, or is True for numbers
     or an ordered categorical. `matched` names the column of sets for a conditional fit.
-    `reference` is the class that the others are set against: by default the first.
+    `reference` is the class that the others are set against: by default the first, or
+    the controls of matched sets.
     `na` lists further cells that mean missing, and `not_na` those that do not, such as "NA".
 
     Under quasi-complete separation, "ml" gives ±inf for the terms that diverge, NaN for those
@@ -317,6 +323,8 @@ def logit(
     for doubt in doubts + other_models(table, rows.classes, is_ordered):
         warnings.warn(doubt, stacklevel=3)
     first = 0 if is_ordered else declared_ends(rows.classes, table.schema.outcomes)[0]
+    if matched is not None and len(rows.classes) == 2:
+        first = 1 - case_class(table, rows.classes, 1 - first)
     base = first if reference is None else reference_class(rows.classes, reference)
     model = recipe.fit(rows, table.schema, Monitor(max_iter=MOST_STEPS))
     model = replace(model, positive=1 - base) if model.rule.is_relative else model

@@ -56,6 +56,13 @@ class Cone:
     def _step(self, integers: Array) -> Array:
         return self.design.step(exact.to_floats(integers)[: self.design.likelihood.size])
 
+    def in_floats(self) -> tuple[Array, Array]:
+        """Directions in γ that span the cone, one a column; and the strict vectors along those."""
+        null = np.column_stack([exact.to_floats(column) for column in self.null.T])
+        steps = np.column_stack([self._step(column) for column in self.null.T])
+        lengths = np.linalg.norm(steps, axis=0)
+        return steps / lengths, self.strict @ null / lengths
+
     def boundary(self) -> tuple[DenseLoss, Array]:
         """The likelihood without what is ruled out, and the directions that it feels."""
         null = np.column_stack([self._step(column) for column in self.null.T])

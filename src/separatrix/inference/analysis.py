@@ -80,15 +80,15 @@ class Analysis:
         self.design = design = design_of(model, data)
         likelihood, claim = design.likelihood, model.certificate.claim
         self.request, self.is_firth, self.kept = request, likelihood.is_firth, design.kept
-        self._aliases, self.rank = getattr(claim, "aliases", None), likelihood.size
+        self.aliases, self.rank = getattr(claim, "aliases", None), likelihood.size
         self.entries = design.entries(request.reference)
         self.functionals = design.functionals(request.reference)
         self._combinations = design.combinations(request.reference)
 
         given, basis = design.gamma_of(model.theta), np.eye(self.rank)
-        self.signs, self.n_separated, self._cone = np.zeros(self.rank), 0, None
+        self.signs, self.n_separated, self.cone = np.zeros(self.rank), 0, None
         if proof := claim.separation():
-            self._cone = cone = Cone(design, proof if proof.witnesses else None, Monitor())
+            self.cone = cone = Cone(design, proof if proof.witnesses else None, Monitor())
             likelihood, basis = cone.boundary()
             self.n_separated = design.n_separated(cone.is_strict)
             self.signs = np.array([cone.sign(each) for each in self._combinations])
@@ -181,7 +181,7 @@ class Analysis:
     def contrast(self, weights: Array) -> tuple[float, ...]:
         """The `estimate` of a combination of the entries. Infinite ones may cancel."""
         natural = as_integers(weights[:, None])[0][:, 0] @ self._combinations.astype(object)
-        if self._cone and (sign := self._cone.sign(natural)) != 0:
+        if self.cone and (sign := self.cone.sign(natural)) != 0:
             return sign * np.inf, np.nan, np.nan, np.nan, np.nan
         return self.estimate(float(weights @ self._values), self.functionals @ weights)
 
@@ -231,7 +231,7 @@ class Analysis:
 
     def _test(self, sizes: Array, term: Term) -> tuple[float, int]:
         wider, narrower = (
-            self.design.among_entries(constraints(features, self.kept, self._aliases, sizes))
+            self.design.among_entries(constraints(features, self.kept, self.aliases, sizes))
             for features in ([*term.own, *term.above], term.above)
         )
         if not (count := wider.shape[1] - narrower.shape[1]):

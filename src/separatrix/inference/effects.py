@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from separatrix.inference.variables import Variable, Variables, spelled
 SCORE_STEP = 1e-5  # For a central difference of the probabilities.
 CURVE_POINTS, MOST_CURVES = 200, 6
 CURVE_QUANTILES = (0.1, 0.5, 0.9)  # Of a number that has a curve for each of a few values.
+SETTLED = 1e-12  # The slope of a probability in a score, where it has reached its limit.
+ALIASED = "it needs a combination of values that no fitted row has, such as an empty cell"
+CUSP = "a term's slope is infinite at some rows, as that of a square root is at 0"
+INFINITE = "the separation makes its slope infinite. As a factor(), it has a finite difference"
+UNDETERMINED = "it sets infinite terms against each other, and the data does not say which wins"
 NO_PROBABILITIES = (
     "A conditional fit has no marginal effects, since it does not estimate each set's baseline "
     "risk. Report odds ratios, from the table or from a contrast."
@@ -25,46 +31,105 @@ def shown_classes(response: Response) -> list[int]:
     return [1 - response.analysis.request.reference] if k == 2 else list(range(k))
 
 
-def _average_slope(response: Response, variables: Variables, place: int) -> tuple[Array, Array]:
-    slopes, spread = variables.slopes(place), variables.values[place].std() or 1
-    steps = SCORE_STEP / np.maximum(abs(response.moves(slopes)).max(axis=1), 1 / spread)
-    change, weights = slopes * steps[:, None], variables.weights / (2 * steps)
-    ahead, behind = (response.average(variables.X + side * change, weights) for side in (1, -1))
-    return ahead[0] - behind[0], ahead[1] - behind[1]
+class _Effect(NamedTuple):
+    term: str
+    values: Array | None = None  # For each class.
+    gradients: Array | None = None  # None if it has no error.
+    reason: str = ""  # Why it has no values.
 
 
-def _effects_of(
-    response: Response, variables: Variables, variable: Variable
-) -> Iterator[tuple[str, Array, Array]]:
-    if not variable.labels:
-        yield variable.name, *_average_slope(response, variables, variable.place)
-        return
-    first, *others = (
-        response.average(variables.features({variable.place: value}).X, variables.weights)
-        for value in variable.values
-    )
-    form = "{}[T.{}]" if variables.schema.formula else "{}={}"
-    for label, (P, gradients) in zip(variable.labels[1:], others, strict=True):
-        name = variable.name if variable.column.is_truth else form.format(variable.name, label)
-        yield name, P - first[0], gradients - first[1]
+class _Averages:
+    """Over the fitted rows."""
+
+    def __init__(self, response: Response, variables: Variables) -> None:
+        self.response, self.variables = response, variables
+
+    @cached_property
+    def _scores(self) -> Array:
+        return self.response.moves(self.variables.X) + self.response.model.intercept
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return self.response.score_slopes(self._scores)
+
+    @cached_property
+    def _curvatures(self) -> Array:
+        """How those slopes change as all the scores rise together."""
+        ahead, behind = (self.response.score_slopes(self._scores + s * SCORE_STEP) for s in (1, -1))
+        return (ahead - behind) / (2 * SCORE_STEP)
+
+    def _slope(self, slopes: Array, spread: float) -> tuple[Array, Array]:
+        response, X, weights = self.response, self.variables.X, self.variables.weights
+        moves = response.moves(slopes)
+        if response.model.rule.is_cumulative or moves.shape[1] == 1:
+            # The scores move as one, so every column shares the same derivatives.
+            rates = weights * moves[:, 0]
+            through_scores = response.in_gamma(self._curvatures * rates[:, None, None], X)
+            direct = response.in_gamma(self._slopes, slopes * weights[:, None], has_intercept=False)
+            return np.tensordot(rates, self._slopes, 1).sum(axis=1), through_scores + direct
+        steps = SCORE_STEP / np.maximum(abs(moves).max(axis=1), 1 / spread)
+        change, weights = slopes * steps[:, None], weights / (2 * steps)
+        ahead, behind = (response.average(X + side * change, weights) for side in (1, -1))
+        return ahead[0] - behind[0], ahead[1] - behind[1]
+
+    def of_number(self, variable: Variable) -> _Effect:
+        slopes, estimable = self.variables.slopes(variable.place), self.response.estimable
+        spread = self.variables.values[variable.place].std() or 1
+        if np.isnan(slopes).any():
+            return _Effect(variable.name, reason=CUSP)
+        if estimable.is_aliased(slopes * spread, is_change=True).any():
+            return _Effect(variable.name, reason=ALIASED)
+        drifts = estimable.drifts(slopes * spread, is_change=True)
+        # A row whose probabilities have reached 0 and 1 has no slope, however its score moves.
+        if drifts.any() and abs(self._slopes @ drifts).max() > SETTLED * abs(drifts).max():
+            return _Effect(variable.name, reason=INFINITE)
+        return _Effect(variable.name, *self._slope(slopes, spread))
+
+    def of_levels(self, variable: Variable) -> Iterator[_Effect]:
+        response, variables, estimable = self.response, self.variables, self.response.estimable
+        tables = (variables.features({variable.place: value}).X for value in variable.values)
+        base = response.average(first := next(tables), variables.weights)
+        form = "{}[T.{}]" if variables.schema.formula else "{}={}"
+        for label, X in zip(variable.labels[1:], tables, strict=True):
+            name = variable.name if variable.column.is_truth else form.format(variable.name, label)
+            drifting = estimable.drifts(X - first, is_change=True).any(axis=(1, 2))
+            if any(estimable.is_aliased(each).any() for each in (first, X)):
+                yield _Effect(name, reason=ALIASED)
+            elif (
+                drifting.any()
+                and estimable.is_open(np.vstack([first[drifting], X[drifting]])).any()
+            ):
+                yield _Effect(name, reason=UNDETERMINED)
+            else:
+                P, gradients = response.average(X, variables.weights)
+                # The delta method would take the limits of 0 and 1 as known.
+                yield _Effect(name, P - base[0], None if drifting.any() else gradients - base[1])
 
 
-def marginal_effects(response: Response, variables: Variables) -> list[tuple[Any, ...]]:
-    """Rows of a class's number, a term, and the `estimate` of its average effect."""
+def marginal_effects(
+    response: Response, variables: Variables
+) -> tuple[list[tuple[Any, ...]], dict[str, list[str]]]:
+    """Rows of a class's number, a term, and the `estimate` of its average effect; and for each
+    reason to give none, the terms.
+    """
     if response.model.rule.is_relative:
         raise ValueError(NO_PROBABILITIES)
-    analysis, rows = response.analysis, []
-    diverging = {
-        e.feature for e, ok in zip(analysis.entries, analysis.is_finite, strict=True) if not ok
-    }
-    for place, own in enumerate(variables.schema.owned()):
-        # At a limit some probabilities are 0 or 1, and the delta method would take them as known.
-        has_error = diverging.isdisjoint(own)
-        for term, effects, gradients in _effects_of(response, variables, variables[place]):
+    averages, rows = _Averages(response, variables), []
+    withheld: dict[str, list[str]] = {}
+    for variable in map(variables.__getitem__, range(len(variables.values))):
+        effects = (
+            averages.of_levels(variable) if variable.labels else [averages.of_number(variable)]
+        )
+        for term, values, gradients, reason in effects:
+            if reason:
+                withheld.setdefault(reason, []).append(term)
             for c in shown_classes(response):
-                found = analysis.estimate(float(effects[c]), gradients[c])
-                rows.append((c, term, *(found if has_error else (found[0], *[np.nan] * 4))))
-    return sorted(rows, key=lambda row: row[0])
+                value = np.nan if values is None else float(values[c])
+                if gradients is None:
+                    rows.append((c, term, value, *[np.nan] * 4))
+                else:
+                    rows.append((c, term, *response.analysis.estimate(value, gradients[c])))
+    return sorted(rows, key=lambda row: row[0]), withheld
 
 
 @dataclass(frozen=True)

@@ -60,12 +60,15 @@ def parallel_lines(analysis: Analysis, terms: Sequence[Sequence[int]]) -> Array:
     assert isinstance(design, OrderedDesign)
     kept, p = np.flatnonzero(design.kept[:-1]), design.X.shape[1]
     differences = np.diff(np.eye(len(design.likelihood.start)), axis=0)
-    slopes = [np.eye(p), *(design.basis[:p, :p][np.isin(kept, own)] for own in terms)]
+    chosen = [np.ones(p, bool), *(np.isin(kept, own) for own in terms)]
+    slopes = [np.eye(p), *(design.basis[:p, :p][each] for each in chosen[1:])]
     counts = np.array([len(differences) * len(each) for each in slopes])
     statistics = np.full(len(counts), np.nan)
     if counts[0] and not analysis.n_separated and (found := _splits(analysis, design)):
         gammas, covariance = found
         for place in np.flatnonzero(counts):
+            if not analysis.supports(analysis.functionals[:, :p][:, chosen[place]]):
+                continue
             L = np.kron(differences, np.linalg.qr(slopes[place].T)[0].T)
             statistics[place] = wald_statistic(L @ gammas.ravel(), L @ covariance @ L.T)
     return np.array([statistics, counts, analysis.p(statistics, counts)])

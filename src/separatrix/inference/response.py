@@ -12,6 +12,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.threads import slices
 from separatrix.inference.analysis import Analysis
+from separatrix.inference.estimable import Estimable
 from separatrix.inference.student import two_sided_quantile
 from separatrix.models.model import Model
 from separatrix.models.probabilities import log_softmax
@@ -38,6 +39,21 @@ class Response:
         slopes = np.array([design.theta(unit) - origin for unit in np.eye(size)])
         return np.moveaxis(slopes.reshape(size, *origin.shape), 0, -1)
 
+    @cached_property
+    def estimable(self) -> Estimable:
+        return Estimable(self.analysis, self._theta_slopes, self.model.rule.is_cumulative)
+
+    def score_slopes(self, scores: Array) -> Array:
+        """Of each row's probabilities in its scores: (rows, classes, planes)."""
+        model = self.model
+        return model.probabilities(scores)[..., None] * model.rule.log_slopes(model, scores)
+
+    def in_gamma(self, by_score: Array, X: Array, has_intercept: bool = True) -> Array:
+        """The gradient of a sum over rows, from each row's slopes in its scores."""
+        by_feature = np.tensordot(by_score, X[:, : self.width], (0, 0))
+        by_theta = np.dstack([by_feature, by_score.sum(axis=0) * has_intercept])
+        return np.tensordot(by_theta, self._theta_slopes)
+
     def moves(self, X: Array) -> Array:
         """The scores without their intercepts."""
         offsets = X[:, self.width :].sum(axis=1, keepdims=True)
@@ -49,15 +65,14 @@ class Response:
 
     def average(self, X: Array, weights: Array) -> tuple[Array, Array]:
         """The weighted sum of each class's probabilities, and its gradient in γ."""
-        model, total, by_theta = self.model, np.zeros(1), np.zeros(1)
+        model, total, gradient = self.model, np.zeros(1), np.zeros(1)
         for part in self._parts(len(X)):
             scores = self.moves(X[part]) + model.intercept
             P = model.probabilities(scores) * weights[part, None]
             slopes = P[..., None] * model.rule.log_slopes(model, scores)
-            by_feature = np.tensordot(slopes, X[part, : self.width], (0, 0))
-            by_theta = by_theta + np.dstack([by_feature, slopes.sum(axis=0)])
+            gradient = gradient + self.in_gamma(slopes, X[part])
             total = total + P.sum(axis=0)
-        return total, np.tensordot(by_theta, self._theta_slopes)
+        return total, gradient
 
     def _with_limits(self, values: Array, gradients: Array) -> Array:
         analysis = self.analysis
@@ -82,13 +97,16 @@ class Response:
             by_score = (X[part, : self.width] @ slopes[:, :-1]).swapaxes(0, 1) + slopes[:, -1]
             gradients = (log_slopes - shares @ log_slopes) @ by_score
             found[:, part] = sigmoid(self._with_limits(logits, gradients))
+        found[:, self.estimable.is_open(X)] = np.nan
         return found
 
     def log_odds_ratios(self, changes: Array) -> Array:
         """For changes in the features of a model with one plane, towards the class on show."""
         sign = 1 - 2 * self.analysis.request.reference
         gradients = changes[:, : self.width] @ self._theta_slopes[0, :-1]
-        return self._with_limits(sign * self.moves(changes)[:, 0], gradients)
+        found = self._with_limits(sign * self.moves(changes)[:, 0], gradients)
+        found[:, self.estimable.is_aliased(changes, is_change=True)] = np.nan
+        return found
 
     def within_sets(self, X: Array, sets: Array) -> Array:
         """The chance that each row is the case of its set, if that has one; and its limits."""
@@ -99,6 +117,9 @@ class Response:
         powers = np.exp(scores - highest[numbers])
         P = powers / np.bincount(numbers, powers)[numbers]
         means = np.column_stack([np.bincount(numbers, P * column) for column in X.T])
+        firsts = np.unique(numbers, return_index=True)[1][numbers]
+        is_aliased = self.estimable.is_aliased(X - X[firsts], is_change=True)
+        P[np.isin(numbers, numbers[is_aliased])] = np.nan
         with np.errstate(divide="ignore", invalid="ignore"):
             values, lower, upper = self.log_odds_ratios((X - means[numbers]) / (1 - P)[:, None])
             logits = np.log(P) - np.log1p(-P)

@@ -15,6 +15,7 @@ SAMPLE_ROWS, MOST_VALUES = 8, 2_000  # For telling a column of steps from one wi
 NUDGE = 1e-5  # Of a column's spread.
 NUDGE_SHARE = 1e-4  # Of a positive value, whose logarithm may be in use.
 JUMP = 1e-2  # Of a feature's range. A nudge that moves it further has crossed a step.
+FINER = 16  # Under a nudge this much smaller, a finite slope stays as it was.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,10 @@ class Variables:
         return np.ptp(self.X, axis=0)
 
     def slopes(self, place: int, rows: Array | None = None) -> Array:
-        """Of the features in a column. A step, or the end of a term's domain, is not crossed."""
+        """Of the features in a column. A step, or the end of a term's domain, is not crossed.
+
+        An infinite slope is NaN.
+        """
         whole = self.values[place]
         x, X = (whole, self.X) if rows is None else (whole[rows], self.X[rows])
         own, formula = self.schema.owned()[place], self.schema.formula
@@ -83,13 +87,26 @@ class Variables:
             nudges = np.where(x > 0, np.minimum(nudges, NUDGE_SHARE * x), nudges)
         nudges = np.maximum(nudges, 4 * np.spacing(abs(x)))
         rise, run = np.zeros(X.shape), np.zeros(len(x))
+        changes, is_edge = {}, x == 0
         for side in (1, -1):
             found = self.features({place: (moved := x + side * nudges)}, rows)
             change = found.X - X
-            is_smooth = ~np.any([np.zeros(len(x)), *found.undefined.values()], axis=0)
-            is_smooth &= (abs(change) <= np.where(self._ranges, JUMP * self._ranges, np.inf)).all(1)
+            is_defined = ~np.any([np.zeros(len(x)), *found.undefined.values()], axis=0)
+            changes[side] = abs(change[:, own]) * is_defined[:, None]
+            is_smooth = is_defined & (
+                abs(change) <= np.where(self._ranges, JUMP * self._ranges, np.inf)
+            ).all(1)
             rise += change * (side * is_smooth[:, None])
             run += abs(moved - x) * is_smooth
+            is_edge |= ~is_smooth
+        edges = np.flatnonzero(is_edge)
+        for side, sizes in changes.items() if len(edges) else ():
+            near = {place: (x + side * nudges / FINER)[edges]}
+            found = self.features(near, edges if rows is None else rows[edges])
+            coarse, fine = sizes[edges], abs(found.X - X[edges])[:, own]
+            # The change shrinks, unlike a step's, but more slowly than the nudge.
+            is_cusp = (1.05 * coarse / FINER < fine) & (fine < 0.99 * coarse)
+            rise[edges[(is_cusp & (coarse > NUDGE**2 * self._ranges[own])).any(axis=1)]] = np.nan
         return rise / np.where(run > 0, run, 1)[:, None]
 
     def _steps(self, place: int) -> tuple[list[str], list[float]]:

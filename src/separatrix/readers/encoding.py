@@ -69,14 +69,19 @@ def with_fill(column: Column, part: Array, weights: Array) -> Column:
 
 
 def features(
-    schema: Schema, parts: Sequence[Array], n: int, dense: bool = False, most: float = np.inf
+    schema: Schema,
+    parts: Sequence[Array],
+    n: int,
+    dense: bool = False,
+    most: float = np.inf,
+    copies: Array | None = None,
 ) -> Features:
     parts = [filled(column, part) for column, part in zip(schema.columns, parts, strict=True)]
     if schema.formula is None:
         return Features(schema, _encoded(schema.columns, parts, n, dense))
     from separatrix.readers.formulas import matrix
 
-    found = matrix.applied(schema.formula, schema.columns, parts, n, most)
+    found = matrix.applied(schema.formula, schema.columns, parts, n, most, copies)
     return Features(replace(schema, formula=found.formula), found.X, found.undefined, found.outside)
 
 

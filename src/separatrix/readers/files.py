@@ -143,6 +143,21 @@ def frame_rows(frame: Any, schema: Schema, n_features: int) -> Matrix:
     return data.X
 
 
+def complete_rows(frame: Any, schema: Schema | None) -> Array | None:
+    """Which rows a fit kept, if it dropped the incomplete ones and this frame has its columns."""
+    if not (schema and schema.is_table and schema.missing == "drop" and frames.is_frame(frame)):
+        return None
+    table = frames.from_frame(frame)
+
+    def has(columns: Sequence[Column]) -> bool:
+        return bool(columns) and all(find_column(c.name, table.names) for c in columns)
+
+    if not has(schema.columns):
+        return None
+    found = Reader(table, Options()).locate(schema, labelled=has(schema.outcomes))
+    return found.kept & ~np.isnan(found.parts).any(axis=0)
+
+
 def sets_in(frame: Any, schema: Schema | None) -> Array | None:
     """The matched sets, if the model has a column of them and this is a frame that holds it."""
     if not (schema and schema.matched and frames.is_frame(frame)):

@@ -116,8 +116,10 @@ def _formula_schema(reader: ColumnReader, text: str) -> Schema:
         is_complete = ~np.isnan([np.zeros(len(table.lines)), *parts]).any(axis=0)
         if not left.expressions:
             is_complete &= read_labels(reader, outcome[0], outcomes[0])[1]
+        weight = next(iter(_named(reader, "weight")), None)
+        weights = reader.weights(weight, np.zeros_like(is_complete)) if weight else 1.0
         columns = [
-            with_fill(*pair, np.where(is_complete, 1.0, 0.0))
+            with_fill(*pair, np.where(is_complete & np.isfinite(weights), weights, 0.0))
             for pair in zip(columns, parts, strict=True)
         ]
     return Schema(

@@ -1,6 +1,6 @@
 """Reading a whole table through a schema."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -147,11 +147,21 @@ class Reader(ColumnReader):
         return Located(names, parts, y, kept, found)
 
     def features(
-        self, schema: Schema, parts: Sequence[Array], rows: Array, dense: bool = False
+        self,
+        schema: Schema,
+        parts: Sequence[Array],
+        rows: Array,
+        dense: bool = False,
+        copies: Array | None = None,
     ) -> Features:
-        """Of these rows. In training, a formula's terms must all have values."""
-        found = features(schema, parts, len(rows), dense, self.options.most_features)
-        for factor, is_odd in found.undefined.items():
+        """Of these rows. In training, a formula's terms must have values in all that count."""
+        found = features(schema, parts, len(rows), dense, self.options.most_features, copies)
+
+        def counting(odd: Mapping[str, Array]) -> list[tuple[str, Array]]:
+            pairs = ((k, v if copies is None else v & (copies > 0)) for k, v in odd.items())
+            return [pair for pair in pairs if pair[1].any()]
+
+        for factor, is_odd in counting(found.undefined):
             place, count = self.table.place(rows[is_odd.argmax()]), int(is_odd.sum())
             if schema.formula and not schema.formula.features:
                 raise ValueError(
@@ -162,7 +172,7 @@ class Reader(ColumnReader):
                 f"{counted(count, 'row')}, such as {place}; it takes its training average there."
             )
         for factor, is_odd in (
-            found.outside.items() if schema.formula and schema.formula.features else ()
+            counting(found.outside) if schema.formula and schema.formula.features else ()
         ):
             self.note(
                 f"The term {factor} is outside its training range in "
@@ -180,6 +190,24 @@ class Reader(ColumnReader):
         numbers = memberships(self, name := self.table.named(name, option))
         return numbers, self._handle_missing([numbers], [name], kept, "drop")
 
+    def _with_weights(self, name: str, kept: Array) -> Array:
+        """The rows whose weight is not missing. A stray text stays, to be refused."""
+        found = self.numbers(name, Column(name, reads_bounds=False))
+        values = found.values.copy()
+        values[found.stray] = 0
+        return self._handle_missing([values], [name], kept, "drop")
+
+    def _copies(self, weights: Array | None, y: Array | None, rows: Array) -> Array | None:
+        """How many times each of these rows counts, or None if once. As in R, a sampled row or a
+        row of `cbind` counts is one, unless it weighs nothing.
+        """
+        copies = np.ones(len(rows)) if weights is None else weights[rows]
+        if self.options.sampling_weight or (copies % 1).any():
+            copies = np.sign(copies)
+        if y is not None and y.ndim == 2:
+            copies = copies * y[rows].any(axis=1)
+        return copies if copies.any() and (copies != 1).any() else None
+
     def read(
         self, schema: Schema, labelled: bool, dense: bool = False, groups: Array | None = None
     ) -> Data:
@@ -190,11 +218,15 @@ class Reader(ColumnReader):
         strata, kept = self._memberships(options.strata, "--strata", kept)
         matched = found.found.get(schema.matched) if labelled and schema.matched else None
         sets, kept = self._memberships(matched, "--matched", kept)
+        has_weights = labelled and schema.weight in found.found
+        if has_weights and schema.missing == "drop":
+            kept = self._with_weights(found.found[str(schema.weight)], kept)
+        if options.positions is not None:
+            kept = kept & np.isin(np.arange(len(kept)), options.positions)
         stratum_sizes = None
         if options.has_errors:
             clusters, stratum_sizes = sampling_units(self, strata, clusters, kept)
         groups = next((each for each in (named, groups, clusters) if each is not None), None)
-        has_weights = labelled and schema.weight in found.found
         weights = None
         if has_weights:
             weights = self.weights(found.found[str(schema.weight)], kept) / schema.weight_unit
@@ -202,7 +234,7 @@ class Reader(ColumnReader):
         if schema.formula and not len(rows):
             raise ValueError("No row is complete in the formula's columns.")
         parts = found.parts if kept.all() else [part[rows] for part in found.parts]
-        encoded = self.features(schema, parts, rows, dense)
+        encoded = self.features(schema, parts, rows, dense, self._copies(weights, found.y, rows))
         schema, X = encoded.schema, encoded.X
         y, weights, groups, clusters, sets, strata = (
             v if v is None else v[rows] for v in (found.y, weights, groups, clusters, sets, strata)

@@ -40,6 +40,7 @@ class Options:
     has_errors: bool = False  # Then one that repeats is suggested for `cluster`.
     strata: str | None = None  # A survey's. The clusters are numbered within them.
     matched: str | None = None
+    positions: Array | None = None  # If given, only these of the file's rows are read.
 
 
 @dataclass(frozen=True)

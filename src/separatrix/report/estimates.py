@@ -11,7 +11,7 @@ from separatrix.data.arrays import dense
 from separatrix.inference import diagnostics, effects, nesting
 from separatrix.readers.identifiers import memberships
 from separatrix.readers.rows import Reader
-from separatrix.readers.schema import Options, find_column, listed
+from separatrix.readers.schema import Options, counted, find_column, listed
 from separatrix.readers.table import Table
 from separatrix.report.inference import Findings
 
@@ -76,6 +76,11 @@ def contrast(findings: Findings, weights: Mapping[Any, float]) -> Contrast:
         vector[findings.order[_place_of(findings, term)]] += weight
     if not vector.any():
         raise ValueError("A contrast needs a term whose weight is not zero.")
+    if not findings.is_estimable(vector[findings.order]):
+        raise ValueError(
+            "The data does not determine this contrast: it depends on the terms that were left "
+            f"out, {listed(findings.aliased)}."
+        )
     coef, error, p, lower, upper = map(float, findings.analysis.contrast(vector))
     with np.errstate(over="ignore"):
         return Contrast(coef, error, p, lower, upper, *np.exp([coef, lower, upper]).tolist())
@@ -90,11 +95,13 @@ def comparison(larger: Findings, smaller: Findings) -> Comparison:
     return Comparison(*nesting.compare(larger.analysis, smaller.analysis), method)
 
 
-def marginal_effects(findings: Findings) -> Columns:
-    rows = effects.marginal_effects(findings.response, findings.variables)
+def marginal_effects(findings: Findings) -> tuple[Columns, list[str]]:
+    """With the reasons for those that are NaN."""
+    rows, withheld = effects.marginal_effects(findings.response, findings.variables)
     keys = "class", "term", "effect", "std_error", "p", "lower", "upper"
     columns = {key: [row[j] for row in rows] for j, key in enumerate(keys)}
-    return columns | {"class": [findings.class_names[c] for c in columns["class"]]}
+    notes = [f"No marginal effect for {listed(terms)}: {why}." for why, terms in withheld.items()]
+    return columns | {"class": [findings.class_names[c] for c in columns["class"]]}, notes
 
 
 def _new_rows(
@@ -125,6 +132,14 @@ def _bands(findings: Findings, X: Array, sets: Array | None) -> Array:
     return np.stack(both[::-1] if findings.analysis.request.reference else both, axis=-1)
 
 
+def _about_gaps(P: Array) -> list[str]:
+    count = int(np.isnan(P).any(axis=1).sum())
+    return [
+        f"No prediction for {counted(count, 'row')}: the fitted rows do not determine one for that "
+        "combination of values, as in an empty cell of an interaction."
+    ] * bool(count)
+
+
 def probabilities(findings: Findings, table: Table) -> tuple[Array, list[str]]:
     """With notes. A row with a missing cell, or for which a term has no value, gets NaN."""
     X, sets, is_known, notes = _new_rows(findings, table, Options())
@@ -133,7 +148,9 @@ def probabilities(findings: Findings, table: Table) -> tuple[Array, list[str]]:
         P[is_known] = (
             model.probabilities(model.scores(X)) if sets is None else _bands(findings, X, sets)[0]
         )
-    return P, notes
+        if sets is None:
+            P[np.flatnonzero(is_known)[findings.response.estimable.is_open(X)]] = np.nan
+    return P, notes + _about_gaps(P[is_known])
 
 
 def predictions(findings: Findings, table: Table, options: Options) -> tuple[Columns, list[str]]:
@@ -145,7 +162,7 @@ def predictions(findings: Findings, table: Table, options: Options) -> tuple[Col
         bands[:, is_known] = _bands(findings, X, sets)
     columns = {"row": np.repeat(np.arange(n), k), "class": findings.class_names * n}
     values = zip(("probability", "lower", "upper"), bands.reshape(3, -1), strict=True)
-    return columns | dict(values), notes
+    return columns | dict(values), notes + _about_gaps(bands[0, is_known])
 
 
 def influence(findings: Findings) -> Columns:

@@ -14,6 +14,7 @@ from separatrix.data.threads import own_threads
 from separatrix.families.design import INTERCEPT, Entry
 from separatrix.families.logistic.sandwich import are_sampling_weights
 from separatrix.inference.analysis import Analysis, Request, Term
+from separatrix.inference.estimable import NEGLIGIBLE
 from separatrix.inference.parallel_lines import parallel_lines
 from separatrix.inference.response import Response
 from separatrix.inference.variables import Variables
@@ -142,8 +143,53 @@ class Findings:
     @cached_property
     def has_odds_ratio(self) -> Array:
         """For each entry: whether it is a slope that can change while the others are held."""
-        curved = {j for term in self.terms if term.is_curved for j in term.features}
-        return np.array([e.is_slope and e.feature not in curved for e in self.entries], dtype=bool)
+        curved = {j for t in self.terms if t.is_curved or t.varies_with for j in t.features}
+        without = curved | self.baselines | self.confounded
+        return np.array([e.is_slope and e.feature not in without for e in self.entries], dtype=bool)
+
+    @cached_property
+    def baselines(self) -> set[int]:
+        return {j for term in self.terms for j in term.baselines}
+
+    @cached_property
+    def _confounding(self) -> Array:
+        """The aliases that change what other coefficients mean, one a column.
+
+        Leaving out a whole main effect only gives the model without it. Leaving out a level or a
+        cell merges it with the reference.
+        """
+        aliases, kept = self.analysis.aliases, self.analysis.kept
+        if aliases is None:
+            return np.zeros((len(kept), 0))
+        parts = [
+            j
+            for term in self.terms
+            if max(term.orders, default=1) > 1 or term.is_nested or kept[list(term.features)].any()
+            for j in term.features
+            if not kept[j]
+        ]
+        return aliases[:, aliases[parts].any(axis=0)]
+
+    @cached_property
+    def confounded(self) -> set[int]:
+        """The features whose coefficients depend on which of those was left out."""
+        is_involved = self._confounding.any(axis=1) & self.analysis.kept
+        return set(np.flatnonzero(is_involved[:-1]).tolist())
+
+    def is_estimable(self, weights: Array) -> bool:
+        """Whether this combination of the entries does not depend on that."""
+        for label in {entry.label for entry in self.entries}:
+            total = np.zeros(len(self.analysis.kept))
+            for entry, weight in zip(self.entries, weights, strict=True):
+                if entry.label == label:  # A threshold is an intercept with the other sign.
+                    is_threshold = entry.feature is None
+                    total[-1 if is_threshold else entry.feature] += (
+                        -weight if is_threshold else weight
+                    )
+            V = self._confounding
+            if (abs(total @ V) > NEGLIGIBLE * (abs(total) @ abs(V))).any():
+                return False
+        return True
 
     @cached_property
     def columns_of_names(self) -> dict[str, list[Any]]:
@@ -162,11 +208,12 @@ class Findings:
     def columns(self) -> dict[str, Any]:
         analysis, order = self.analysis, self.order
         coef, (lower, upper, p) = analysis.coef[order], analysis.intervals[:, order]
+        is_void = [e.feature is None or e.feature in self.confounded for e in self.entries]
         with np.errstate(over="ignore"):
             odds = dict(
                 zip(
                     ("odds_ratio", "odds_lower", "odds_upper"),
-                    np.exp([coef, lower, upper]),
+                    np.where(is_void, np.nan, np.exp([coef, lower, upper])),
                     strict=True,
                 )
             )
@@ -297,6 +344,29 @@ class Findings:
         df = max(analysis.df, 0)
         return f"Wald intervals and t tests on {df:,} df, from {errors} errors over {units}"
 
+    @property
+    def headline(self) -> str:
+        return f"{self.title} on {counted(self.n_rows, 'row')}. {self.method()}."
+
+    def without_ratios(self, terms: list[PlainTerm]) -> list[str]:
+        """Why some of these terms show no odds ratio."""
+        lines = [
+            f"The odds ratio of {t.label} varies with {t.varies_with}, so no one value is shown."
+            for t in terms
+            if t.varies_with and not t.is_curved
+        ]
+        lines += [
+            f"With no intercept, the levels of {t.label} have baseline odds, and no odds ratios."
+            for t in terms
+            if t.baselines
+        ]
+        if names := [t.label for t in terms if self.confounded.intersection(t.features)]:
+            lines.append(
+                f"Some odds ratios of {listed(names, 30)} are not estimable: a cell is empty, or "
+                "other terms determine a level."
+            )
+        return lines
+
     def _about_sets(self) -> list[str]:
         if self.table.sets is None or (sets := self.analysis.design.sets) is None:
             return []
@@ -325,6 +395,7 @@ class Findings:
             lines.append(
                 "A curve's coefficients are no odds ratios. plot.effect and --report draw it."
             )
+        lines += self.without_ratios(self.terms)
         if analysis.df <= 0:
             lines.append("The design has no degrees of freedom left, so there is no p or interval.")
         elif not analysis.is_testable.all():
@@ -390,6 +461,8 @@ class Findings:
             cause = "There is none: the classes are separated at a threshold, or the units too few."
             return [Section(title, [cause])]
         meaning = "A small p says that a term's odds ratio differs from one threshold to the next."
+        if (np.isnan(tests["p"]) & (tests["df"] > 0)).any():
+            meaning += " There is no p where too few units bear on the test."
         return [Section(title, [_tests_grid(tests), meaning])]
 
     def sections(self) -> list[Section]:

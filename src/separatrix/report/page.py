@@ -115,12 +115,13 @@ def _of_findings(findings: Findings, answers: Sequence[Section]) -> list[Section
     """With the effects and the diagnostics, whether or not they were asked for."""
     first, *rest = findings.sections()
     count, asked = len(odds.shown_terms(findings)), [section.title for section in answers]
-    forest = [Picture(lambda ax: odds.forest(ax, findings), 1.6 + 0.3 * count)] * bool(count)
+    height = 1.6 + count * (0.4 if any(term.where for term in findings.terms) else 0.3)
+    forest = [Picture(lambda ax: odds.forest(ax, findings), height)] * bool(count)
     has_columns, shown = bool(findings.table.values), [_before(forest, first)]
     shown += [*(_effect_curves(findings) if has_columns else ()), *rest]
     is_brief = findings.table.X.size * findings.analysis.rank <= MOST_UNASKED_WORK
     if has_columns and is_brief and findings.model.has_probabilities and study.EFFECTS not in asked:
-        shown.append(study.marginal_effects(findings, estimates.marginal_effects(findings)))
+        shown.append(study.marginal_effects(findings, *estimates.marginal_effects(findings)))
     shown += answers
     if is_brief and study.DIAGNOSTICS not in asked:
         shown.append(study.diagnostics(findings, study.diagnostics_record(findings)))
@@ -151,6 +152,11 @@ def fit_page(
     model, found, result = facts.model, facts.held_out, sections.headline(facts).items
     is_good = facts.certificate.succeeded
     opening = sections.opening(facts)
+    if isinstance(facts.inference, Findings):  # A survey's aim is not to label rows.
+        opening = [
+            facts.inference.headline,
+            *opening * (not facts.inference.analysis.request.is_survey),
+        ]
     is_plain = facts.certificate.status in ("optimal", "stationary")
     warnings = [note for note in facts.notes if LEAK_WARNING in note]
     verdict = Section(

@@ -26,7 +26,7 @@ def _ratio(value: float, digits: int) -> str:
     return f"{value:.{digits}f}" if is_plain else f"{value:.{min(max(digits, 1), 3)}g}"
 
 
-def _with_interval(values: Array, digits: int) -> str:
+def with_interval(values: Array, digits: int) -> str:
     if np.isnan(values[0]):
         return "undetermined"
     # An odds ratio for one dollar or one day needs more digits to show anything.
@@ -35,6 +35,10 @@ def _with_interval(values: Array, digits: int) -> str:
         and np.isfinite(values).all()
         and 0 < np.ptp(values) < 2 * 10.0**-digits < values[0]
     ):
+        digits += 1
+    # A limit that excludes 1 must not be rounded to it.
+    nearest = max(values[1] - 1, 1 - values[2])
+    while 0 < digits < 8 and 0 < nearest <= 0.5 * 10.0**-digits:
         digits += 1
     ratio, lower, upper = (_ratio(value, digits) for value in values)
     return ratio if np.isnan(values[1:]).all() else f"{ratio} ({lower} to {upper})"
@@ -86,7 +90,9 @@ class _Writer:
 
     def _feature(self, term: PlainTerm, label: str, feature: int, is_inner: bool) -> Row:
         findings, values = self.findings, dense(self.findings.table.X[:, [feature]])[:, 0]
-        is_indicator = np.isin(values, (0, 1)).all()
+        is_indicator = np.isin(values[findings.frequencies > 0], (0, 1)).all()
+        if feature in term.overlapping:
+            values = values * (abs(findings.table.X[:, list(term.features)]).sum(axis=1) == 1)
         counts = (
             self.counts(values == 1)
             if is_indicator
@@ -95,12 +101,20 @@ class _Writer:
             else self.counts()
         )
         columns, cells = findings.columns, []
+        for applies, word in (
+            (not findings.analysis.kept[feature], "aliased"),
+            (feature in findings.confounded, "not estimable"),
+            (term.varies_with, f"varies with {term.varies_with}"),
+            (feature in findings.baselines, "baseline"),
+        ):
+            if applies:
+                return self._row(label, counts, [word], is_inner)
         for place in (i for i, entry in enumerate(findings.entries) if entry.feature == feature):
             ratios = np.array(
                 [columns[f"odds_{key}"][place] for key in ("ratio", "lower", "upper")]
             )
-            cells += [_with_interval(ratios, self.digits), _p(columns["p"][place])]
-        return self._row(label, counts, cells or ["aliased"], is_inner)
+            cells += [with_interval(ratios, self.digits), _p(columns["p"][place])]
+        return self._row(label, counts, cells, is_inner)
 
     def rows(self, term: PlainTerm) -> Iterator[Row]:
         if len(term.features) == 1 and not (term.levels or term.basis):
@@ -137,11 +151,18 @@ def _notes(findings: Findings, terms: list[PlainTerm]) -> list[str]:
         notes.append("Counts are unweighted.")
     if any(len(term.features) > 1 for term in terms):
         notes.append("The p beside a heading or a curve tests that whole term.")
-    if any(len(term.columns) > 1 and " × " in term.label for term in terms):
+    crossed = [term for term in terms if len(term.columns) > 1 and not term.basis]
+    if any(term.is_nested and max(term.orders) for term in crossed):
+        notes.append(
+            "A row that says “where” holds within that level. The rows of an interaction's parts "
+            "hold where the other part is zero or at its reference."
+        )
+    if any(max(term.orders, default=0) > 1 for term in crossed):
         notes.append(
             "A row with × is a ratio of odds ratios, and the rows of its parts hold "
             "where the other part is zero or at its reference."
         )
+    notes += findings.without_ratios(terms)
     thresholds = [
         f"{term} {coef:.3f}".replace("inf", "∞").replace("nan", "undetermined")
         for entry, term, coef in zip(

@@ -27,6 +27,11 @@ def figure(value: float | None, form: str = ".4f") -> str:
     return "-" if value is None or np.isnan(value) else format(value, form)
 
 
+def count(value: float, comma: str = ",") -> str:
+    """Of rows. Weights may make it a fraction, whose further digits say nothing."""
+    return format(value, f"{comma}.0f" if value >= 100 else ".3g")
+
+
 def _with_spread(value: float, spread: float) -> str:
     return figure(value) + f" ± {spread:.4f}" * bool(np.isfinite(value + spread))
 
@@ -80,7 +85,7 @@ def by_class(found: Assessment, classes: Array) -> list[str | Grid]:
     shown = np.sort(np.argsort(-sizes, kind="stable")[: 2 * MAX_CLASSES_SHOWN])
     columns = [
         [short(label) for label in classes[shown].tolist()],
-        [f"{size:,.10g}" for size in sizes[shown]],
+        [count(size) for size in sizes[shown]],
     ]
     for key in ("precision", "recall"):
         pairs = zip(getattr(total, key)[shown], found.spread(key)[shown], strict=True)
@@ -124,7 +129,7 @@ def confusion(name: str, tally: Tally, classes: Array) -> Section:
     labels, table = [*map(str, classes.tolist()), "(unseen)"], tally.confusion
     if len(classes) <= MAX_CLASSES_SHOWN:
         rows = [
-            [label, *(f"{count:.10g}" for count in row)]
+            [label, *(count(cell, "") for cell in row)]
             for label, row in zip(labels, table if table[-1].any() else table[:-1], strict=False)
         ]
         grid = Grid(["true \\ predicted", *map(short, labels[:-1])], rows)
@@ -132,7 +137,7 @@ def confusion(name: str, tally: Tally, classes: Array) -> Section:
     wrong = np.where(np.eye(len(table), len(classes)), 0, table)
     worst = np.argsort(-wrong, axis=None, kind="stable")[:MAX_CLASSES_SHOWN]
     rows = [
-        [labels[i], labels[j], f"{wrong[i, j]:.10g}"]
+        [labels[i], labels[j], count(wrong[i, j], "")]
         for i, j in zip(*np.unravel_index(worst, wrong.shape), strict=True)
         if wrong[i, j]
     ]

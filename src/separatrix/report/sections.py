@@ -212,8 +212,8 @@ def tallied(tallies: Mapping[str, Tally]) -> Section:
     grid = scores.measures({name: Assessment([tally], "") for name, tally in tallies.items()}, True)
     errors = [
         "errors",
-        *(f"{tally.errors:,.10g}" for tally in tallies.values()),
-        f"{next(iter(tallies.values())).guessing().errors:,.10g}",
+        *(scores.count(tally.errors) for tally in tallies.values()),
+        scores.count(next(iter(tallies.values())).guessing().errors),
     ]
     caution = "Training scores flatter a model, since it has seen those rows."
     interval = scores.auc_interval(tallies["test"]) if "test" in tallies else []

@@ -39,7 +39,7 @@ def _grid(findings: Findings, columns: Mapping[str, Any], caption: str = "") -> 
     return Grid([words.get(key, key) for key in columns], list(zip(*cells, strict=True)), caption)
 
 
-def marginal_effects(findings: Findings, found: Columns) -> Section:
+def marginal_effects(findings: Findings, found: Columns, notes: list[str]) -> Section:
     grids = []
     for label in dict.fromkeys(found["class"]):
         own = [i for i, each in enumerate(found["class"]) if each == label]
@@ -49,7 +49,7 @@ def marginal_effects(findings: Findings, found: Columns) -> Section:
         "For a number, the slope; for a level, the difference from the reference. "
         "Each is averaged over the fitted rows."
     )
-    return Section(EFFECTS, [*grids, text])
+    return Section(EFFECTS, [*grids, text, *notes])
 
 
 def contrast(
@@ -88,6 +88,8 @@ def diagnostics(findings: Findings, found: Mapping[str, Any]) -> Section:
     items: list[str | Grid] = [_grid(findings, {table.unit: lines.tolist(), **influence}, title)]
     if np.isnan(influence["cooks_distance"]).any():
         items.append("A row with no distance determines a coefficient by itself.")
+    if (findings.frequencies > 1).any():
+        items.append("A row's distance is that of leaving out all that it counts.")
     if len(found["vif"]["term"]) > 1:
         items += [
             _grid(findings, found["vif"], "Variance inflation"),

@@ -74,6 +74,7 @@ COMPARISONS: dict[type, Callable[..., Array]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+MOST_COPIES = 2_000_000  # Of counted rows. Past that, evenly spaced ranks stand for them.
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)""")
 
 
@@ -138,6 +139,12 @@ class Expression:
                 settings = [*arguments[1:], *(keyword.value for keyword in keywords)]
                 first = [name for each in arguments[:1] for name in self.variables(each)]
                 return first + [name for each in settings for name in self.variables(each, True)]
+            case ast.Call() if function_name(node) in ("strata", "cluster"):
+                raise ValueError(
+                    f"{ast.unparse(node)!r} is no term. Name matched sets by matched= or "
+                    "--matched, a survey's strata by strata= or --strata, and clusters by "
+                    "clusters= or --cluster"
+                )
             case _:
                 shown = sorted(name for name in FUNCTIONS if "." not in name)
                 raise ValueError(
@@ -189,6 +196,14 @@ def place_among(constant: Any, levels: Sequence[Any]) -> int:
     return place
 
 
+def _written_out(x: Array, copies: Array) -> Array:
+    if (total := copies.sum()) <= MOST_COPIES:
+        return np.repeat(x, copies.astype(int))
+    order = np.argsort(x)
+    ranks = np.linspace(1, total, MOST_COPIES).round()
+    return x[order][np.searchsorted(np.cumsum(copies[order]), ranks).clip(max=len(x) - 1)]
+
+
 @dataclass
 class Evaluator:
     """Evaluates one expression on n rows."""
@@ -199,6 +214,7 @@ class Evaluator:
     state: dict[str, Any]  # What each learner has learned; one that is new adds to it.
     is_first: bool
     counts_truths: bool = True
+    copies: Array | None = None  # How many times each row counts for a learner.
     undefined: Array = field(init=False)  # The rows where some part has no value.
     outside: Array = field(init=False)  # Those that are past a spline's knots.
 
@@ -268,6 +284,8 @@ class Evaluator:
         ):
             raise ValueError(f"{name} is past the limit of {MAX_INFERENCE_COEFFICIENTS:,} columns")
         x = self.defined(x)
+        if not state and self.copies is not None:
+            LEARNERS[name](_written_out(x, self.copies), *settings, **named, _state=state)
         result = LEARNERS[name](x, *settings, **named, _state=state)
         if "lower_bound" in state and name != "cc":
             self.outside = self.outside | (x < state["lower_bound"]) | (x > state["upper_bound"])

@@ -24,6 +24,7 @@ from separatrix.readers.formulas.expressions import (
     Expression,
     Levels,
     as_value,
+    function_name,
     place_among,
 )
 from separatrix.readers.schema import listed
@@ -67,10 +68,12 @@ def _learned_levels(coded: Coded, found: list[Any], places: Array) -> list[Any]:
     return levels
 
 
-def _categorical(coded: Coded, known: list[Any] | None) -> tuple[Any, list[Any], Array]:
+def _categorical(
+    coded: Coded, known: list[Any] | None, used: Array | slice
+) -> tuple[Any, list[Any], Array]:
     """The factor as formulaic takes it, its levels, and the rows that have none of them."""
     found, places = _distinct(coded.values)
-    levels = _learned_levels(coded, found, places) if known is None else known
+    levels = _learned_levels(coded, found, places[used]) if known is None else known
     key = str if isinstance(coded.values, Levels) else float
     numbers = {key(level): number for number, level in enumerate(levels)}
     codes = np.array([*(numbers.get(key(level), -1) for level in found), -1])[places]
@@ -113,14 +116,17 @@ def _values(
     return dict(zip(names, map(as_value, columns, parts), strict=True))
 
 
-def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -> Applied:
+def _applied(
+    formula: Formula, values: Mapping[str, Any], n: int, most: float, copies: Array | None
+) -> Applied:
+    used = slice(None) if copies is None else copies > 0
     terms, is_first = syntax.terms_of(formula), not formula.features
     state, levels = copy.deepcopy(dict(formula.state)), dict(formula.levels)
     evaluated, widths, undefined, outside = {}, {}, {}, {}
     for name, factor in {f.expr: f for term in terms for f in syntax.factors_of(term)}.items():
         expression = syntax.expression_of(factor)
         expression.variables()
-        rows = Evaluator(expression, values, n, state, is_first, formula.counts_truths)
+        rows = Evaluator(expression, values, n, state, is_first, formula.counts_truths, copies)
         value, widths[name] = rows.evaluate(expression.tree), 1
         if getattr(value, "dtype", None) == np.bool_ and is_first and _lacks_margin(name, terms):
             value = Coded(value)
@@ -128,7 +134,7 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -
             value = Coded(rows.defined(value))
         if isinstance(value, Levels | Coded):
             coded = value if isinstance(value, Coded) else Coded(value)
-            value, levels[name], is_unseen = _categorical(coded, formula.levels.get(name))
+            value, levels[name], is_unseen = _categorical(coded, formula.levels.get(name), used)
             rows.undefined, widths[name] = rows.undefined | is_unseen, len(levels[name]) - 1
         elif isinstance(value, formulaic.FactorValues):
             widths[name] = len(value) if isinstance(value, dict) else value.size // n
@@ -172,7 +178,7 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -
             has_offset=bool(offsets),
             state=state,
             levels=levels,
-            means=tuple(X.mean(axis=0).tolist()),
+            means=tuple(X[used].mean(axis=0).tolist()),
         )
     elif tuple(features) != formula.features:
         raise ValueError("it gives other terms than it did in the fit")
@@ -183,11 +189,19 @@ def _applied(formula: Formula, values: Mapping[str, Any], n: int, most: float) -
 
 
 def applied(
-    formula: Formula, columns: Sequence[Column], parts: Sequence[Array], n: int, most: float
+    formula: Formula,
+    columns: Sequence[Column],
+    parts: Sequence[Array],
+    n: int,
+    most: float,
+    copies: Array | None = None,
 ) -> Applied:
-    """Of columns with no missing cell. A term takes its training mean where it is undefined."""
+    """Of columns with no missing cell. A term takes its training mean where it is undefined.
+
+    Knots and levels are learned as if each row were there `copies` times.
+    """
     with syntax.explained(formula.text):
-        return _applied(formula, _values(formula.variables, columns, parts), n, most)
+        return _applied(formula, _values(formula.variables, columns, parts), n, most, copies)
 
 
 def outcome(
@@ -205,6 +219,10 @@ def outcome(
             expression.variables()
             rows = Evaluator(expression, values, len(kept), {}, is_first=not formula.features)
             value = rows.evaluate(expression.tree)
+            if function_name(expression.tree) == "cut" and not formula.counts:
+                if (is_odd := ((value.numbers < 0) | rows.undefined) & kept).any():
+                    raise ValueError(f"{text} has no class on {place(int(is_odd.argmax()))}")
+                return np.array(value.column.levels)[value.numbers]
             numbers = rows.defined(value)
             is_odd = numbers < 0 if formula.counts else ~np.isin(numbers, (0, 1))
             if (is_odd := (is_odd | rows.undefined) & kept).any():

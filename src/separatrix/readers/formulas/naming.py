@@ -29,6 +29,7 @@ class Piece:
     factor: Factor
     field: str = ""
     is_level: bool = False
+    is_contrast: bool = True  # Otherwise it only picks out the rows of its level.
 
 
 def _factor(formula: Formula, factor: object, code: str) -> Factor:
@@ -60,7 +61,7 @@ def _readings(name: str, factor: Factor) -> Iterator[tuple[Piece, str]]:
     for mark in ("[T.", "["):
         for level in factor.levels:
             if rest.startswith(field := f"{mark}{level}]"):
-                yield Piece(factor, level, True), rest[len(field) :]
+                yield Piece(factor, level, True, mark == "[T."), rest[len(field) :]
     if match := re.match(r"\[(.*?)\](?=:|$)", rest, re.DOTALL):
         yield Piece(factor, match[1]), rest[match.end() :]
     yield Piece(factor), rest

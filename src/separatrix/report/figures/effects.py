@@ -104,6 +104,7 @@ def effect(ax: Axes, findings: Findings, column: str, by: str | None = None) -> 
     )
     held = [f"{short(name, 16)} = {short(value, 16)}" for name, value in found.held.items()]
     title += f"\n{fill(f'At {listed(held, MOST_HELD)}', 80)}" * bool(held)
+    title += "\nWhat is not drawn is not estimable" * bool(np.isnan(bands[:, 0]).any())
     style.caption(ax, title, short(variable.name, 60), vertical)
     if len(entries) > 1:
         style.legend(ax, entries[: style.MAX_LEGEND])

@@ -9,7 +9,8 @@ from separatrix.readers.schema import listed
 from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
-from separatrix.report.inference import Findings
+from separatrix.report.inference import ODDS, Findings
+from separatrix.report.paper import with_interval
 
 MOST_TERMS = 60
 NARROW = 12  # The ratio of an axis's ends, under which its minor ticks get numbers.
@@ -26,11 +27,13 @@ def shown_terms(findings: Findings) -> list[int]:
 
 def _labels(findings: Findings, shown: list[int]) -> list[str]:
     plain = {j: term.label_of(j) for term in findings.terms for j in term.features}
+    where = {j: f"\nat {short(t.where, 44)}" for t in findings.terms if t.where for j in t.features}
     entries = [findings.entries[i] for i in shown]
     has_several = len({entry.label for entry in entries}) > 1
     return [
         short(plain.get(entry.feature or 0, "Intercept"), 48)
         + f" ({short(findings.class_names[entry.label or 0], 20)})" * has_several
+        + where.get(entry.feature or 0, "")
         for entry in entries
     ]
 
@@ -44,7 +47,9 @@ def plain_ticks(axis: Axis, low: float, high: float) -> None:
 
 def forest(ax: Axes, findings: Findings) -> Axes:
     shown, columns = shown_terms(findings), findings.columns
-    curved = list(dict.fromkeys(short(t.label) for t in findings.terms if t.is_curved))
+    curved = list(
+        dict.fromkeys(short(t.label) for t in findings.terms if t.is_curved or t.varies_with)
+    )
     note = f"\nCurves have none: {listed(curved, 3)}" * bool(curved)
     if not shown:
         style.caption(ax, f"No term has an odds ratio{note}", "", "")
@@ -63,15 +68,7 @@ def forest(ax: Axes, findings: Findings) -> Axes:
         for end, is_cut, marker in ((low, values[1] < left, "<"), (high, values[2] > right, ">")):
             if is_cut:
                 ax.plot([end], [row], marker, color=COLOURS[0], clip_on=False)
-        ratio, *limits = (
-            f"{value:.3g}".replace("inf", "∞")
-            for value in (columns[f"odds_{key}"][shown[row]] for key in ("ratio", "lower", "upper"))
-        )
-        text = (
-            "undetermined"
-            if np.isnan(middle)
-            else f"{ratio} ({' to '.join(limits)})".replace("nan", "?")
-        )
+        text = with_interval(np.array([columns[f"odds_{key}"][shown[row]] for key in ODDS]), 2)
         ax.text(1.03, row, text, transform=ax.get_yaxis_transform(), va="center", size=9)
     ax.axvline(1, color=INK, lw=0.8, ls="--")
     ax.set(xscale="log", xlim=np.exp([left, right]), ylim=(len(shown) - 0.4, -0.6))
