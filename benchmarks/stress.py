@@ -141,7 +141,7 @@ def attempt(solver, seed, shape=None):
                 ending = subject.certificate_.status
             except (sx.NotSeparableError, sx.SeparationError) as error:
                 # The lasso's proof is about its free columns alone, and the others are not kept.
-                if solver in ("lasso with options", "ordered", "matched"):
+                if solver == "lasso with options":
                     return "proved"
                 subject, ending = error.separability, "proved"
         assert ending != "time limit", f"{solver} hangs on seed {seed}"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate, Chunks, Matrix, Verdict, relative_gap
+from separatrix.certificate import Array, Certificate, Chunks, Claim, Matrix, Verdict, relative_gap
 from separatrix.check.arithmetic import Refuted, require
-from separatrix.check.claims import check
+from separatrix.check.claims import check, count_rows
 from separatrix.check.parameters import Parameters
 from separatrix.check.penalty import require_variances
 from separatrix.data import checks
@@ -18,7 +18,7 @@ from separatrix.data.arrays import is_dask
 from separatrix.errors import NotSeparableError, SeparationError
 from separatrix.families.table import spec_of
 from separatrix.fit.evidence import extended, parameters_of
-from separatrix.fit.separability import Separability
+from separatrix.fit.separability import CompleteSeparation, Separability
 from separatrix.models.model import Model
 from separatrix.readers.files import complete_rows, sets_in
 from separatrix.readers.schema import counted, listed
@@ -59,6 +59,23 @@ def _proof_verdict(result: Separability, pieces: Pieces) -> Verdict:
     return Verdict(
         True, None, f"Proved exactly on {rows}{others}: the classes {names} are {result.proof}."
     )
+
+
+def _complete_verdict(proof: CompleteSeparation, pieces: Pieces, sets: Any) -> Verdict:
+    from separatrix.check import matched, ordered  # They load SciPy and FLINT.
+
+    k, chunks = len(proof.classes), _chunks(pieces, proof.classes, ())
+    rows = counted(count_rows(Claim(), chunks, Parameters(k, proof.n_features)), "row")
+    require(sets is not None or not proof.has_sets, "the proof needs each row's matched set")
+    require(sets is None or proof.has_sets, "the proof is not about matched sets")
+    if proof.has_sets:
+        sets = as_sets(sets, sum(len(w) for *_, w in chunks()))
+        matched.require_separated(extended(chunks, None, sets), proof.direction)
+        found = "each case above the controls of its set"
+    else:
+        ordered.require_separated(chunks, k, proof.direction)
+        found = f"the classes in the order {listed(proof.classes.tolist())}"
+    return Verdict(True, None, f"Proved exactly on {rows}: one linear score puts {found}.")
 
 
 def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[Chunks, int]:
@@ -189,7 +206,7 @@ def offset_apart(model: Model, pieces: Pieces, offset: Any) -> tuple[Model, Piec
 
 
 def verdict(
-    subject: Model | Separability,
+    subject: Model | Separability | CompleteSeparation,
     pieces: Pieces,
     exact: bool,
     tol: float | None,
@@ -201,6 +218,8 @@ def verdict(
     try:
         if isinstance(subject, Separability):
             return _proof_verdict(subject, pieces)
+        if isinstance(subject, CompleteSeparation):
+            return _complete_verdict(subject, pieces, sets)
         subject, pieces, offset = offset_apart(subject, pieces, offset)
         return _model_verdict(subject, pieces, exact, tol, offset, sets)
     except Refuted as refusal:
@@ -260,16 +279,17 @@ def verify(
         else:
             yield X, y, sample_weight
 
-    held = subject if isinstance(subject, Separability) else model_of(subject)
-    sets = sets_in(X, held.schema) if sets is None else sets
+    is_proof = isinstance(subject, Separability | CompleteSeparation)
+    held = subject if is_proof else model_of(subject)
+    sets = sets_in(X, held.schema) if sets is None and not is_proof else sets
     if (
         isinstance(held, Model)
         and not is_dask(X)
         and (kept := complete_rows(X, held.schema)) is not None
     ):
         X, y, sample_weight, offset, sets = _without_gaps(kept, X, y, sample_weight, offset, sets)
-    X = X if isinstance(subject, Separability) else subject._as_rows(X)
-    names = held.feature_names if isinstance(held, Separability) else held.column_names
+    X = X if is_proof else subject._as_rows(X)
+    names = held.column_names if isinstance(held, Model) else held.feature_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
         return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")
     return verdict(held, pieces, exact, tol, offset, sets)

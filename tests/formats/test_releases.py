@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fixtures.pin import FITS, X, Y, observed
-from fixtures.pin_results import LOGITS, PATHS, READINGS, SURVEY, TRIAL, of_logit, of_path
+from fixtures.pin_results import DESIGNS, LOGITS, PATHS, READINGS, SURVEY, TRIAL, of_logit, of_path
 from support import FIXTURES
 
 import separatrix as sx
@@ -94,6 +94,20 @@ def test_a_pickled_path_or_formula_fit_opens_whole(folder, name):
         assert sx.verify(result.model(4), rows, PATHS[name][0], exact=True).ok
     else:
         assert "Coefficients" in str(result)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("format-*/designs")), ids=lambda path: path.parent.name
+)
+@pytest.mark.parametrize("name", DESIGNS)
+def test_an_ordered_or_matched_fit_opens_whole(folder, name):
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    result, labels = unpickled(folder / f"{name}.pickle"), TRIAL[DESIGNS[name][0].split()[0]]
+    for model in (result.model, sx.load(folder / f"{name}.sx")):
+        seen = of_logit(result) | {"scores": model.decision_function(TRIAL)}
+        for key, value in expected.items():
+            np.testing.assert_allclose(seen[key], value, rtol=1e-6, atol=1e-9, err_msg=key)
+        assert sx.verify(model, TRIAL, labels, exact=True).ok
 
 
 @pytest.mark.parametrize("name", ["lasso-path", "limit"])

@@ -1,15 +1,17 @@
 """Where a fit has a number that the data does not support, it is made right or withheld."""
 
 import json
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from inference.study import PAIN, study
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import separatrix as sx
-from inference.study import PAIN, study
 from separatrix import plot
 from separatrix.readers.formulas import expressions
 from separatrix.report.paper import with_interval
@@ -48,7 +50,7 @@ def test_rows_without_weight_set_no_level_and_no_knot(outcome, options):
     assert "1 (reference)" in cells(whole)["black"]
     assert cells(whole)["white"][0] == str((data.k * (data.race == "white")).sum())
     with pytest.warns(UserWarning, match="unseen level"):
-        assert np.isnan(whole.predict(data[data.race == "asian"])).all()
+        assert np.isnan(whole.predict(data[data.k > 0].assign(race="asian"))).all()
 
 
 @pytest.mark.parametrize(
@@ -224,6 +226,8 @@ def test_cut_makes_an_ordered_outcome(cli):
     assert list(fit.model.classes_) == ["(0,70]", "(70,120]", "(120,Inf]"]
     assert_allclose(fit.table.coef, sx.logit("band ~ bmi", data, ordered=True).table.coef)
     assert fit.table.odds_ratio.isna().tolist() == [False, True, True]
+    halves = sx.logit("cut(2 * age, c(5, 100, Inf)) ~ bmi", data)
+    assert_allclose(halves.table.coef, sx.logit("age > 50 ~ bmi", data).table.coef)
     with pytest.raises(ValueError, match="has no class on"):
         sx.logit("cut(age, c(40, 50, 60)) ~ bmi", data, ordered=True)
     sx.save(fit.model, "cut.sx")
@@ -272,3 +276,20 @@ def test_a_limit_that_excludes_one_is_not_rounded_to_it():
 def test_strata_in_a_formula_points_to_matched():
     with pytest.raises(ValueError, match="matched="):
         sx.logit("y ~ age + strata(ward)", study())
+
+
+@pytest.mark.parametrize("is_matched", [False, True])
+def test_a_complete_separation_carries_a_proof_that_verify_checks(is_matched):
+    x = np.arange(9.0)
+    data = pd.DataFrame({"one": 1.0, "x": x, "y": 1 * (x % 3 == 2) if is_matched else 2 - x // 3})
+    options = {"matched": "set"} if is_matched else {"ordered": [2, 1, 0]}
+    with pytest.raises(sx.SeparationError) as raised:
+        sx.logit("y ~ one + x", data.assign(set=x // 3), **options)
+    proof, X = pickle.loads(pickle.dumps(raised.value.separability)), data[["one", "x"]]
+    design = {"sets": x // 3} if is_matched else {}
+    assert sx.verify(proof, X, data.y, **design).ok
+    tied = X.assign(x=np.where(x == (4 if is_matched else 2), 5 if is_matched else 3, x))
+    assert not sx.verify(proof, tied, data.y, **design).ok
+    assert not sx.verify(proof, X, data.y, **({} if is_matched else {"sets": x // 3})).ok
+    for direction in ([-v for v in proof.direction], [0] * len(proof.direction), [1]):
+        assert not sx.verify(replace(proof, direction=tuple(direction)), X, data.y, **design).ok

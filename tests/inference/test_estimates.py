@@ -173,7 +173,8 @@ def test_a_contrast_of_one_term_is_its_line_of_the_wald_table(kind):
     fit = sx.logit(f"{outcome} ~ {PLAIN}", STUDY, intervals="wald", **options)
     for name, line in zip(fit.covariance.index, fit.table.itertuples(), strict=True):
         found = fit.contrast({name: 1})
-        assert_allclose([*vars(found).values()], line[3:], 1e-8)
+        # A threshold's line has no odds ratio.
+        assert_allclose([*vars(found).values()], [*line[3:8], *np.exp([line[3], *line[6:8]])], 1e-8)
     assert fit.contrast({(line[1], line.term): 1}) == found
 
 

@@ -194,7 +194,7 @@ def test_a_conditional_fits_curve_is_an_odds_ratio():
 def test_the_forest_leaves_out_basis_functions_and_thresholds(curve):
     fit = sx.logit(f"pain ~ {curve} + smokes + bmi", STUDY, ordered=PAIN, intervals="wald")
     labels = [label.get_text() for label in plot.forest(fit, axes()).get_yticklabels()]
-    assert labels == ["smokes: yes against no", "bmi"]
+    assert labels == ["smokes: yes against no"] * ("* smokes" not in curve) + ["bmi"]
 
 
 def test_a_forest_of_curves_alone_says_so():

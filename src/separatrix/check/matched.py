@@ -132,17 +132,33 @@ def _lower_bound(ar: Floats, rows: Rows, beta: Array, columns: Array) -> float:
     return likelihood.lower_bound(ar, loss, times(ar, X.T, slopes), M, reach)
 
 
+def _pairs(rows: Rows) -> Array:
+    """The row of each case, above that of each control of its set in turn."""
+    pairs = []
+    for own in np.split(np.arange(len(rows.sets)), rows.starts[1:]):
+        sides = np.meshgrid(own[rows.is_case[own]], own[~rows.is_case[own]], indexing="ij")
+        pairs.append(np.reshape(sides, (2, -1)))
+    return np.hstack(pairs)
+
+
+def require_separated(chunks: Chunks, direction: tuple[int, ...]) -> None:
+    """Exactly: along the direction, each case lies strictly above the controls of its set."""
+    table, labels, _ = likelihood.rows_of(chunks)
+    rows = Rows(table[:, :-1], np.zeros(len(table)), labels == 1, table[:, -1])
+    rows = rows.take(np.argsort(rows.sets, kind="stable"))
+    cases, controls = _pairs(rows)
+    require(len(cases), "no set holds both a case and a control")
+    separation.require_positive(np.hstack([rows.X[cases], -rows.X[controls]]), 2 * direction)
+
+
 def _on_boundary(rows: Rows, claim: MatchedClaim) -> tuple[Array, Array]:
     """The rows that tie with one of the other kind, and columns that span their differences.
 
     The proof's vectors are (case, −control) for each pair in a set, and then ±(e_j, −e_j).
     """
     assert claim.proof is not None
-    pairs, p = [], rows.X.shape[1]
-    for own in np.split(np.arange(len(rows.sets)), rows.starts[1:]):
-        sides = np.meshgrid(own[rows.is_case[own]], own[~rows.is_case[own]], indexing="ij")
-        pairs.append(np.reshape(sides, (2, -1)))
-    cases, controls = both = np.hstack(pairs)
+    p = rows.X.shape[1]
+    cases, controls = both = _pairs(rows)
     equal = np.hstack([np.eye(p), -np.eye(p)])
     Z = np.vstack([np.hstack([rows.X[cases], -rows.X[controls]]), equal, -equal])
     is_tied, basis = likelihood.boundary_of(Z, claim.proof)

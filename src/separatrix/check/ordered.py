@@ -24,6 +24,12 @@ def _vectors(X: Array, labels: Array, k: int) -> tuple[Array, Array]:
     return signs[:, None] * np.hstack([-X[owners], places[:, None] == np.arange(k - 1)]), owners
 
 
+def require_separated(chunks: Chunks, k: int, direction: tuple[int, ...]) -> None:
+    """Exactly: along the direction, each row lies strictly between its class's thresholds."""
+    X, labels, _ = likelihood.rows_of(chunks)
+    separation.require_positive(_vectors(X, labels, k)[0], direction)
+
+
 def _loss(ar: Floats, Z: Array, weights: Array, totals: Array, theta: Array) -> tuple[Any, Array]:
     """With the gradient of the tangents. `totals` weighs each gap between two thresholds."""
     loss = (weights * softplus(ar, -times(ar, Z, theta))).sum()

@@ -141,6 +141,11 @@ def sides_under(Z: Matrix, proof: SeparationProof) -> Array:
     return sides
 
 
+def require_positive(Z: Matrix, direction: tuple[int, ...]) -> None:
+    require(len(direction) == Z.shape[1], "the separator has the wrong length")
+    require(_signs(Z, direction) > 0, "the direction does not put every row on its own side")
+
+
 def bounds(
     _ar: Floats, chunks: Chunks, proof: SeparationProof, parameters: Parameters, _tol: float
 ) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from separatrix.data.threads import own_threads
 from separatrix.errors import SeparationError
 from separatrix.families.cone import Cone, separation_of, with_witnesses, without_witnesses
 from separatrix.families.design import LikelihoodDesign
+from separatrix.fit.separability import CompleteSeparation
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
 from separatrix.models.results import Steps
@@ -87,7 +88,7 @@ class LikelihoodSpec(Spec):
                 require_overlap()
         except _Separated as separated:
             (cone,) = separated.args
-            _require_a_finite_part(cone, data)
+            _require_a_finite_part(cone, data, self.claim.has_sets)
             monitor.iterations = 0
             gamma = cone.far_from(near := cone.finite_part(monitor))
             return draft(gamma, near, (loss.at(gamma).loss, 0.0, True), cone.proof)
@@ -104,7 +105,7 @@ class LikelihoodSpec(Spec):
         return without_witnesses(model)
 
 
-def _require_a_finite_part(cone: Cone, data: Dataset) -> None:
+def _require_a_finite_part(cone: Cone, data: Dataset, has_sets: bool) -> None:
     if not cone.is_strict.all():
         return
     names = [
@@ -114,7 +115,12 @@ def _require_a_finite_part(cone: Cone, data: Dataset) -> None:
         )
         if value
     ]
+    kept, size = cone.design.kept[:-1], cone.design.likelihood.size
+    slopes = np.zeros(len(kept), object)
+    slopes[kept] = cone.direction[: kept.sum()]
+    direction = tuple(map(int, [*slopes, *cone.direction[kept.sum() : size]]))
     raise SeparationError(
         "The data shows complete separation: the likelihood rises to 1, and leaves nothing finite "
-        f"to estimate. These coefficients diverge: {listed(names)}. Fit fewer terms."
+        f"to estimate. These coefficients diverge: {listed(names)}. Fit fewer terms.",
+        CompleteSeparation(data.classes, data.n_features, direction, has_sets, data.names),
     )

@@ -270,6 +270,23 @@ class Separability:
         return f"Separability(separable={self.separable}, kind={self.proof.kind or '…'!r})"
 
 
+@dataclass(frozen=True, eq=False)
+class CompleteSeparation:
+    """The proof that an ordered or a matched fit has no finite part, for `verify` to check.
+
+    `direction` is whole numbers: one for each feature, and then an ordered fit's thresholds. Along
+    it each row lies strictly between its class's thresholds, or each case above its set's controls.
+    """
+
+    classes: Array
+    n_features: int
+    direction: tuple[int, ...]
+    has_sets: bool
+    feature_names: Sequence[str] | None = None
+    kind = "complete"
+    separable = True
+
+
 def _entries(data: Dataset) -> int:
     return (data.n_entries + data.n_used) * (2 * len(data.classes) - 3)
 

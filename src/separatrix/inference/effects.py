@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.data.threads import own_threads
 from separatrix.inference.response import Response
 from separatrix.inference.variables import Variable, Variables, spelled
 
@@ -106,6 +107,7 @@ class _Averages:
                 yield _Effect(name, P - base[0], None if drifting.any() else gradients - base[1])
 
 
+@own_threads()
 def marginal_effects(
     response: Response, variables: Variables
 ) -> tuple[list[tuple[Any, ...]], dict[str, list[str]]]:

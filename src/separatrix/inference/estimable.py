@@ -70,12 +70,12 @@ class Estimable:
             return np.zeros(len(X), bool)
         drifts = self.drifts(X)
         if self.is_cumulative or drifts.shape[1] == 1:
-            return np.isnan(self._signs(drifts)).any(axis=1)
+            return np.asarray(np.isnan(self._signs(drifts)).any(axis=1))
         leads = drifts[:, :, None] - drifts[:, None]
         leads[abs(leads) <= NEGLIGIBLE * abs(drifts[:, None])] = 0
         signs = self._signs(leads)
-        is_left = ~(signs < 0).any(axis=2)
-        return (np.isnan(signs) & is_left[:, None] & is_left[..., None]).any(axis=(1, 2))
+        is_left = ~np.asarray((signs < 0).any(axis=2))
+        return np.asarray((np.isnan(signs) & is_left[:, None] & is_left[..., None]).any((1, 2)))
 
     def is_open(self, X: Array) -> Array:
         return self.is_aliased(X) | self.is_undetermined(X)

@@ -124,9 +124,19 @@ def read_labels(reader: ColumnReader, name: str, column: Column) -> tuple[Array,
     return np.array(labels, kind)[text.places], present[text.places]
 
 
+def cut_order(classes: Array, plans: tuple[Column, ...]) -> tuple[str, ...]:
+    """The classes from the lowest, if a formula's cut() made them of numbers."""
+    names = classes.tolist() if classes.dtype.kind == "U" else []
+    ends = [re.fullmatch(r"[(\[](-Inf|[-+.e\d]+),[-+.\w]+[)\]]", name) for name in names]
+    if any(plan.kind == "category" for plan in plans) or not (plans and all(ends)):
+        return ()
+    return tuple(name for _, name in sorted((float(end[1]), end[0]) for end in ends if end))
+
+
 def declared_ends(classes: Array, plans: tuple[Column, ...]) -> tuple[int, int]:
     """The numbers of the first and the last class, in the source's own order if it has one."""
     order = plans[0].levels if len(plans) == 1 and plans[0].is_ordered else ()
+    order = order or cut_order(classes, plans)
     ranks = np.array([*map(matcher(numbered(order)), map(str, classes.tolist()))])
     if (ranks < 0).any():
         return 0, len(classes) - 1

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.readers.labels import cut_order
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Data, listed
 
@@ -21,9 +22,8 @@ def class_order(table: Data, typed: Any = True) -> tuple[Any, ...]:
         is_declared = len(outcomes) == 1 and outcomes[0].is_ranked
         if is_declared and not (table.schema.formula and table.schema.formula.left):
             typed = outcomes[0].levels
-        elif table.schema.formula and table.schema.formula.left and classes.dtype.kind == "U":
-            # The intervals of a cut(), by their lower ends.
-            return tuple(sorted(classes.tolist(), key=lambda name: float(name[1:].split(",")[0])))
+        elif ranges := cut_order(classes, outcomes):
+            return ranges
         elif classes.dtype.kind in "biuf":
             return tuple(classes.tolist())
         else:
