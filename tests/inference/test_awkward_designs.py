@@ -293,3 +293,23 @@ def test_a_complete_separation_carries_a_proof_that_verify_checks(is_matched):
     assert not sx.verify(proof, X, data.y, **({} if is_matched else {"sets": x // 3})).ok
     for direction in ([-v for v in proof.direction], [0] * len(proof.direction), [1]):
         assert not sx.verify(replace(proof, direction=tuple(direction)), X, data.y, **design).ok
+
+
+def test_opposed_infinite_terms_give_no_prediction_among_three_classes():
+    data = study().assign(
+        up=lambda rows: (rows.race == "white") & (rows.age > 70),
+        down=lambda rows: (rows.race == "black") & (rows.age < 30),
+    )
+    fit = sx.logit("race ~ up + down", data)
+    new = pd.DataFrame({"up": [True, False, True], "down": [False, True, True]})
+    with pytest.warns(UserWarning, match="No prediction for 1 row"):
+        assert_allclose(fit.predict(new), [[0, 0, 1], [0, 1, 0], [np.nan] * 3], atol=1e-12)
+
+
+def test_a_column_that_was_constant_in_each_set_must_be_so_in_a_new_one():
+    data = study().assign(size=lambda rows: rows.groupby("ward").age.transform("mean"))
+    fit = sx.logit("y ~ bmi + size", data, matched="ward")
+    new = pd.DataFrame({"ward": [1, 1, 2, 2], "bmi": [20, 21, 20, 21], "size": [5, 5, 5, 6]})
+    chance = expit(fit.table.coef[0])
+    with pytest.warns(UserWarning, match="No prediction for 2 rows"):
+        assert_allclose(fit.predict(new), [1 - chance, chance, np.nan, np.nan])
