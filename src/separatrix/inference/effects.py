@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array
 from separatrix.data.threads import own_threads
+from separatrix.forking import cached_property
 from separatrix.inference.response import Response
 from separatrix.inference.variables import Variable, Variables, spelled
 

@@ -4,11 +4,10 @@ An aliased column's coefficient is set to zero, and a limit is held as one far p
 A value that depends on either choice is no estimate.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.forking import cached_property
 from separatrix.inference.analysis import Analysis
 
 NEGLIGIBLE = 1e-7  # Of the terms of a sum.
