@@ -13,7 +13,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
-from separatrix.data.threads import slices
+from separatrix.data.threads import ALONE, slices
 from separatrix.forking import cached_property
 from separatrix.native import dense_products, padded
 from separatrix.native.rows import Rows, column_ranges
@@ -309,7 +309,7 @@ class DenseBlock(Block):
         for part in self._tiles():
             rows = self._read(part)
             if self.xp is np:
-                least, most = column_ranges(Rows(rows))
+                least, most = column_ranges(Rows(rows), ALONE)
             else:
                 least, most = to_host(self.xp.min(rows, axis=0)), to_host(self.xp.max(rows, axis=0))
             low, high = np.minimum(low, least), np.maximum(high, most)

@@ -8,7 +8,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.block import FILLED, GRAM_TILE_ROWS, Block, DenseBlock
-from separatrix.data.threads import slices
+from separatrix.data.threads import slices, team_for
 from separatrix.forking import cached_property
 from separatrix.native import padded, sparse_products
 from separatrix.native.rows import Rows, column_ranges
@@ -90,7 +90,7 @@ class SparseBlock(Block):
         return out.reshape(k * self.width, -1)
 
     def ranges(self) -> tuple[Array, Array]:
-        return column_ranges(self._rows)
+        return column_ranges(self._rows, team_for(self.X.nnz))
 
     def take(self, rows: Array, single: bool = False) -> Self:
         dtype = np.float32 if single else self.X.dtype

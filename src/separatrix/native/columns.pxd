@@ -76,6 +76,9 @@ cdef void add_columns(const Column* columns, intp size, const double* factors, S
 cdef class ColumnGram(Gram):
     cdef Loss loss
     cdef intp chunk
+    cdef bint may_round
+    cdef PerPart single_sum
+    cdef double* scales
     cdef const Column* columns
     cdef double* roots
     cdef double* block

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 from libc.string cimport memset
 
 from separatrix.native.gram cimport STRIP_ROWS
@@ -11,12 +11,15 @@ from separatrix.native.losses cimport TILE
 from separatrix.native.rows cimport Matrix, Rows, rows_of
 from separatrix.native.scratch cimport require, within
 from separatrix.native.team cimport Part, Task, Team, share_of
-from separatrix.native.vectors cimport LINE, add_scaled, clear, padded
+from separatrix.native.vectors cimport LINE, SINGLE_LINE, add_scaled, clear, padded, real, round_up
 
 cdef enum:
     RUN = 1024  # Rows of a table that stay in the cache while full columns pass by.
     MOST_CHUNK_ROWS = 4096
     DENSE_FROM = 6  # With one entry in so many, a matrix product beats adding entry by entry.
+    LEAST_SINGLE_SIZE = 200  # From here the products are most of a fit.
+
+cdef double SINGLE_NUDGE = 2e-6
 
 
 cdef void add_columns(const Column* columns, intp size, const double* factors, Span rows, bint are_pieces,
@@ -83,6 +86,57 @@ cdef void find_own_roots(ColumnGram gram, void* _, Part part) noexcept nogil:
                 gram.roots[c * n + first + i] = sqrt(A[i] * (1 - p) if p < 0.9 else p * others[i])
 
 
+cdef void find_scales(ColumnGram gram, void* _, Part part) noexcept nogil:
+    cdef Span share = share_of(part, gram.size, 1)
+    cdef const Column* x
+    cdef intp a
+    for a in range(share.first, share.stop):
+        x = gram.columns + a
+        gram.scales[a] = 1 / (sqrt(dot(x.values, x.values, x.length)) + 1e-150)
+
+
+cdef int sum_in_single(ColumnGram gram, double sign, double* out) except -1 nogil:
+    """Columns of unit length, with roots up to 1, keep it in float32's range. Its diagonal outweighs its rounding."""
+    cdef intp size = gram.size, ld = round_up(size, SINGLE_LINE), a, b
+    cdef double top = 1e-150
+    cdef const float* single
+    for a in range(gram.loss.k * gram.loss.n):
+        top = max(top, gram.roots[a])
+    gram.team.run(<Task>find_scales, <void*>gram, NULL, gram.team.size)
+    for a in range(size):
+        gram.scales[a] /= top
+    gram.single_sum.reserve(1, size * ld // 2)
+    single = <float*>gram.single_sum.cleared(0, size * ld // 2)
+    gram.accumulate(gram.loss.n, size, sign, <void*>single, ld)
+    for a in range(size):
+        for b in range(a, size):
+            out[a * padded(size) + b] = single[a * ld + b] / gram.scales[a] / gram.scales[b]
+        out[a * padded(size) + a] *= 1 + SINGLE_NUDGE
+        clear(out + a * padded(size) + size, padded(size) - size)
+    return 0
+
+
+cdef inline void pack_columns(ColumnGram gram, Span rows, real* out, intp ld) noexcept nogil:
+    cdef const double* roots
+    cdef double scale, value
+    cdef Column x
+    cdef real[STRIP_ROWS] column
+    cdef intp a, e
+    clear(out, (rows.stop - rows.first) * ld)
+    for a in range(gram.size):
+        x = piece_of(gram.columns + a, rows)
+        roots, scale = gram.roots + x.home, gram.scales[a] if real is float else 1
+        if x.rows != NULL:
+            for e in range(x.length):
+                out[(x.rows[e] - rows.first) * ld + a] = scale * roots[x.rows[e]] * x.values[e]
+            continue
+        for e in range(x.length):
+            value = scale * roots[e] * x.values[e]
+            column[e] = value if real is double or fabs(value) > 1e-18 else 0  # Subnormal products are slow.
+        for e in range(x.length):
+            out[e * ld + a] = column[e]
+
+
 cdef int sum_squares(ColumnGram gram, const Column* columns, intp size, double sign, double* out) except -1 nogil:
     cdef intp n = gram.loss.n, entries = 1, a
     for a in range(size):
@@ -90,7 +144,10 @@ cdef int sum_squares(ColumnGram gram, const Column* columns, intp size, double s
     gram.columns, gram.size, gram.is_sparse = columns, size, DENSE_FROM * entries <= size * n
     # A visit to a column should find a few entries.
     gram.chunk = min(max(8 * size * n // entries, <intp>STRIP_ROWS), <intp>MOST_CHUNK_ROWS)
+    gram.is_single = gram.may_round and not gram.is_sparse and size > LEAST_SINGLE_SIZE and n > 4 * size
     gram.reserve_strips()
+    if gram.is_single:
+        return sum_in_single(gram, sign, out)
     if gram.is_sparse:
         gram.indexes.reserve(gram.team.size, (STRIP_ROWS + 1) * size + MOST_CHUNK_ROWS + 2)
     clear(out, size * padded(size))
@@ -98,32 +155,24 @@ cdef int sum_squares(ColumnGram gram, const Column* columns, intp size, double s
 
 
 cdef class ColumnGram(Gram):
-    """The loss's Hessian among up to `most` coefficients."""
+    """The loss's Hessian among up to `most` coefficients. While `may_round`, a large one is summed in float32."""
 
     def __init__(self, Loss loss not None, intp most, Team team not None):
         super().__init__(team)
         self.loss, self.indexes = loss, PerPart()
+        self.single_sum = PerPart()
         self.roots = self.unset(loss.k * loss.n)
+        self.scales = self.unset(most)
         if loss.k > 1:
             self.block = self.unset(most * padded(most))
             self.own = <Column*>self.memory(most, sizeof(Column))
             self.members = self.integers(most)
 
     cdef void pack(self, Span rows, void* strip, intp ld) noexcept nogil:
-        cdef double* out = <double*>strip
-        cdef const double* roots
-        cdef Column x
-        cdef intp a, e
-        clear(out, (rows.stop - rows.first) * ld)
-        for a in range(self.size):
-            x = piece_of(self.columns + a, rows)
-            roots = self.roots + x.home
-            if x.rows == NULL:
-                for e in range(x.length):
-                    out[e * ld + a] = roots[e] * x.values[e]
-            else:
-                for e in range(x.length):
-                    out[(x.rows[e] - rows.first) * ld + a] = roots[x.rows[e]] * x.values[e]
+        if self.is_single:
+            pack_columns(self, rows, <float*>strip, ld)
+        else:
+            pack_columns(self, rows, <double*>strip, ld)
 
     cdef void add_sparse(self, Span rows, double sign, double* out, intp ld, intp seat) noexcept nogil:
         """A chunk of rows at a time is sorted by rows, by counting."""

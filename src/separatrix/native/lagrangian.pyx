@@ -15,7 +15,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memmove
 
 from separatrix.native.free_hessian cimport FreeHessian
 from separatrix.native.rows cimport Matrix, Rows, add_row, row_dot, rows_of
@@ -33,6 +33,7 @@ cdef enum:
 
 # What a part counts in a pass, beside its sums of rows.
 cdef enum:
+    N_NEAR = 0
     N_FREE = 0
     MOVED = 1  # Σ weight·(clip − a)²
     N_KINKS = 0
@@ -167,14 +168,24 @@ cdef class Rounds(Scratch):
                 self.team.run(<Task>Rounds._copy_in_single, <void*>self, NULL, self.all_parts)
         return 0
 
-    cdef void _screen(self) noexcept nogil:
+    cdef void _screen_rows(self, void* _, Part part) noexcept nogil:
+        cdef Span rows = rows_of(&self.X, part)
         cdef intp count = 0, i
-        for i in range(self.X.n):
-            self.near[count] = i
+        for i in range(rows.first, rows.stop):
+            self.near[rows.first + count] = i
             count += self._is_near(i)
-        self.n_near = count
-        self.near_parts = min(self.team.parts_for(count * self.row_cost), self.all_parts)
-        memset(self.hessian.is_free, 0, self.X.n)
+            self.near_slacks[i], self.moves[i], self.hessian.is_free[i] = self.slacks[i], 0, False
+        self.counts.of(part.index)[N_NEAR] = count
+
+    cdef void _screen(self) noexcept nogil:
+        cdef intp count, first, index
+        self.team.run(<Task>Rounds._screen_rows, <void*>self, NULL, self.all_parts)
+        self.n_near = 0
+        for index in range(self.all_parts):
+            first, count = rows_of(&self.X, Part(index, self.all_parts, 0)).first, <intp>self.counts.of(index)[N_NEAR]
+            memmove(self.near + self.n_near, self.near + first, count * sizeof(int64_t))
+            self.n_near += count
+        self.near_parts = min(self.team.parts_for(self.n_near * self.row_cost), self.all_parts)
 
     cdef void _clip_rows(self, const Clipping* given, Part part) noexcept nogil:
         cdef Span places = share_of(part, self.n_near, 1)
@@ -221,13 +232,6 @@ cdef class Rounds(Scratch):
             self.gradient[j] = self.gradient[j] + self.shift[j] - self.change[j]
         j = width - 1
         self.gradient[j] = -(self.class_sums[j] - self.class_sums[width + j] + self.change[j]) * self.free_intercept
-
-    cdef void _enter_rows(self, void* _, Part part) noexcept nogil:
-        cdef Span places = share_of(part, self.n_near, 1)
-        cdef intp place, i
-        for place in range(places.first, places.stop):
-            i = self.near[place]
-            self.near_slacks[i], self.moves[i] = self.slacks[i], 0
 
     cdef void _aim_rows(self, void* _, Part part) noexcept nogil:
         cdef Span places = share_of(part, self.n_near, 1)
@@ -374,7 +378,6 @@ cdef class Rounds(Scratch):
         with nogil:
             self.hessian.start_round(sigma)
             self._screen()
-            self.team.run(<Task>Rounds._enter_rows, <void*>self, NULL, self.near_parts)
             clear(self.shift, width)
             if predicts:
                 steps += self._predict()

@@ -28,6 +28,7 @@ from separatrix.native.watch cimport Watch
 cdef enum:
     MEMORY = 3  # Solutions that predict the next.
     MOST_PROBES = 30
+    MOST_ROUNDED_STEPS = 10  # A longer fit may be suffering from float32's Hessians.
     MOST_FREE_STEPS = 8
     RUNS_A_THREAD = 4  # Of coefficients. A working set may be spread unevenly over them.
 
@@ -323,7 +324,7 @@ cdef class Lasso(Scratch):
             q += self.terms[q].size
         self.model.size, self.is_stale = size, True
 
-    cdef int _solve_model(self, bint from_guess, double gap, double forcing, Watch watch) except -1 nogil:
+    cdef int _solve_model(self, bint from_guess, intp steps, double gap, double forcing, Watch watch) except -1 nogil:
         cdef const int64_t* members = self.model.members
         cdef const double* theta = self.guess if from_guess else self.theta
         cdef const double* gradient = self.guess + self.size if from_guess else self.gradient
@@ -334,8 +335,9 @@ cdef class Lasso(Scratch):
             self.model.terms[a].lasso = self.strength * self.terms[members[a]].lasso
         if self.is_stale:
             self.risk.update_hessian(True, CAUTION * min(gap, 1.0))
+            self.gram.may_round = steps < MOST_ROUNDED_STEPS and self.risk.loss.k == 1
             self.hessian_cost = self.model.update_hessian(self.thinning, self.n_known > 0 or gap < 0.5)
-            self.is_stale, self.slow_steps = False, 0
+            self.gram.may_round, self.is_stale, self.slow_steps = False, False, 0
         for a in range(self.model.size):
             self.model.x[a] = theta[members[a]]
             self.model.hessian.slopes[a] = gradient[members[a]]
@@ -451,7 +453,7 @@ cdef class Lasso(Scratch):
 
             # Aim to land just inside the tolerance. Far from it, passes over the rows are not worth an exact step.
             forcing = min(max(0.3 * target / gap, 0.02, 0 if self.model.is_formed else 0.2 * gap), 0.3)
-            self._solve_model(from_guess, gap, 0.03 if from_guess else forcing * rigour, watch)
+            self._solve_model(from_guess, steps, gap, 0.03 if from_guess else forcing * rigour, watch)
             has_moved = self._search_line()
             steps += 1
 

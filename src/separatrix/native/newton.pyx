@@ -219,7 +219,9 @@ cdef class Newton(Scratch):
             forcing = LOOSEST_FORCING * min(sqrt(target * bounds.value / bounds.gap), 1.0)
         elif decrement < 0.01 * bounds.value:
             forcing = 0.1
-        return min(forcing, 0.05) if self.loss.is_piecewise_quadratic else forcing
+        if self.loss.is_piecewise_quadratic and self.level != DIAGONAL:  # An exact step may end the fit.
+            return min(forcing, 0.05)
+        return forcing
 
     cdef intp _minimize(self, bint is_free, double target, bint polishes, Watch watch) except -1 nogil:
         """Returns the number of steps."""

@@ -8,7 +8,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy
 
 from separatrix.native.scratch cimport require, within
-from separatrix.native.team cimport Task, share_of
+from separatrix.native.team cimport PerPart, Task, share_of
 from separatrix.native.vectors cimport SINGLE_LINE, bits_of, double_of
 
 cdef enum:
@@ -187,33 +187,48 @@ def largest_magnitude(const real[::1] values):
     return double_of(top)
 
 
-def column_ranges(Rows rows not None):
+cdef void find_ranges(const Matrix* X, void* tables, Part part) noexcept nogil:
+    """A part's least values, its greatest, and its counts. Adding 0·x carries a NaN along, which max would drop."""
+    cdef Span rows = rows_of(X, part)
+    cdef const double* x = <const double*>X.values
+    cdef intp d = X.d, i, j
+    cdef double* low = (<PerPart>tables).of(part.index)
+    cdef double* high = low + d
+    cdef double* counts = high + d
+    for j in range(d):
+        low[j], high[j], counts[j] = INFINITY, -INFINITY, 0
+    if X.indptr == NULL:
+        for i in range(rows.first, rows.stop):
+            for j in range(d):
+                low[j] = min(low[j], x[i * d + j])
+                high[j] = max(high[j], x[i * d + j])
+                counts[j] += 1 + 0 * x[i * d + j]
+        return
+    for i in range(X.indptr[rows.first], X.indptr[rows.stop]):
+        j = X.indices[i]
+        low[j] = min(low[j], x[i])
+        high[j] = max(high[j], x[i])
+        counts[j] += 1 + 0 * x[i]
+
+
+def column_ranges(Rows rows not None, Team team not None):
     """The least and the greatest value of each column. A NaN shows in the greatest."""
-    cdef const double* x = <const double*>rows.X.values
-    cdef const int32_t* indices = rows.X.indices
-    cdef intp n = rows.X.n, d = rows.X.d, i, j
-    cdef double[:, ::1] ranges = np.empty((3, d))
-    cdef double* low = &ranges[0, 0]
-    cdef double* high = &ranges[1, 0]
-    cdef double* counts = &ranges[2, 0]  # Adding 0·x carries a NaN along, which min and max would drop.
+    cdef intp d = rows.X.d, index, j
+    cdef intp parts = min(team.parts_for(<double>COST_OF_A_COPY * rows.entries), 1 + rows.entries // (16 * d + 1))
+    cdef PerPart tables = PerPart(parts, 3 * d)
+    cdef double[::1] low = np.empty(d), high = np.empty(d)
+    cdef const double* table
+    cdef double count
     require(rows.itemsize == 8)
     with nogil:
+        team.run(<Task>find_ranges, &rows.X, <void*>tables, parts)
         for j in range(d):
-            low[j], high[j], counts[j] = INFINITY, -INFINITY, 0
-        if rows.X.indptr == NULL:
-            for i in range(n):
-                for j in range(d):
-                    low[j] = min(low[j], x[i * d + j])
-                    high[j] = max(high[j], x[i * d + j])
-                    counts[j] += 1 + 0 * x[i * d + j]
-        else:
-            for i in range(rows.entries):
-                j = indices[i]
-                low[j] = min(low[j], x[i])
-                high[j] = max(high[j], x[i])
-                counts[j] += 1 + 0 * x[i]
-        for j in range(d):
-            if counts[j] < n:
+            low[j], high[j], count = INFINITY, -INFINITY, 0
+            for index in range(parts):
+                table = tables.start + index * tables.stride
+                low[j], high[j] = min(low[j], table[j]), max(high[j], table[d + j])
+                count += table[2 * d + j]
+            if count < rows.X.n:
                 low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
-            high[j] += 0 * counts[j]
-    return ranges.base[0], ranges.base[1]
+            high[j] += 0 * count
+    return low.base, high.base

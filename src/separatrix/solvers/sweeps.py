@@ -69,9 +69,7 @@ def minimize(loss: SoftmaxLoss, penalty: Ridge, monitor: Monitor) -> newton.Solu
         monitor.report(caution * gap)
         is_over = bool(monitor.limit) or waited >= PATIENCE or not np.isfinite(gap)
         if is_over or caution * gap <= target:
-            found = _checked(
-                loss, penalty, np.nan_to_num(sweeps.theta(), posinf=0, neginf=0), monitor.tol
-            )
+            found = _checked(loss, penalty, sweeps.theta(), monitor.tol)
             left = 1 - found.dual / found.primal
             if is_over or left <= target or caution > 1e5:
                 return found
@@ -79,6 +77,10 @@ def minimize(loss: SoftmaxLoss, penalty: Ridge, monitor: Monitor) -> newton.Solu
 
 
 def _checked(loss: SoftmaxLoss, penalty: Ridge, theta: Array, tol: float) -> newton.Solution:
-    if len(theta.T) > 1:  # Rounding leaves a common shift.
-        theta -= theta.mean(axis=1, keepdims=True)
+    k = len(theta.T)
+    means = theta @ np.full((k, 1), 1 / k)
+    if not np.isfinite(means).all():  # float32 has overflowed.
+        theta = loss.start(penalty.free_intercept)
+    elif k > 1:  # Rounding leaves a common shift.
+        theta -= means
     return newton.by_gradient(loss, penalty, loss.at(theta), tol)[2]

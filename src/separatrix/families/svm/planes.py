@@ -115,8 +115,10 @@ class Planes:
             if second is None:
                 dual_coef[first, place[numbers]] = multipliers()
             else:  # A vector's row in the table is the number of the other class, skipping its own.
-                other = first + second - labels[numbers]
-                dual_coef[other - (other > labels[numbers]), place[numbers]] = multipliers()
+                own = labels[numbers]
+                other = first + second - own
+                cells = (other - (other > own)) * len(rows) + place[numbers]
+                dual_coef.reshape(-1)[cells] = multipliers()
         is_support = dual_coef.any(axis=0)
         rows, dual_coef = rows[is_support], dual_coef.compress(is_support, axis=1)
         counts = np.bincount(labels[rows], minlength=k).astype(np.int32)

@@ -23,7 +23,7 @@ MOST_ROWS_COMPILED, MOST_LINEAR_ROWS_COMPILED = 6_000, 2_500
 MOST_ROWS_IN_BRIEF_FOLDS = 400
 MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
 # Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
-MOST_DENSE_ENTRIES_COMPILED, MOST_SPARSE_ENTRIES_COMPILED = 1e7, 1e6
+MOST_DENSE_ENTRIES_COMPILED, MOST_SPARSE_ENTRIES_COMPILED = 2e7, 1e6
 
 # Under these, waking a thread costs more than it saves.
 LEAST_ENTRIES_FOR_THREADS, LEAST_ROWS_FOR_THREADS = 20_000, 500
@@ -47,7 +47,11 @@ def patience(kernel: Kernel, n_rows: int, width: int) -> float:
 
 
 def rest_is_compiled(data: Dataset, C: float) -> bool:
-    most = MOST_SPARSE_ENTRIES_COMPILED if data.stays_sparse else MOST_DENSE_ENTRIES_COMPILED
+    most = MOST_DENSE_ENTRIES_COMPILED
+    if (
+        data.stays_sparse
+    ):  # Coordinate descent is serial, so it needs several planes for the threads.
+        most = MOST_SPARSE_ENTRIES_COMPILED if len(data.classes) > 2 else np.inf
     return data.in_memory and np.inf > C and data.n_entries <= most
 
 

@@ -53,14 +53,16 @@ class Joint:
         return (1 + level[:, None] - level) * (np.ptp(level) <= 1)
 
     def _feasible(self, R: Array) -> Array:
-        R = np.maximum(R, 0) * (self._balancing(R)[self.labels] if self.is_free else 1)
-        R[self.own] = -(totals := R.sum(axis=1))
+        R = np.maximum(R, 0) * (self._balancing(R).take(self.labels, axis=0) if self.is_free else 1)
+        R[self.own] = -(totals := R @ np.ones(self.k))
         return R / max((totals / self.weights).max() / self.C, 1)
 
     def bounded(self, theta: Array, R: Array) -> Bounded:
-        scores, R = self.X @ theta[:-1] + theta[-1], self._feasible(R)
-        scores[self.own] -= 1
-        slack, W = scores.max(axis=1) - scores[self.own], self.X.T @ R
+        # NumPy reduces across long rows much faster than along short ones.
+        scores, own = np.add(theta[:-1].T @ self.X.T, theta[-1:].T, order="C"), self.own[::-1]
+        scores[own] -= 1
+        R = self._feasible(R)
+        slack, W = scores.max(axis=0) - scores[own], self.X.T @ R
         loss = self.C * (self.weights @ slack) if np.isfinite(self.C) else np.inf
         if np.isinf(self.C) and slack.max() < 1:
             theta, loss = theta / (1 - slack.max()), 0.0

@@ -3,11 +3,11 @@
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.data.threads import team_for
+from separatrix.data.threads import parallel_map, slices, team_for
 from separatrix.native import linalg, padded
-from separatrix.solvers.linear import solve_once
 
 ROUNDS = 12
+ROWS_AT_ONCE = 96
 ROUNDS_THAT_RELEASE = 6  # Releasing can cycle; fixing alone cannot.
 # Of the diagonal, in units of rounding. Equal rows make K singular.
 NUDGES = 20 * 10.0 ** np.arange(5)
@@ -16,9 +16,9 @@ NUDGES = 20 * 10.0 ** np.arange(5)
 class _Factor:
     """UᵀU = K, once a nudge outweighs its rounding."""
 
-    def __init__(self, K: Array) -> None:
+    def __init__(self, K: Array, nudges: Array = NUDGES) -> None:
         self.size, self.team = len(K), team_for(K.size)
-        for nudge in NUDGES * np.finfo(K.dtype).eps * K.diagonal().max():
+        for nudge in nudges * np.finfo(K.dtype).eps * K.diagonal().max():
             self.U = padded(len(K), len(K), K.dtype, K, 64)
             np.fill_diagonal(self.U, K.diagonal() + nudge)
             if not linalg.factorize(self.U, 0.0, self.team):
@@ -37,6 +37,34 @@ class _Factor:
         return b.astype(float)
 
 
+class _Normals:
+    """The constraints' normals so far, with their inner products."""
+
+    def __init__(self, n: int) -> None:
+        self._rows, self._products, self._count = np.empty((0, n)), np.empty((0, 0)), 0
+
+    @property
+    def rows(self) -> Array:
+        return self._rows[: self._count]
+
+    def add(self, fresh: Array) -> None:
+        first, self._count = self._count, self._count + len(fresh)
+        if (extra := 3 * self._count // 2 - len(self._rows)) > self._count // 2:
+            self._rows = np.concatenate([self._rows, np.empty((extra, self._rows.shape[1]))])
+            self._products = np.pad(self._products, (0, extra))
+        self._rows[first : self._count] = fresh
+
+        def multiply(part: slice) -> None:
+            own = slice(first + part.start, first + part.stop)
+            self._products[own, : own.stop] = self._rows[own] @ self._rows[: own.stop].T
+
+        parallel_map(multiply, slices(len(fresh), ROWS_AT_ONCE)[::-1])
+
+    def gram(self, chosen: Array) -> Array:
+        """Only its upper triangle is set."""
+        return self._products[np.ix_(chosen, chosen)].T
+
+
 def step(K: Array, g: Array, least: Array, most: Array, groups: Array) -> Array | None:
     """Δ within [least, most], summing to zero in each group, that raises g·Δ − ΔᵀKΔ/2; or None.
 
@@ -45,23 +73,22 @@ def step(K: Array, g: Array, least: Array, most: Array, groups: Array) -> Array 
     """
     n, factor, members = len(g), _Factor(K), groups == np.unique(groups)[:, None]
     g = g - (members @ g / members.sum(axis=1)) @ members
-    wanted, normals = factor.forward(g[None])[0], factor.forward(members)
-    gram, n_sums = normals @ normals.T, len(members)
+    wanted, normals, n_sums = factor.forward(g[None])[0], _Normals(n), len(members)
+    normals.add(factor.forward(members))
     sides, known = np.zeros(n), np.zeros(0, dtype=int)
     for count in range(ROUNDS):
         new, live = np.setdiff1d(np.flatnonzero(sides), known), sides == 0
         if not (members @ live).all():
             break
-        fresh = factor.forward(new[:, None] == np.arange(n))
-        normals, known = np.vstack([normals, fresh]), np.append(known, new)
-        products = fresh @ normals.T
-        gram = np.block([[gram, products[:, : len(gram)].T], [products]])
+        normals.add(factor.forward(new[:, None] == np.arange(n)))
+        known = np.append(known, new)
         fixed, is_held = known[~live[known]], np.append(np.ones(n_sums, bool), ~live[known])
-        ends, held = np.where(sides > 0, most, least)[fixed], gram[np.ix_(is_held, is_held)]
-        excess = (normals @ wanted)[is_held] - np.append(np.zeros(n_sums), ends)
-        multipliers = np.zeros(len(normals))
-        multipliers[is_held] = solve_once(held, excess, held.diagonal())
-        change = factor.backward(wanted - multipliers @ normals)
+        ends = np.where(sides > 0, most, least)[fixed]
+        excess = (normals.rows @ wanted)[is_held] - np.append(np.zeros(n_sums), ends)
+        held = _Factor(normals.gram(np.flatnonzero(is_held)), np.append(0, NUDGES))
+        multipliers = np.zeros(len(is_held))
+        multipliers[is_held] = held.backward(held.forward(excess[None])[0])
+        change = factor.backward(wanted - multipliers @ normals.rows)
         change[fixed] = ends
         # Cancellation leaves a little over.
         change -= (members @ change / (members & live).sum(axis=1)) @ members * live
