@@ -78,7 +78,12 @@ def with_fill(column: Column, part: Array, weights: Array) -> Column:
 
 
 def features(
-    schema: Schema, parts: Sequence[Array], n: int, dense: bool = False, most: float = np.inf
+    schema: Schema,
+    parts: Sequence[Array],
+    n: int,
+    dense: bool = False,
+    most: float = np.inf,
+    copies: Array | None = None,
 ) -> Features:
     if schema.columns and all(column.is_direct for column in schema.columns):
         return Features(schema, _side_by_side(schema.columns, parts, n))
@@ -87,7 +92,7 @@ def features(
         return Features(schema, _encoded(schema.columns, parts, n, dense))
     from separatrix.readers.formulas import matrix
 
-    found = matrix.applied(schema.formula, schema.columns, parts, n, most)
+    found = matrix.applied(schema.formula, schema.columns, parts, n, most, copies)
     return Features(replace(schema, formula=found.formula), found.X, found.undefined, found.outside)
 
 

@@ -43,6 +43,7 @@ class Options:
     time: str | None = None  # Later rows are held out. It is no feature.
     by: str | None = None  # Each of its levels is scored apart.
     is_direct: bool = False  # Whether a table gives one feature a column, and keeps its blanks.
+    positions: Array | None = None  # If given, only these of the file's rows are read.
 
 
 @dataclass(frozen=True)
