@@ -22,7 +22,7 @@ PANEL_SIZE, PANELS_A_ROW, MOST_PANELS = (3.6, 2.9), 3, 24
 MOST_LEVELS, MOST_VALUES, BARS = 12, 4, 24
 BAR_HEIGHT, GREY = 0.22, "#d9d9d9"
 TAIL = 0.01  # Of the rows.
-CROWDED = 0.12  # Where nine rows in ten lie in less of the range, the axis is spaced by rank.
+CROWDED = 0.25  # Where nine rows in ten lie in less of the range, the axis is spaced by rank.
 Limits = tuple[float, float]
 
 
