@@ -153,7 +153,7 @@ def scoring(sources):
     }
     frame = pl.DataFrame(X.round(4)).with_columns(**levels, label=y).with_row_index("id")
     frame.head(20_000).write_csv(data)
-    _run("-m", "separatrix", "fit", data, "--drop", "id", "-o", model)
+    _run("-m", "separatrix", "fit", data, "--model", "logistic", "--drop", "id", "-o", model)
     for millions in (1, 10):
         pl.concat([frame] * millions).write_csv(data)
         ours, peak = _run(

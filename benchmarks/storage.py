@@ -97,7 +97,7 @@ def run(sources):
     yield row("Memory map", objective(np.load(sources.scratch / "fashion.npy", mmap_mode="r")))
     path = sources.scratch / "fashion64.parquet"
     pl.DataFrame(X).with_columns(label=y).write_parquet(path, row_group_size=5000)
-    command = python("-m", "separatrix", "fit", path, "--json")
+    command = python("-m", "separatrix", "fit", path, "--model", "logistic", "--json")
     yield row("Parquet, whole command", lambda: json.loads(command().stdout)["objective"], 1)
 
     def stored(chunks):
