@@ -21,7 +21,8 @@ lint: .venv-test/ready
 
 # It borrows the compiled core that .venv-test built in place.
 LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
-SLICE = test_docs.py inference/test_logit.py formats/test_releases.py readers solvers/test_hard_cases.py
+SLICE = test_docs.py inference/test_logit.py formats/test_releases.py readers solvers/test_hard_cases.py \
+  estimators/test_their_parameters.py estimators/test_logistic.py
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \

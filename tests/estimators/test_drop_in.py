@@ -34,6 +34,8 @@ every_kind = pytest.mark.parametrize("kind", KINDS)
         ({"penalty": None}, {"C": np.inf}),
         ({"alpha": 4, "l1_ratio": 1}, {"C": 0.25, "l1_ratio": 1}),
         ({"alpha": 0}, {"C": np.inf}),
+        ({"alpha": 4, "C": "deprecated"}, {"C": 0.25}),
+        ({"alpha": 1.0, "C": 0.25}, {"C": 0.25}),
     ],
 )
 def test_other_spellings_mean_the_same(old, new):
@@ -68,7 +70,7 @@ def test_a_fit_does_not_pass_for_another_alpha():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (sx.LogisticRegression(2, alpha=1), "not both"),
+        (sx.LogisticRegression(2, alpha=3), "not both"),
         (sx.LogisticRegression(alpha=-1), "alpha must be"),
         (sx.LogisticRegressionCV("auto", alphas=3), "not both"),
         (sx.LogisticRegressionCV(alphas=[1, -1]), "Each of alphas"),

@@ -54,6 +54,8 @@ def test_frames_and_label_types(labels, frame):
     model = sx.LogisticRegression().fit(X, y)
     assert model.feature_names_in_.tolist() == list("abcd")
     assert model.predict(X).tolist() == y.tolist()
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[list("bacd")])
 
 
 def test_float32_gives_the_same_model():

@@ -14,7 +14,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from separatrix.certificate import Array, Certificate, Matrix
 from separatrix.data.arrays import (
@@ -32,6 +32,7 @@ from separatrix.data.checks import as_labels, as_matrix, as_offset, is_ready
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import OneClassError
+from separatrix.estimators.column_names import Header, hides_names
 from separatrix.estimators.parameters import check_number
 from separatrix.estimators.state import ModelState, with_absent
 from separatrix.fit.finish import fit, shortfall
@@ -104,6 +105,9 @@ class Classifier(ClassifierMixin, ModelState):
             return rows
         if is_device_array(X):
             return validate_data(self, as_matrix(X), reset=reset, skip_check_array=True)
+        if hides_names(X):
+            validate_data(self, Header(X), reset=reset, skip_check_array=True)
+            return as_matrix(check_array(X, ensure_all_finite=False, estimator=self))
         return as_matrix(
             validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         )

@@ -19,9 +19,17 @@ from separatrix.models.predictor import Predictor
 from separatrix.models.results import Absent
 from separatrix.report.coefficients import Summary, summarize
 
-SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-
-
+SOLVERS = (
+    "auto",
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+)
 PENALTIES = ("deprecated", "l1", "l2", "elasticnet", "none", None)
 
 
@@ -109,12 +117,13 @@ class LogisticRegression(WithOffset):
     standardize: bool = False
 
     def _check_parameters(self) -> None:
-        if self.C in PENALTIES:
-            raise ValueError(f"The first parameter is C. Write penalty={self.C!r}.")
-        check_number("C", self.C, 0)
+        C = self._setting("C")
+        if C in PENALTIES:
+            raise ValueError(f"The first parameter is C. Write penalty={C!r}.")
+        check_number("C", C, 0)
         if self.alpha is not None:
             check_number("alpha", self.alpha, 0, ends="[)")
-            if self.C != 1:
+            if C != 1 and self.alpha != 1:
                 raise ValueError("Set either alpha or C, not both: alpha is 1/C.")
         if self.l1_ratio is not None:
             check_number("l1_ratio", self.l1_ratio, 0, 1, "[]")
@@ -133,10 +142,10 @@ class LogisticRegression(WithOffset):
             )
 
     def _settings(self) -> dict[str, Any]:
-        """Claims, reports and files know only C."""
+        """Claims, reports and files know only C. scikit-learn leaves alpha at 1 beside a C."""
         settings = super()._settings()
         alpha = settings.pop("alpha")
-        return settings if alpha is None else settings | {"C": float(reciprocal(alpha))}
+        return settings if alpha in (None, 1) else settings | {"C": float(reciprocal(alpha))}
 
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         if self.warm_start and hasattr(self, "coef_"):

@@ -1,10 +1,26 @@
-"""Refusing a parameter that is out of its range."""
+"""What a parameter's value means, and refusing one that is out of its range."""
 
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+# While scikit-learn retires a parameter or changes its default, `get_params()` gives a placeholder.
+# Each means here what it means there.
+PLACEHOLDERS: dict[tuple[str, str], Any] = {
+    ("C", "deprecated"): 1.0,
+    ("Cs", "deprecated"): 10,
+    ("l1_ratios", "warn"): None,
+    ("probability", "deprecated"): False,
+    ("scoring", "warn"): None,
+    ("use_legacy_attributes", "deprecated"): False,
+    ("use_legacy_attributes", "warn"): True,
+}
+
+
+def meaning(name: str, value: Any) -> Any:
+    return PLACEHOLDERS.get((name, value), value) if isinstance(value, str) else value
 
 
 def check_number(

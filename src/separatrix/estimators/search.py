@@ -41,6 +41,11 @@ AUTO_POINTS = 100
 MOST_DENSE_PATH_ENTRIES = 2e7  # Past it, `coefs_paths_` of an automatic grid is sparse.
 
 
+def _is_chosen(grid: Any) -> bool:
+    """scikit-learn leaves `Cs` or `alphas` at 10 where the other is given."""
+    return not np.array_equal(grid, 10)
+
+
 @dataclass(repr=False, eq=False)
 class LogisticRegressionCV(WithOffset):
     """`LogisticRegression` with C chosen by cross-validation along a warm-started path.
@@ -86,6 +91,10 @@ class LogisticRegressionCV(WithOffset):
         return isinstance(self.Cs, str) and self.Cs == "auto"
 
     @property
+    def _is_legacy(self) -> bool:
+        return self._setting("use_legacy_attributes")
+
+    @property
     def alpha_(self) -> Any:
         return reciprocal(self.C_)
 
@@ -94,18 +103,18 @@ class LogisticRegressionCV(WithOffset):
         return reciprocal(self.Cs_)
 
     def _grid(self) -> tuple[Array, Array]:
-        count = AUTO_POINTS if self._is_auto else self.Cs
-        if self.alphas is not None:
+        count = AUTO_POINTS if self._is_auto else self._setting("Cs")
+        if self.alphas is not None and _is_chosen(self.alphas):
             count = self.alphas if isinstance(self.alphas, Integral) else reciprocal(self.alphas)
         Cs = np.logspace(-4, 4, int(count)) if isinstance(count, Integral) else np.atleast_1d(count)
-        ratios = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self.l1_ratios)
+        ratios = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), self._setting("l1_ratios"))
         return Cs, np.atleast_1d(0.0 if ratios is None else ratios)
 
     def _check_parameters(self) -> None:
-        if self.alphas is not None:
+        if self.alphas is not None and _is_chosen(self.alphas):
             for alpha in np.ravel(self.alphas).tolist():
                 check_number("Each of alphas", alpha, 0, ends="[)")
-            if not np.array_equal(self.Cs, LogisticRegressionCV.Cs):
+            if _is_chosen(self._setting("Cs")):
                 raise ValueError("Set either alphas or Cs, not both: alpha is 1/C.")
         Cs, ratios = self._grid()
         if not len(Cs) or not len(ratios):
@@ -114,23 +123,20 @@ class LogisticRegressionCV(WithOffset):
             check_number("Each of Cs", C, 0)
         for ratio in ratios.tolist():
             check_number("Each of l1_ratios", ratio, 0, 1, "[]")
-        check_choice("use_legacy_attributes", self.use_legacy_attributes, (False, True))
+        check_choice("use_legacy_attributes", self._is_legacy, (False, True))
         check_choice("penalty", self.penalty, PENALTIES[:4])
-        if self.penalty == "elasticnet" and self.l1_ratios is None:
+        if self.penalty == "elasticnet" and self._setting("l1_ratios") is None:
             raise ValueError("l1_ratios must be specified when penalty is elasticnet.")
         check_shared(self)
 
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
         searched = model.result(SearchedPaths)
-        if not (self.use_legacy_attributes and searched):
+        if not (self._is_legacy and searched):
             return
         labels = model.classes.tolist()[-len(model.intercept) :]
-        axes = (
-            slice(None)
-            if self.penalty in ("deprecated", "elasticnet") and self.l1_ratios is not None
-            else 0
-        )
+        has_ratios = self._setting("l1_ratios") is not None
+        axes = slice(None) if has_ratios and self.penalty in ("deprecated", "elasticnet") else 0
         scores, paths, steps = (
             np.swapaxes(vars(self)[name], 1, 2)[:, :, axes]
             for name in ("scores_", "coefs_paths_", "n_iter_")
@@ -161,7 +167,7 @@ class LogisticRegressionCV(WithOffset):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By `scoring`, unless that is None or the default log-loss; then it is the accuracy."""
-        if self.scoring in (None, "neg_log_loss"):
+        if self._setting("scoring") in (None, "neg_log_loss"):
             return super().score(X, y, sample_weight)
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         return get_scorer(self.scoring)(self, X, y, **extra)
@@ -186,7 +192,7 @@ class LogisticRegressionCV(WithOffset):
             )
             X = X if data.offset is None else side_by_side(X, data.offset[rows])
             y = data.classes[data.labels[rows]]
-            return get_scorer(self.scoring or "accuracy")(estimator, X, y, **extra)
+            return get_scorer(self._setting("scoring") or "accuracy")(estimator, X, y, **extra)
 
         rows, weights = split.test, data.own_weights(split.test) * split.test_share
         rows, weights = rows[weights > 0], weights[weights > 0]
@@ -230,9 +236,7 @@ class LogisticRegressionCV(WithOffset):
             Cs = np.geomspace(np.min(ends), np.max(ends), AUTO_POINTS)
         specs = [replace(base, C=C, l1_ratio=r) for r in ratios.tolist() for C in Cs.tolist()]
         size = FOLDS * len(specs) * data.width * (len(data.classes) - 1)
-        is_large = (
-            self._is_auto and size > MOST_DENSE_PATH_ENTRIES and not self.use_legacy_attributes
-        )
+        is_large = self._is_auto and size > MOST_DENSE_PATH_ENTRIES and not self._is_legacy
         sweep = self._sweep(data, specs, "sparse" if is_large else "dense", monitor)
         self._warn_if_short(sweep.worst)
         grid_C, grid_ratio = np.tile(Cs, len(ratios)), np.repeat(ratios, len(Cs))

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from separatrix.certificate import Array
 from separatrix.data.arrays import dense
+from separatrix.estimators.parameters import meaning
 from separatrix.fit.spec import Spec
 from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
@@ -90,9 +91,12 @@ class ModelState(Pickled, BaseEstimator):
             column_names=vars(self).get("feature_names_in_"),
         )
 
+    def _setting(self, name: str) -> Any:
+        """A parameter. One that a pickle of an earlier release lacks has its default."""
+        return meaning(name, getattr(self, name))
+
     def _settings(self) -> dict[str, Any]:
-        """The parameters. One that a pickle of an earlier release lacks has its default."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: self._setting(field.name) for field in fields(self)}
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self) or vars(self).keys() >= {"coef_", "intercept_", "classes_"}

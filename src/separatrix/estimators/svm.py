@@ -46,7 +46,8 @@ def _is_numeric(X: Any) -> bool:
 
 
 def _has_probabilities(svc: "SVC") -> bool:
-    if svc.probability or (hasattr(svc, "_fitted") and svc._fitted.has_probabilities):
+    is_calibrated = hasattr(svc, "_fitted") and svc._fitted.has_probabilities
+    if is_calibrated or svc._setting("probability"):
         return True
     raise AttributeError("predict_proba is not available when probability=False")
 
@@ -97,7 +98,7 @@ class SVC(Classifier):
         if self.gamma not in ("scale", "auto"):
             check_number("gamma, unless it is 'scale' or 'auto',", self.gamma, 0, ends="[)")
         check_choice("solver", self.solver, ("auto", "newton", "smo"))
-        check_choice("probability", self.probability, (False, True))
+        check_choice("probability", self._setting("probability"), (False, True))
         check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         if self.solver == "newton" and self.kernel != "linear":
             raise ValueError("solver='newton' serves only the linear kernel; use 'auto' or 'smo'.")
