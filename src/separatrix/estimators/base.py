@@ -71,7 +71,7 @@ def _for_all_classes(
     return absent.spread(finish(model, scores), fill)
 
 
-class Classifier(ClassifierMixin, ModelState):
+class Estimator(ModelState):
     _was_matrix = False
 
     def _check_parameters(self) -> None:
@@ -243,14 +243,6 @@ class Classifier(ClassifierMixin, ModelState):
     def predict(self, X: Any) -> Any:
         return self._apply(X, Predictor.labels)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly."""
-        X, y, sample_weight = map(unwrapped, (X, y, sample_weight))
-        if not (is_dask(X) or is_device_array(X)):
-            return super().score(X, y, sample_weight)
-        weights = None if sample_weight is None else to_host(sample_weight)
-        return float(np.average(to_host(self.predict(X)) == to_host(y), weights=weights))
-
     def _like_input(self, values: Matrix) -> Matrix:
         return csr_matrix(values) if self._was_matrix else csr_array(values)
 
@@ -273,6 +265,16 @@ class Classifier(ClassifierMixin, ModelState):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class Classifier(ClassifierMixin, Estimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly."""
+        X, y, sample_weight = map(unwrapped, (X, y, sample_weight))
+        if not (is_dask(X) or is_device_array(X)):
+            return super().score(X, y, sample_weight)
+        weights = None if sample_weight is None else to_host(sample_weight)
+        return float(np.average(to_host(self.predict(X)) == to_host(y), weights=weights))
 
 
 class Probabilistic(Classifier):
