@@ -1,10 +1,13 @@
 """The calls that people try first, with both sides at their defaults."""
 
+import io
 import subprocess
 import sys
 import warnings
+from functools import partial
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 from scipy import sparse
 from sklearn import datasets, discriminant_analysis, linear_model, svm
@@ -49,6 +52,8 @@ FITS = {
 PREDICTIONS = [
     ("Logistic", "predict_proba", "digits", 1),
     ("Logistic", "predict_proba", "million", None),
+    ("Logistic", "predict_proba", "news20-tfidf", 1),
+    ("LinearSVC", "predict", "news20-tfidf", 1),
     ("SVC", "predict", "digits", 1),
     ("SVC", "predict", "letter", None),
 ]
@@ -93,6 +98,18 @@ def table(results):
     yield ["**Geometric mean**", "", "", "", f"**{ratio(np.exp(np.log(ratios).mean()))}**"]
 
 
+def reloaded(model):
+    """The model as a server has it, after `joblib.load`."""
+    file = io.BytesIO()
+    joblib.dump(model, file)
+    file.seek(0)
+    return joblib.load(file)
+
+
+def predictions(models, method, rows):
+    return contest(*(partial(getattr(model, method), rows) for model in models))
+
+
 def _everyday(sources):
     for name, sets in FITS.items():
         for data in sets.split(", "):
@@ -100,9 +117,12 @@ def _everyday(sources):
     for name, method, data, count in PREDICTIONS:
         X, y = sources.load(data)
         with warnings.catch_warnings(action="ignore"):
-            calls = [getattr(MODELS[name](lib).fit(X, y), method) for lib in (sx, PEER)]
-        seconds = contest(*(lambda call=call, rows=X[:count]: call(rows) for call in calls))
-        yield f"{name}, {method}", f"one row of {data}" if count else data, seconds
+            models = [MODELS[name](lib).fit(X, y) for lib in (sx, PEER)]
+        call, rows = f"{name}, {method}", f"one row of {data}" if count else data
+        yield call, rows, predictions(models, method, X[:count])
+        if count and sparse.issparse(X):
+            seconds = predictions(map(reloaded, models), method, X[:count])
+            yield f"{call}, after joblib.load", rows, seconds
 
 
 def everyday(sources):

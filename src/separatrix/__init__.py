@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from separatrix import forking, moved  # noqa: F401
 
 if TYPE_CHECKING:
+    from separatrix import plot as plot
     from separatrix.certificate import Norm
     from separatrix.enclosure import enclose
     from separatrix.errors import NotSeparableError, SeparationError
@@ -73,13 +74,17 @@ __all__ = [
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "plot":
         return import_module("separatrix.plot")
     if name not in __all__:
         raise AttributeError(f"module 'separatrix' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"separatrix.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelled name for one of these.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

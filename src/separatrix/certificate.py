@@ -93,7 +93,10 @@ class Claim:
         return None
 
     def widened(self, spread: Callable[[Array], Array]) -> Self:
-        """The claim for data with more columns, all empty. `spread` gives [W b] their zeros."""
+        """The claim with `spread` applied to each table that is shaped like [W b].
+
+        That adds the zeros of empty columns, or makes the table sparse while a model is stored.
+        """
         return self
 
     def convexity(self) -> float:
@@ -434,6 +437,11 @@ class Certificate:
     @property
     def succeeded(self) -> bool:
         return self.status == self.claim.success
+
+    def summary(self) -> str:
+        """The status and the gap, in one line."""
+        what = "relative gap" if self.claim.has_objective else "relative residual"
+        return f"Status: {self.status} ({what} {self.relative_gap:.2g}, tolerance {self.tol:g})"
 
 
 @dataclass(frozen=True)

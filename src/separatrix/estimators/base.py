@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix, isspmatrix
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -32,6 +31,7 @@ from separatrix.data.checks import as_labels, as_matrix, as_offset, is_ready
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import OneClassError
+from separatrix.estimators.bases import ClassifierMixin
 from separatrix.estimators.column_names import Header, hides_names
 from separatrix.estimators.parameters import check_number
 from separatrix.estimators.state import ModelState, with_absent
@@ -53,12 +53,8 @@ def _threads_for(X: Any) -> AbstractContextManager[Any]:
     return np.errstate(all="ignore") if is_brief else own_threads()
 
 
-def _print_progress(stage: str, gap: float) -> None:
-    print(f"[separatrix] {stage + ': ' if stage else ''}relative gap {gap:.2e}", file=sys.stderr)
-
-
-def _print_route(route: str) -> None:
-    print(f"[separatrix] route: {route}", file=sys.stderr)
+def _print_progress(line: str) -> None:
+    print(f"[separatrix] {line}", file=sys.stderr)
 
 
 def _for_all_classes(
@@ -86,8 +82,8 @@ class Estimator(ModelState):
         if self.max_time is not None:
             check_number("max_time", self.max_time, 0, ends="[]")
         limit = np.inf if self.max_iter < 0 else self.max_iter
-        listeners = (_print_progress, _print_route) if self.verbose else (None, None)
-        return Monitor(self.tol, limit, self.max_time, *listeners)
+        log = _print_progress if self.verbose else None
+        return Monitor(self.tol, limit, self.max_time, log=log)
 
     def _validated(self, X: Any, reset: bool) -> Matrix:
         X = unwrapped(X)
@@ -287,12 +283,25 @@ class Probabilistic(Classifier):
 
 class SparseCoefficients(Classifier):
     def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix."""
+        """Store `coef_` as a sparse matrix, which shrinks a model that is mostly zeros.
+
+        Returns
+        -------
+        self
+            The estimator. It predicts and verifies as before.
+        """
         check_is_fitted(self)
-        self.coef_ = self._like_input(self.coef_)
+        self._store_as(self._like_input)
         return self
 
     def densify(self) -> Self:
+        """Store `coef_` as a NumPy array again.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         check_is_fitted(self)
-        self.coef_ = dense(self.coef_)
+        self._store_as(dense)
         return self

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-
 from separatrix.estimators.base import Probabilistic
+from separatrix.estimators.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from separatrix.estimators.parameters import check_choice, check_number
 from separatrix.families.lda import RANK_TOL, DiscriminantSpec
 from separatrix.solvers.monitor import Monitor

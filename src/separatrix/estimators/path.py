@@ -41,7 +41,8 @@ class LogisticPath(Pickled):
 
     def model(self, i: int) -> LogisticRegression:
         """The fitted estimator at `Cs[i]`, which `verify` accepts."""
-        estimator = LogisticRegression(**self._template.get_params() | {"C": float(self.Cs[i])})
+        estimator = LogisticRegression(**self._template.get_params())
+        estimator.C = float(self.Cs[i])
         estimator._adopt(with_absent(self._path.model(i), self._all_classes))
         if hasattr(self._template, "feature_names_in_"):
             estimator.feature_names_in_ = self._template.feature_names_in_

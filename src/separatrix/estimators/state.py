@@ -1,18 +1,19 @@
 """Moving between an estimator's attributes, its model and its pickle."""
 
-from collections.abc import Sequence
+import html
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from separatrix.certificate import Array
-from separatrix.data.arrays import dense
+from separatrix.certificate import Array, Certificate, Matrix
+from separatrix.data.arrays import dense, is_sparse
+from separatrix.estimators import pickles
+from separatrix.estimators.bases import BaseEstimator
 from separatrix.estimators.parameters import meaning
 from separatrix.fit.spec import Spec
-from separatrix.formats.records import Pickled
 from separatrix.models.model import Model
 from separatrix.models.results import Absent, Result
 from separatrix.models.rules import Rule, Softmax
@@ -24,11 +25,28 @@ def with_absent(model: Model, all_classes: Array) -> Model:
     return model.with_results(Absent(all_classes, np.isin(all_classes, model.classes)))
 
 
-class ModelState(Pickled, BaseEstimator):
+def _stored_as(convert: Callable[[Matrix], Matrix], proof: Certificate | None) -> Any:
+    """The certificate with its model-sized tables made sparse, or dense."""
+    return proof and replace(proof, claim=proof.claim.widened(convert))
+
+
+def _as_coef(coef: Any) -> Matrix:
+    """Whatever the user has put in `coef_`. An array of floats is not copied."""
+    if is_sparse(coef) and coef.ndim == 2:
+        return coef
+    coef = np.atleast_2d(dense(coef))
+    return coef if coef.dtype in (np.float32, np.float64) else coef.astype(float)
+
+
+class ModelState(BaseEstimator):
     """The public attributes are the truth: where they have been changed, the model follows."""
 
-    _records = ("_fitted", "certificate_")
+    # It is None only for a model that no fit of ours gave. `Any` spares callers a test for that.
+    certificate_: Certificate | Any
+    classes_: Array
+    n_features_in_: int
     _fitted: Model
+    __dataclass_fields__: ClassVar[dict[str, Any]]  # Each estimator is a dataclass.
     _spec: ClassVar[type[Spec]]
     _rule: ClassVar[Rule] = Softmax()  # For coefficients that no fit of ours gave.
 
@@ -52,21 +70,31 @@ class ModelState(Pickled, BaseEstimator):
         """The predictor's fields, as the attributes now have them."""
         coef, intercept, classes = getattr(self, "coef_", None), self.intercept_, self.classes_
         if coef is not model.coef:
-            coef = None if model.coef is None else np.atleast_2d(dense(coef)).astype(float)
+            coef = None if model.coef is None else _as_coef(coef)
         if intercept is not model.intercept:
-            count = len(model.intercept if coef is None else coef)
+            count = len(model.intercept) if coef is None else coef.shape[0]
             intercept = np.broadcast_to(np.asarray(intercept, dtype=float), count)
         if absent := model.result(Absent):
             classes = np.asarray(classes)[absent.present]
             if model.rule.has_class_planes and coef is not None:
-                theta = absent.gather(np.vstack([coef.T, intercept]), len(model.intercept))
+                theta = absent.gather(np.vstack([dense(coef).T, intercept]), len(model.intercept))
                 coef, intercept = theta[:-1].T, theta[-1]
         shown = {"coef": coef, "intercept": intercept, "classes": np.asarray(classes)}
         return (
             shown if coef is None or coef is model.coef else shown | {"n_features": coef.shape[1]}
         )
 
+    def _store_as(self, convert: Callable[[Matrix], Matrix]) -> None:
+        """Make `coef_` sparse or dense, and with it all else of its size."""
+        self.coef_ = convert(self.coef_)
+        if "_fitted" in vars(self):
+            self.certificate_ = _stored_as(convert, self.certificate_)
+            own: Matrix = self._fitted.coef
+            coef = self.coef_ if own.shape == self.coef_.shape else convert(own)
+            self._fitted = replace(self._fitted, coef=coef, certificate=self.certificate_)
+
     def _predictor(self) -> Model:
+        """The model for predicting. Its `coef` is the user's, and so may be sparse or float32."""
         model = vars(self).get("_fitted")
         if model is None:  # The coefficients may have been set by hand.
             check_is_fitted(self)
@@ -85,8 +113,9 @@ class ModelState(Pickled, BaseEstimator):
         model = self._predictor()
         return replace(
             model,
+            coef=None if model.coef is None else dense(model.coef).astype(float, copy=False),
             params=self._settings(),
-            certificate=vars(self).get("certificate_"),
+            certificate=_stored_as(dense, vars(self).get("certificate_")),
             results=tuple(self._results(model)),
             column_names=vars(self).get("feature_names_in_"),
         )
@@ -100,3 +129,28 @@ class ModelState(Pickled, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self) or vars(self).keys() >= {"coef_", "intercept_", "classes_"}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.packed(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(pickles.unpacked(state))
+
+    def _with_status(self, page: str) -> str:
+        if not (proof := vars(self).get("certificate_")):
+            return page
+        return f"{page}<p>{html.escape(proof.summary())}</p>"
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """A notebook shows the status below scikit-learn's diagram."""
+        bundle = super()._repr_mimebundle_(**kwargs)
+        if proof := vars(self).get("certificate_"):
+            bundle["text/plain"] += f"\n{proof.summary()}"
+        if "text/html" in bundle:
+            bundle["text/html"] = self._with_status(bundle["text/html"])
+        return bundle
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        diagram = super()._repr_html_  # An AttributeError, if the user has turned diagrams off.
+        return lambda: self._with_status(diagram())

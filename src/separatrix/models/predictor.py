@@ -10,11 +10,12 @@ import numpy as np
 from separatrix.basis import Basis
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
-from separatrix.data.checks import reject_bad_values, row_chunks
+from separatrix.data.checks import is_ordinary, reject_bad_values, row_chunks
 from separatrix.data.scaling import Scaling
 from separatrix.data.threads import own_threads
 from separatrix.forking import cached_property
 from separatrix.models.kernel import KernelEvaluator
+from separatrix.models.linear import linear_scores
 from separatrix.models.probabilities import coupled
 from separatrix.models.rules import Rule, Sides, pairs
 from separatrix.native import predict
@@ -214,13 +215,14 @@ class Predictor:
         with nullcontext() if self._is_brief(X) else own_threads():
             kernel_scores, results = None if self.coef is not None else self._kernel_scorer(X), []
             for part, rows in row_chunks(X, len(self.intercept)):
-                reject_bad_values(rows, part.start)
+                if not (is_sparse(rows) and is_ordinary(rows.data)):
+                    reject_bad_values(rows, part.start)
                 if kernel_scores:
                     scores = kernel_scores(self.scaling.apply(rows) if self.scaling else rows)
                 elif self.basis is not None:
-                    scores = self.basis.scores(np.asarray(self.coef), dense(rows))
+                    scores = self.basis.scores(dense(self.coef), dense(rows))
                 else:
-                    scores = rows @ np.asarray(self.coef).T
+                    scores = linear_scores(rows, self.coef)
                 results.append(finish(scores + self.intercept))
         return np.concatenate(results) if len(results) > 1 else results[0]
 

@@ -9,10 +9,11 @@ from separatrix.native.exponential cimport exp_double
 from separatrix.native.kernels cimport RBF, Kernel, apply_kernel, kernel_of
 from separatrix.native.rows cimport Matrix, Rows
 from separatrix.native.scratch cimport Scratch, require
-from separatrix.native.vectors cimport dot, intp
+from separatrix.native.vectors cimport dot, intp, real
 
 cdef enum:
     TILE = 256  # Rows that stay in the first-level cache.
+    GROUP = 4  # Classes that share a pass over sparse rows. Their common columns stay in the cache.
 
 
 cdef inline double sparse_measure(const Matrix* X, intp i, const Matrix* S, intp j,
@@ -71,6 +72,63 @@ def pair_scores(Rows rows not None, Rows vectors not None, given, const double[:
                     out[i, plane] = dot(values + starts[a], &dual_coef[b - 1, starts[a]], counts[a])
                     out[i, plane] += dot(values + starts[b], &dual_coef[a, starts[b]], counts[b])
                     plane += 1
+    return out.base
+
+
+def sparse_scores(Rows rows not None, const real[:, :] coef):
+    """X·coefᵀ for sparse X. It reads only the coefficients that X names, in any layout."""
+    cdef const Matrix* X = &rows.X
+    cdef const double* values = <const double*>X.values
+    cdef intp k = coef.shape[0], in_groups = k - k % GROUP, i, c, e, g
+    cdef double[:, ::1] out = np.empty((X.n, k))
+    cdef double[GROUP] totals
+    cdef double total
+    require(rows.is_sparse_of(8) and coef.shape[1] == X.d)
+    with nogil:
+        for c from 0 <= c < in_groups by GROUP:
+            for i in range(X.n):
+                for g in range(GROUP):
+                    totals[g] = 0
+                for e in range(X.indptr[i], X.indptr[i + 1]):
+                    for g in range(GROUP):
+                        totals[g] += values[e] * coef[c + g, X.indices[e]]
+                for g in range(GROUP):
+                    out[i, c + g] = totals[g]
+        for c in range(in_groups, k):
+            for i in range(X.n):
+                total = 0
+                for e in range(X.indptr[i], X.indptr[i + 1]):
+                    total += values[e] * coef[c, X.indices[e]]
+                out[i, c] = total
+    return out.base
+
+
+cdef inline intp first_at_least(const Matrix* W, intp low, intp high, intp column) noexcept nogil:
+    cdef intp middle
+    while low < high:
+        middle = (low + high) // 2
+        if W.indices[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def searched_scores(Rows rows not None, Rows coef not None):
+    """X·Wᵀ where both are sparse, with sorted indices. Each entry of X is looked up in W's rows."""
+    cdef const Matrix* X = &rows.X
+    cdef const Matrix* W = &coef.X
+    cdef double[:, ::1] out = np.zeros((X.n, W.n))
+    cdef intp i, c, e, place, stop
+    require(rows.is_sparse_of(8) and coef.is_sparse_of(8) and W.d == X.d)
+    with nogil:
+        for c in range(W.n):
+            for i in range(X.n):
+                place, stop = W.indptr[c], W.indptr[c + 1]
+                for e in range(X.indptr[i], X.indptr[i + 1]):
+                    place = first_at_least(W, place, stop, X.indices[e])
+                    if place < stop and W.indices[place] == X.indices[e]:
+                        out[i, c] += (<const double*>X.values)[e] * (<const double*>W.values)[place]
     return out.base
 
 

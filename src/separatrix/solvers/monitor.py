@@ -19,10 +19,11 @@ class Monitor:
     max_iter: float = np.inf
     max_time: float | None = None
     listener: Listener | None = None
-    announcer: Callable[[str], None] | None = None
+    log: Callable[[str], None] | None = None  # Takes the lines of a verbose fit.
     stage: str = ""
     started: float = field(default_factory=time.perf_counter)
     iterations: int = 0
+    reports: int = 0  # A compiled solver reports as it goes, but counts its iterations at its end.
     _history: list[tuple[float, float]] = field(default_factory=list)
 
     @property
@@ -67,16 +68,24 @@ class Monitor:
             self._history.append((moment - self.started, gap))
             if self.listener is not None:
                 self.listener(self.stage, gap)
+            if self.log is not None:
+                progress = f"step {self.reports}, {moment - self.started:.3f} s"
+                self.log(self._staged(f"{progress}, relative gap {gap:.2e}"))
+            self.reports += 1
+
+    def _staged(self, text: str) -> str:
+        return f"{self.stage}: {text}" if self.stage else text
 
     def route(self, name: str) -> None:
         """Say which method is about to run."""
-        if self.announcer is not None:
-            self.announcer(f"{self.stage}: {name}" if self.stage else name)
+        if self.log is not None:
+            self.log(f"route: {self._staged(name)}")
 
     def part(self, stage: str | None = None) -> "Monitor":
         """A monitor for one of several fits: it shares the clock but counts its own steps."""
         part = copy(self)
-        part.iterations, part.stage = 0, self.stage if stage is None else stage
+        part.iterations = part.reports = 0
+        part.stage = self.stage if stage is None else stage
         return part
 
     def inner(self, tol: float, max_iter: float = np.inf) -> "Monitor":
