@@ -26,16 +26,72 @@ Chunks: TypeAlias = Callable[[], Iterable[tuple[Matrix, Array, Array]]]
 
 @runtime_checkable
 class Norm(Protocol):
-    """A norm on θ, a matrix with one row a class and the intercept in its last column."""
+    """The interface of a custom norm for `SoftmaxRegression`.
+
+    It is a norm on θ, a matrix with one row for each class and the intercepts in its last column.
+    Any object with these three methods will do. The certificate assumes that they are correct.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SoftmaxRegression
+    >>> class Euclidean:
+    ...     def value(self, theta):
+    ...         return np.linalg.norm(theta)
+    ...     def dual(self, gradient):
+    ...         return np.linalg.norm(gradient)
+    ...     def project(self, theta, radius):
+    ...         length = self.value(theta)
+    ...         return theta if length <= radius else theta * radius / length
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SoftmaxRegression(norm=Euclidean()).fit(X, y).certificate_.status
+    'optimal'
+    """
 
     def value(self, theta: Array) -> float:
-        """The norm of θ."""
+        """Compute the norm.
+
+        Parameters
+        ----------
+        theta : ndarray
+            The parameters θ.
+
+        Returns
+        -------
+        float
+            The norm of θ.
+        """
 
     def dual(self, gradient: Array) -> float:
-        """The largest ⟨G, θ⟩ over the unit ball."""
+        """Compute the dual norm.
+
+        Parameters
+        ----------
+        gradient : ndarray
+            A matrix G of θ's shape.
+
+        Returns
+        -------
+        float
+            The largest ⟨G, θ⟩ over the unit ball.
+        """
 
     def project(self, theta: Array, radius: float) -> Array:
-        """The point of the ball of this radius that is nearest to θ in Euclidean distance."""
+        """Project onto a ball of this norm.
+
+        Parameters
+        ----------
+        theta : ndarray
+            The parameters θ.
+        radius : float
+            The ball's radius.
+
+        Returns
+        -------
+        ndarray
+            The point of the ball that is nearest to θ in Euclidean distance.
+        """
 
 
 @dataclass(frozen=True)
@@ -419,7 +475,27 @@ def relative_gap(primal: float, dual: float) -> float:
 
 @dataclass(frozen=True)
 class Certificate:
-    """The optimal value lies between `dual` and `primal`, up to rounding."""
+    """An estimator's `certificate_`: the optimal objective lies between `dual` and `primal`.
+
+    Attributes
+    ----------
+    primal : float
+        The model's objective.
+    dual : float
+        A lower bound on the optimal objective, up to rounding.
+    status : str
+        "optimal" if the gap is within `tol`; "stationary" for a finished Firth fit; "at
+        infinity" under quasi-complete separation; "time limit", "iteration limit" or "rounding
+        limit" if the fit stopped short; "uncertified" where duality does not apply.
+    tol : float
+        The relative gap that the fit aimed for.
+    claim : Claim
+        What `verify` checks. As a string, it names the problem.
+    class_weight : ndarray or None
+        The factor for each class, if there were class weights.
+    history : ndarray of shape (n_steps, 2)
+        For each step, the seconds since the start and the relative gap or its estimate.
+    """
 
     primal: float
     dual: float
@@ -427,19 +503,26 @@ class Certificate:
     tol: float
     claim: Claim = field(repr=False)
     class_weight: Array | None = field(default=None, repr=False)
-    # One row a step: seconds since the start, and the relative gap or its estimate.
     history: Array = field(default_factory=lambda: np.empty((0, 2)), repr=False)
 
     @property
     def relative_gap(self) -> float:
+        """The duality gap, (primal − dual) / primal."""
         return relative_gap(self.primal, self.dual)
 
     @property
     def succeeded(self) -> bool:
+        """Whether the fit reached its tolerance."""
         return self.status == self.claim.success
 
     def summary(self) -> str:
-        """The status and the gap, in one line."""
+        """Describe the fit in one line.
+
+        Returns
+        -------
+        str
+            The status, the gap and the tolerance.
+        """
         what = "relative gap" if self.claim.has_objective else "relative residual"
         return f"Status: {self.status} ({what} {self.relative_gap:.2g}, tolerance {self.tol:g})"
 
@@ -487,10 +570,25 @@ class SeparationProof(Claim):
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of `verify`. It is true if the check passed.
+
+    Attributes
+    ----------
+    ok : bool
+        Whether the check passed.
+    relative_gap : float or None
+        The recomputed gap. None for a separability result, or if the check ended before it.
+    reason : str
+        The problem that was checked, the outcome, and anything that was assumed.
+    distance : float or None
+        No coefficient is further than this from the exact optimum's. None unless an L2 penalty
+        gives such a bound.
+    """
+
     ok: bool
     relative_gap: float | None
     reason: str
-    distance: float | None = None  # No coefficient lies further than this from the optimum's.
+    distance: float | None = None
 
     def __bool__(self) -> bool:
         return self.ok

@@ -33,10 +33,17 @@ Proof = tuple[Model, Model, dict[str, Array]]  # A model, its witness, and the r
 
 @dataclass(frozen=True)
 class Enclosure(Pickled):
-    """An exact optimum lies within `coef_radius` and `intercept_radius` of the model's attributes.
+    """The result of `enclose`: proved bounds on the exact optimum.
 
-    A radius is inf where nothing is proved. `zero` marks the coefficients that are zero at every
-    optimum. Under a kernel there are no coefficients, and both are None.
+    Attributes
+    ----------
+    coef_radius : ndarray or None
+        An exact optimum lies within this distance of each entry of `coef_`. It is inf where
+        nothing is proved, and None under a kernel.
+    intercept_radius : ndarray
+        The same for `intercept_`.
+    zero : ndarray of bool or None
+        The coefficients that are zero at every optimum. None under a kernel.
     """
 
     _records = ("_proof",)
@@ -47,7 +54,18 @@ class Enclosure(Pickled):
     _proof: Proof | None = field(repr=False)
 
     def certain(self, X: Any) -> Array:
-        """For each row, whether the exact optimum is proved to give the model's label."""
+        """Find the rows for which the exact optimum is proved to give the model's label.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. They are taken to have no offset.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_samples,)
+            False means only that nothing was proved.
+        """
         X = self._estimator._validated(self._estimator._as_rows(X), reset=False)
         if self._proof is None:
             return np.zeros(X.shape[0], bool)
@@ -141,10 +159,44 @@ def with_distance(
 def enclose(
     model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
 ) -> Enclosure:
-    """Bound the exact optimum of a fitted estimator's problem. Pass its training data.
+    """Bound the distance from a model's coefficients to those of the exact optimum.
 
-    It covers softmax regression with a ridge, a lasso, both or neither, and SVMs with the usual
-    penalty. For other models every radius is inf. `certain` takes rows to have no offset.
+    It covers logistic regression with an L1 or L2 penalty, both or neither, and SVMs with the L2
+    penalty. For other models every radius is inf.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted separatrix estimator.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights that the fit was given.
+    offset : array-like, optional
+        The offset that the fit was given.
+
+    Returns
+    -------
+    Enclosure
+        A radius for each coefficient, the proved zeros, and a test of predicted labels.
+
+    Raises
+    ------
+    TypeError
+        If the model is not from separatrix.
+    ValueError
+        If the model has no certificate, or the data does not match it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegression, enclose
+    >>> X, y = load_iris(return_X_y=True)
+    >>> found = enclose(LogisticRegression().fit(X, y), X, y)
+    >>> bool(found.coef_radius.max() < 1e-4), bool(found.certain(X).all())
+    (True, True)
     """
     held, rows = model_of(model), model._validated(model._as_rows(X), reset=False)
     try:

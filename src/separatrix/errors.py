@@ -23,11 +23,60 @@ class _Proved(ValueError):
 
 
 class NotSeparableError(_Proved):
-    """A separator was asked for and none exists. `separability` is None under a kernel."""
+    """Raised when a fit needs separable classes, as a hard margin does, and they are not.
+
+    It is a `ValueError`.
+
+    Parameters
+    ----------
+    message : str
+        What was found, and what to try.
+    separability : Separability, optional
+        The proof.
+
+    Attributes
+    ----------
+    separability : Separability or None
+        The proof, which `verify` can check. It is None under a kernel, where the error means
+        only that any margin is too thin for float64.
+
+    Examples
+    --------
+    >>> from separatrix import SVC, NotSeparableError
+    >>> try:
+    ...     SVC(C=float("inf"), kernel="linear").fit([[0], [1], [2]], [0, 1, 0])
+    ... except NotSeparableError as error:
+    ...     print(error.separability.conflict_rows)
+    [0 1 2]
+    """
 
 
 class SeparationError(_Proved):
-    """An unpenalised fit has no finite optimum. `separability` holds the proof."""
+    """Raised when an unpenalised fit has no finite optimum, because of separation.
+
+    It is a `ValueError`. Use a finite C, or Firth's fit.
+
+    Parameters
+    ----------
+    message : str
+        What was found, and what to try.
+    separability : Separability, optional
+        The proof.
+
+    Attributes
+    ----------
+    separability : Separability
+        The proof, which `verify` can check.
+
+    Examples
+    --------
+    >>> from separatrix import LogisticRegression, SeparationError
+    >>> try:
+    ...     LogisticRegression(C=float("inf")).fit([[0], [1], [2]], [0, 0, 1])
+    ... except SeparationError as error:
+    ...     print(error.separability.kind)
+    complete
+    """
 
 
 class OneClassError(ValueError):

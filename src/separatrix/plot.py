@@ -52,9 +52,39 @@ def _rows(X: Any, y: Any, classes: Array) -> tuple[Matrix, Array]:
 def margin(
     estimator: Any, X: Any, y: Any, ax: "Axes | None" = None, pair: Sequence[Any] | None = None
 ) -> "Axes":
-    """An SVM's boundary, margins and support vectors. `pair` names two of an SVC's classes.
+    """Draw an SVM's boundary, margins and support vectors.
 
     For a plane in more than two features, the vertical axis is the signed distance to it.
+
+    Parameters
+    ----------
+    estimator : SVC or LinearSVC
+        A fitted SVM.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+    pair : pair of labels, optional
+        Which two classes to draw, for an `SVC` with more than two.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If the model has no margin to draw, or `pair` does not name two of its classes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SVC, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.margin(SVC(kernel="linear").fit(X, y), X, y, pair=(0, 1))
     """
     model = model_of(estimator)
     X, labels = _rows(X, y, model.classes)
@@ -64,7 +94,38 @@ def margin(
 
 
 def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
-    """The region of each class. With more than two features, on a flat slice through the rows."""
+    """Draw the decision region of each class.
+
+    With more than two features, it shows a flat slice through the rows.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If the kernel is precomputed, or an additive model has text columns.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegression, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.regions(LogisticRegression().fit(X, y), X, y)
+    """
     model = model_of(estimator)
     X = X if model.basis is None else estimator._as_rows(X)
     return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
@@ -73,7 +134,37 @@ def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
 def boundaries(
     estimators: Mapping[str, Any] | Sequence[Any], X: Any, y: Any, ax: "Axes | None" = None
 ) -> "Axes":
-    """The boundaries of several fitted estimators, given as a list or by name."""
+    """Draw the decision boundaries of several models together.
+
+    Parameters
+    ----------
+    estimators : list or dict
+        Fitted classifiers. A dict's keys name them in the legend.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If a model has a precomputed kernel, or X is not a matrix of numbers.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SVC, LogisticRegression, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> models = [LogisticRegression().fit(X[:, :2], y), SVC().fit(X[:, :2], y)]
+    >>> ax = plot.boundaries(models, X[:, :2], y)
+    """
     if not isinstance(estimators, Mapping):
         estimators = {repr(estimator): estimator for estimator in estimators}
     models = {name: model_of(estimator) for name, estimator in estimators.items()}
@@ -81,7 +172,36 @@ def boundaries(
 
 
 def overlap(result: Separability, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
-    """The classes' hulls, their common point and the rows in conflict, from `separability`."""
+    """Draw the classes' convex hulls, a point in both, and the rows in conflict.
+
+    Parameters
+    ----------
+    result : Separability
+        The result of `separability` for these rows.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If the classes are separable, so that nothing overlaps.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import plot, separability
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.overlap(separability(X[50:], y[50:]), X[50:], y[50:])
+    """
     return hulls.overlap(_axes(ax), result, *_rows(X, y, result.classes))
 
 
@@ -106,7 +226,41 @@ def loss_path(
     ax: "Axes | None" = None,
     sample_weight: Any = None,
 ) -> "Axes":
-    """The loss along a `logistic_path`, or against λ around an estimator's own; and log 2."""
+    """Draw the training loss along a regularisation path.
+
+    A line marks log 2, below which the model is proved to separate the classes.
+
+    Parameters
+    ----------
+    estimator : LogisticPath or estimator
+        A result of `logistic_path`; or a fitted logistic or softmax model, which is refitted at
+        strengths around its own.
+    X : array-like or sparse matrix of shape (n_samples, n_features), optional
+        The training rows, which an estimator needs.
+    y : array-like of shape (n_samples,), optional
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights that the fit was given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If an estimator is of another kind, or comes without X and y.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import logistic_path, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.loss_path(logistic_path(X, y, Cs=20))
+    """
     return curves.loss_path(_axes(ax), _trace(estimator, X, y, sample_weight)[1])
 
 
@@ -117,32 +271,154 @@ def coefficient_path(
     ax: "Axes | None" = None,
     sample_weight: Any = None,
 ) -> "Axes":
-    """The coefficients along a `logistic_path`, or against λ around an estimator's own."""
+    """Draw the coefficients along a regularisation path.
+
+    Parameters
+    ----------
+    estimator : LogisticPath or estimator
+        A result of `logistic_path`; or a fitted logistic or softmax model, which is refitted at
+        strengths around its own.
+    X : array-like or sparse matrix of shape (n_samples, n_features), optional
+        The training rows, which an estimator needs.
+    y : array-like of shape (n_samples,), optional
+        Their labels.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights that the fit was given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If an estimator is of another kind, or comes without X and y.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import logistic_path, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.coefficient_path(logistic_path(X, y, Cs=20))
+    """
     model, path = _trace(estimator, X, y, sample_weight)
     return curves.coefficient_path(_axes(ax), path, model.feature_names(), model.classes)
 
 
+def _findings_of(fit: Any) -> Any:
+    if not hasattr(fit, "_findings"):
+        raise TypeError(f"Expected a result of logit(), not a {type(fit).__name__}.")
+    return fit._findings
+
+
 def forest(result: Any, ax: "Axes | None" = None) -> "Axes":
-    """The odds ratios of a result of `logit`, with their intervals. A curve has none."""
-    return odds.forest(_axes(ax), result._findings)
+    """Draw a forest plot of odds ratios with their intervals.
+
+    The basis functions of a spline or a polynomial are left out: `effect` draws those.
+
+    Parameters
+    ----------
+    result : LogitResult
+        A result of `logit`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    TypeError
+        If the argument is not a result of `logit`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from separatrix import logit, plot
+    >>> fit = logit("target == 0 ~ alcohol + hue", load_wine(as_frame=True).frame)
+    >>> ax = plot.forest(fit)
+    """
+    findings = _findings_of(result)
+    return odds.forest(_axes(ax), findings)
 
 
 def effect(fit: Any, column: str, ax: "Axes | None" = None, *, by: str | None = None) -> "Axes":
-    """The probabilities of a result of `logit` along a column, with their bands.
+    """Draw the predicted probabilities along one column, with confidence bands.
 
-    The other columns are at their means or commonest levels. There is a curve for each of a few
-    values of `by`, which by default is the first column that this one interacts with. A
-    conditional fit gives odds ratios, against the column's mean or reference level.
+    The other columns are held at their means or commonest levels. A conditional fit gives odds
+    ratios, against the column's mean or reference level.
+
+    Parameters
+    ----------
+    fit : LogitResult
+        A result of `logit`.
+    column : str
+        The column on the horizontal axis.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+    by : str, optional
+        Draw a curve for each of a few values of this column. The default is the first that
+        `column` interacts with.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    TypeError
+        If the argument is not a result of `logit`.
+    ValueError
+        If the formula has no such column.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from separatrix import logit, plot
+    >>> fit = logit("target == 0 ~ alcohol + hue", load_wine(as_frame=True).frame)
+    >>> ax = plot.effect(fit, "alcohol")
     """
-    if not hasattr(fit, "_findings"):
-        raise TypeError(f"Expected a result of logit(), not a {type(fit).__name__}.")
+    findings = _findings_of(fit)
     for name in filter(None, (column, by)):  # A wrong name should leave no empty figure.
-        fit._findings.variables.named(name)
-    return effect_curve(_axes(ax), fit._findings, column, by)
+        findings.variables.named(name)
+    return effect_curve(_axes(ax), findings, column, by)
 
 
 def effects(model: Any, *, most: int = additive.MOST_PANELS) -> "Figure":
-    """A new figure of an `AdditiveClassifier`'s curves and pairs, the `most` important first."""
+    """Draw an additive model's curves and pairs, the most important first.
+
+    Parameters
+    ----------
+    model : AdditiveClassifier
+        A fitted model.
+    most : int, default=24
+        The limit on panels.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A new figure.
+
+    Raises
+    ------
+    TypeError
+        If the model is of another kind.
+    ValueError
+        If `most` is below 1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import AdditiveClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> figure = plot.effects(AdditiveClassifier().fit(X, y))
+    """
     from matplotlib import pyplot
 
     fitted = model_of(model)
@@ -159,5 +435,30 @@ def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def gap(estimator: Any, ax: "Axes | None" = None) -> "Axes":
-    """The relative duality gap against the time of the fit."""
+    """Draw the relative duality gap against the time of the fit.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted iterative model.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If the model has no record of its steps.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegression, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.gap(LogisticRegression().fit(X, y))
+    """
     return curves.gap(_axes(ax), model_of(estimator))

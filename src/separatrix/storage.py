@@ -41,7 +41,37 @@ def _is_data(value: Any) -> bool:
 
 
 def save(subject: Any, path: Location) -> None:
-    """Write a fitted estimator, or a result of `separability`, with its proof and no pickle."""
+    """Write a model or a separability result to a file, with its proof.
+
+    The file holds no pickle and no code, so parameters such as a splitter or a scorer are left
+    out. It is written whole or not at all.
+
+    Parameters
+    ----------
+    subject : estimator or Separability
+        A fitted separatrix estimator, or a result of `separability`.
+    path : str or path
+        The file to write. The usual suffix is .sx.
+
+    Raises
+    ------
+    TypeError
+        If the subject is something else, such as a pipeline.
+    ValueError
+        If the model is not fitted, holds Python code such as a kernel function, or is larger
+        than 8 GiB.
+    OSError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SVC, load, save
+    >>> X, y = load_iris(return_X_y=True)
+    >>> save(SVC().fit(X, y), "iris.sx")
+    >>> load("iris.sx").predict(X[:2]).tolist()
+    [0, 0]
+    """
     if not isinstance(subject, Separability):
         model = model_of(subject)
         if hasattr(subject, "_objects"):
@@ -55,7 +85,34 @@ def save(subject: Any, path: Location) -> None:
 
 
 def load(path: Location) -> Any:
-    """An estimator or a separability result, from a native, LIBSVM or LIBLINEAR file."""
+    """Read a model or a separability result from a file.
+
+    Parameters
+    ----------
+    path : str or path
+        A file from `save` or the command line, or a LIBSVM or LIBLINEAR model.
+
+    Returns
+    -------
+    estimator or Separability
+        A model from LIBSVM or LIBLINEAR has no certificate.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no model file, or needs a newer release.
+    OSError
+        If the file cannot be read.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SVC, load, save
+    >>> X, y = load_iris(return_X_y=True)
+    >>> save(SVC().fit(X, y), "iris.sx")
+    >>> load("iris.sx").predict(X[:2]).tolist()
+    [0, 0]
+    """
     subject = read_model(path)
     if isinstance(subject, Separability):
         return subject

@@ -257,13 +257,55 @@ def verify(
     offset: Any = None,
     sets: Any = None,
 ) -> Verdict:
-    """Check a fitted estimator as it now stands, a pipeline that ends in one, or a separability.
+    """Check, independently of the solvers, that a model is optimal for its training data.
 
-    Pass the training data. With `exact=True` the checker bounds its own rounding, so that
-    the verdict is a proof; a separability result is always checked exactly. `tol` is the
-    relative gap to allow: by default the model's own, but no more than 1e-2. `offset` is the fit's.
-    A conditional fit finds its matched sets in a frame's own column, or in `sets`. If the fit
-    dropped a frame's incomplete rows, so does this.
+    The check is of the coefficients as they now stand. If the fit dropped a frame's incomplete
+    rows, so does the check.
+
+    Parameters
+    ----------
+    subject : estimator, Pipeline or Separability
+        A fitted estimator, a pipeline that ends in one, or a result of `separability`.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights that the fit was given.
+    exact : bool, default=False
+        Whether to bound every rounding error with ball arithmetic, which makes the verdict a
+        proof. A separability result is always checked exactly.
+    tol : float, optional
+        The relative gap to allow: by default the model's own `tol`, but at most 1e-2.
+    offset : array-like, optional
+        The offset that the fit was given.
+    sets : array-like of shape (n_samples,), optional
+        For a conditional fit, each row's matched set, unless X is a frame that has that column.
+
+    Returns
+    -------
+    Verdict
+        True if the check passed. A failed check is a false verdict, not an error.
+
+    Raises
+    ------
+    TypeError
+        If the subject is not from separatrix.
+    ValueError
+        If the model is not fitted, the data or `tol` is invalid, or `exact` is set for a model
+        that holds Python code.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegression, verify
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression().fit(X, y)
+    >>> verify(model, X, y, exact=True).ok
+    True
+    >>> model.coef_[0, 0] += 0.1
+    >>> verify(model, X, y).ok
+    False
     """
     if hasattr(subject, "named_steps"):
         X = subject[:-1].transform(X) if len(subject.steps) > 1 else X

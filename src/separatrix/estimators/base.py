@@ -138,7 +138,22 @@ class Estimator(ModelState):
         return data
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to rows X with labels y. A weight means that many copies of its row."""
+        """Fit the model, and certify the result.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A weight of 2 counts its row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._fit_rows(X, y, sample_weight)
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Self:
@@ -230,28 +245,71 @@ class Estimator(ModelState):
         )
 
     def decision_function(self, X: Any) -> Any:
-        """One score a class; with two classes, one score, positive for `classes_[1]`."""
+        """Compute the scores of some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A score for each class. Two classes have one score, positive for ``classes_[1]``.
+        """
         model = self._predictor()
         return self._apply(
             X, Predictor.decision, model, None if model.shows_pairs else Absent.NEVER
         )
 
     def predict(self, X: Any) -> Any:
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The predicted labels.
+        """
         return self._apply(X, Predictor.labels)
 
     def _like_input(self, values: Matrix) -> Matrix:
         return csr_matrix(values) if self._was_matrix else csr_array(values)
 
     def onnx_parser(self) -> Callable[..., Any]:
-        """This and the next two methods are how skl2onnx converts an estimator that it lacks."""
+        """A hook that ``skl2onnx.to_onnx`` calls.
+
+        Returns
+        -------
+        callable
+            The function that declares the outputs.
+        """
         from separatrix.formats import onnx
 
         return partial(onnx.declare_outputs, self._model())
 
     def onnx_shape_calculator(self) -> Callable[..., Any]:
+        """A hook that ``skl2onnx.to_onnx`` calls.
+
+        Returns
+        -------
+        callable
+            The function that would work out their shapes.
+        """
         return lambda operator: None  # The outputs are declared with their shapes.
 
     def onnx_converter(self) -> Callable[..., Any]:
+        """A hook that ``skl2onnx.to_onnx`` calls.
+
+        Returns
+        -------
+        callable
+            The function that adds the graph's nodes.
+        """
         from separatrix.formats import onnx
 
         model = self._model()
@@ -265,7 +323,22 @@ class Estimator(ModelState):
 
 class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly."""
+        """Compute the accuracy on some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A weight of 2 counts its row twice.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that are predicted correctly.
+        """
         X, y, sample_weight = map(unwrapped, (X, y, sample_weight))
         if not (is_dask(X) or is_device_array(X)):
             return super().score(X, y, sample_weight)
@@ -275,9 +348,33 @@ class Classifier(ClassifierMixin, Estimator):
 
 class Probabilistic(Classifier):
     def predict_log_proba(self, X: Any) -> Any:
+        """Predict the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Their natural logarithms, in the order of `classes_`.
+        """
         return self._apply(X, Predictor.log_probabilities, fill=-np.inf)
 
     def predict_proba(self, X: Any) -> Any:
+        """Predict each class's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return self._apply(X, Predictor.probabilities, fill=0.0)
 
 

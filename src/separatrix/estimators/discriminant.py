@@ -12,11 +12,74 @@ from separatrix.solvers.monitor import Monitor
 
 @dataclass(repr=False, eq=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Probabilistic):
-    """Gaussian classes with one pooled covariance; also a transformer.
+    """Linear discriminant analysis: Gaussian classes with one pooled covariance.
 
-    `shrinkage` is a number in [0, 1], or "auto" for Ledoit and Wolf's estimate. Directions in
-    which the standardised rows spread by less than `tol` are left out; `rank_` counts the
-    rest. `solver` chooses among scikit-learn's conventions, not among methods.
+    It is also a transformer, which projects rows onto the discriminant axes.
+
+    Parameters
+    ----------
+    solver : {"svd", "lsqr", "eigen", "auto"}, default="svd"
+        Which of scikit-learn's conventions to follow for centring, priors and axes. The method
+        is the same for all, and each supports shrinkage and `transform`.
+    shrinkage : float or "auto", optional
+        How far to shrink the covariance towards a diagonal, from 0 to 1. "auto" is Ledoit and
+        Wolf's estimate.
+    priors : array-like of shape (n_classes,), optional
+        The classes' prior probabilities; by default their shares of the training weight.
+    n_components : int, optional
+        The number of columns that `transform` gives. The default, and the limit, is
+        min(n_classes − 1, n_features).
+    store_covariance : bool, default=False
+        Whether to keep `covariance_`. The solvers "lsqr" and "eigen" always do.
+    tol : float, default=1e-11
+        A rank threshold. Directions in which the standardised rows have a smaller standard
+        deviation are left out.
+    covariance_estimator : estimator, optional
+        Estimates each class's covariance, as those of `sklearn.covariance` do. It cannot be
+        combined with `shrinkage`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients, in one row for two classes.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    means_ : ndarray of shape (n_classes, n_features)
+        Each class's mean.
+    priors_ : ndarray of shape (n_classes,)
+        The priors that were used.
+    xbar_ : ndarray of shape (n_features,)
+        The mean of `means_`, weighted by the priors.
+    scalings_ : ndarray of shape (n_features, n_axes)
+        The discriminant axes, as columns.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Each axis's share of the variance between the classes.
+    covariance_ : ndarray of shape (n_features, n_features)
+        The pooled covariance, if it was kept.
+    rank_ : int
+        The number of directions that were used.
+    certificate_ : Certificate
+        The status, and the residual of the equations that define the coefficients.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of columns in the fit.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a frame with string names.
+
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter or the data is invalid, or past a size limit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LinearDiscriminantAnalysis
+    >>> X, y = load_iris(return_X_y=True)
+    >>> lda = LinearDiscriminantAnalysis().fit(X, y)
+    >>> lda.score(X, y), lda.transform(X).shape
+    (0.98, (150, 2))
     """
 
     _spec = DiscriminantSpec
@@ -49,7 +112,18 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return min(self.scalings_.shape[1], len(self.explained_variance_ratio_))
 
     def transform(self, X: Any) -> Any:
-        """The discriminant coordinates, in which the pooled covariance is the identity."""
+        """Project rows onto the discriminant axes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Coordinates in which the pooled covariance is the identity.
+        """
         model = self._predictor()
         axes = self.scalings_[:, : self._n_features_out]
         # The eigen solver does not centre. In the first release it did, and had fewer axes.

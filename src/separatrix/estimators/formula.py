@@ -62,10 +62,24 @@ def _frame(values: Any, **options: Any) -> Any:
 
 
 class LogitResult(Pickled):
-    """It prints as a table. Intervals and tests are worked out on first use.
+    """The result of `logit`. It prints as a regression table.
 
-    `rows` were fitted and `dropped` were incomplete. `model` is a fitted estimator, which takes
-    frames of the raw columns, and can be saved and verified.
+    Intervals and tests are computed on first use.
+
+    Attributes
+    ----------
+    model : estimator
+        The fitted model. It takes frames of the raw columns, and can be saved and verified.
+    rows : int
+        The number of rows that were fitted.
+    dropped : int
+        The number of rows dropped for missing cells.
+    deviance : float
+        The residual deviance.
+    aic : float
+        Akaike's information criterion; NaN for a survey.
+    aliased : list of str
+        The terms left out because other terms span them.
     """
 
     _records = ("_fit",)
@@ -95,17 +109,24 @@ class LogitResult(Pickled):
 
     @cached_property
     def table(self) -> Any:
-        """A pandas frame with a row for each class but the reference, and each term."""
+        """The coefficients, as a frame with a row for each term and each class but the reference.
+
+        Its columns are `class`, `term`, `coef`, `std_error`, `p`, `lower`, `upper`, `odds_ratio`,
+        `odds_lower` and `odds_upper`.
+        """
         return _frame(self._findings.columns)
 
     @cached_property
     def tests(self) -> Any:
-        """A type II test of each term: by likelihood ratio, or by Wald's with sandwich errors."""
+        """A type II test of each term, as a frame with `term`, `statistic`, `df` and `p`.
+
+        It is a likelihood-ratio test, or a Wald test with robust, clustered or survey errors.
+        """
         return _frame(self._findings.tests)
 
     @cached_property
     def covariance(self) -> Any:
-        """In the order of `table`."""
+        """The covariance of the coefficients, as a frame in the order of `table`."""
         findings, order = self._findings, self._findings.order
         return _frame(
             findings.analysis.covariance[np.ix_(order, order)],
@@ -138,8 +159,9 @@ class LogitResult(Pickled):
 
     @cached_property
     def vif(self) -> Any:
-        """A frame with each `term`'s generalised `vif`, its `df`, and `error_factor`, which is
-        vif^(1/(2·df)).
+        """The generalised variance inflation factors, as a frame.
+
+        Its columns are `term`, `vif`, `df` and `error_factor`, which is vif^(1/(2·df)).
         """
         return _frame(estimates.variance_inflation(self._findings))
 
@@ -149,10 +171,19 @@ class LogitResult(Pickled):
         return estimates.auc(self._findings)
 
     def predict(self, data: Any) -> Any:
-        """The probability of the class that is not the reference; with more classes, of each of
-        `model.classes_`. A row with a missing cell, or for which a term has no value, gets NaN.
+        """Predict probabilities.
 
-        A conditional fit gives the chance that a row is the case of its set, if that has one case.
+        Parameters
+        ----------
+        data : DataFrame or path
+            Rows with the formula's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, the probability of the one that is not the reference; with more,
+            that of each of ``model.classes_``. A row with a missing cell or an undefined term
+            gets NaN. A conditional fit gives the probability that the row is its set's one case.
         """
         P, notes = estimates.probabilities(self._findings, _table(data, Options()))
         for note in notes:
@@ -160,9 +191,18 @@ class LogitResult(Pickled):
         return P[:, 1 - self._fit[2].reference] if P.shape[1] == 2 else P
 
     def predictions(self, data: Any) -> Any:
-        """A frame with `row`, `class`, `probability`, `lower` and `upper`, for each class.
+        """Predict probabilities with confidence intervals.
 
-        `row` is the position in `data`, from 0. The limits are Wald's, on the logit scale.
+        Parameters
+        ----------
+        data : DataFrame or path
+            Rows with the formula's columns.
+
+        Returns
+        -------
+        DataFrame
+            Has `row` (counted from 0), `class`, `probability`, `lower` and `upper`. The limits are
+            Wald limits on the logit scale.
         """
         columns, notes = estimates.predictions(self._findings, _table(data, Options()), Options())
         for note in notes:
@@ -170,12 +210,17 @@ class LogitResult(Pickled):
         return _frame(columns)
 
     def marginal_effects(self) -> Any:
-        """A frame with `class`, `term`, `effect`, `std_error`, `p`, `lower` and `upper`.
+        """Compute the average marginal effect of each column of the data.
 
-        For each column of the data, it has the slope of the probability in a number, or the
-        difference of each level from the reference, averaged over the fitted rows under their
-        weights. Two classes give only the rows of the one that is not the reference. An effect
-        that the data does not determine is NaN, and a warning says why.
+        That is the slope of the probability for a number, or the difference from the reference for
+        a level, averaged over the fitted rows under their weights. An effect that the data does not
+        determine is NaN, and a warning says why.
+
+        Returns
+        -------
+        DataFrame
+            Has `class`, `term`, `effect`, `std_error`, `p`, `lower` and `upper`. Of two classes,
+            only the one that is not the reference appears.
         """
         columns, notes = estimates.marginal_effects(self._findings)
         for note in notes:
@@ -183,34 +228,99 @@ class LogitResult(Pickled):
         return _frame(columns)
 
     def contrast(self, weights: Mapping[Any, float]) -> estimates.Contrast:
-        """A weighted sum of coefficients, such as {"age": 10}, with Wald's test and interval.
+        """Estimate a linear combination of coefficients, with a Wald test and interval.
 
-        Terms are named as in `covariance`. With several classes, a pair (class, term) serves too.
-        The result has the attributes `coef`, `std_error`, `p`, `lower`, `upper`, `odds_ratio`,
-        `odds_lower` and `odds_upper`.
+        Parameters
+        ----------
+        weights : dict
+            Maps terms to weights, such as ``{"age": 10}``. Terms are named as in `covariance`, or
+            with several classes by a pair (class, term).
+
+        Returns
+        -------
+        Contrast
+            Has `coef`, `std_error`, `p`, `lower`, `upper`, `odds_ratio`, `odds_lower` and
+            `odds_upper`.
+
+        Raises
+        ------
+        ValueError
+            If a term is unknown, or the combination is not estimable.
         """
         return estimates.contrast(self._findings, weights)
 
     def compare(self, smaller: "LogitResult") -> estimates.Comparison:
-        """Test against a fit to the same rows whose terms this one spans.
+        """Test this fit against a smaller one that is nested in it.
 
-        The result has `statistic`, `df` and `p`. The test is the likelihood ratio; or Wald's, if
-        this fit has robust, clustered or survey errors.
+        Parameters
+        ----------
+        smaller : LogitResult
+            A fit to the same rows.
+
+        Returns
+        -------
+        Comparison
+            Has `statistic`, `df`, `p` and `method`. It is a likelihood-ratio test, or a Wald test
+            if this fit has robust, clustered or survey errors.
+
+        Raises
+        ------
+        ValueError
+            If the rows differ, or the terms are not nested.
         """
         if not isinstance(smaller, LogitResult):
             raise TypeError(f"Expected a result of logit(), not a {type(smaller).__name__}.")
         return estimates.comparison(self._findings, smaller._findings)
 
     def to_latex(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
-        """A table for a paper, which needs no LaTeX package. `labels` renames columns."""
+        """Write the odds ratios as a table for a paper, in LaTeX.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Maps column names to the names to print.
+        digits : int, default=2
+            The number of decimals.
+
+        Returns
+        -------
+        str
+            The table. It needs no LaTeX package.
+        """
         return paper_table(self._findings, labels, digits).latex()
 
     def to_html(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
-        """The table of `to_latex`, as an HTML element."""
+        """Write the odds ratios as a table for a paper, in HTML.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Maps column names to the names to print.
+        digits : int, default=2
+            The number of decimals.
+
+        Returns
+        -------
+        str
+            The table, as one element.
+        """
         return paper_table(self._findings, labels, digits).html()
 
     def to_markdown(self, *, labels: Mapping[str, str] | None = None, digits: int = 2) -> str:
-        """The table of `to_latex`, in GitHub's Markdown."""
+        """Write the odds ratios as a table for a paper, in Markdown.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Maps column names to the names to print.
+        digits : int, default=2
+            The number of decimals.
+
+        Returns
+        -------
+        str
+            The table, in GitHub's dialect.
+        """
         return paper_table(self._findings, labels, digits).markdown()
 
     def _sections(self) -> list[Section]:
@@ -252,21 +362,73 @@ def logit(
     na: Any = (),
     not_na: Any = (),
 ) -> LogitResult:
-    """Fit "outcome ~ terms", or "successes + failures ~ terms", to a frame or a file.
+    """Fit a logistic regression from a formula, with intervals and tests.
 
-    `method` is "ml" or "firth", and `intervals` "profile" or "wald". `weights`,
-    `sampling_weights` and `clusters` name columns. Whole `weights` count rows; fractional ones are
-    sampling weights, and give a survey's errors. Those, robust and clustered errors imply Wald
-    intervals and tests. Rows with missing cells are dropped.
-    `strata` names a survey's strata, within which `clusters` are the sampling units.
-    `ordered` fits proportional odds: it lists the classes from the lowest, or is True for numbers
-    or an ordered categorical. `matched` names the column of sets for a conditional fit.
-    `reference` is the class that the others are set against: by default the first, or
-    the controls of matched sets.
-    `na` lists further cells that mean missing, and `not_na` those that do not, such as "NA".
+    Rows with missing cells are dropped. Under quasi-complete separation, maximum likelihood gives
+    ±inf for the terms that diverge, NaN for those that the data leaves undetermined, and the
+    limits of the others. It needs the extra "formula".
 
-    Under quasi-complete separation, "ml" gives ±inf for the terms that diverge, NaN for those
-    that the data leaves undetermined, and the limits of the others.
+    Parameters
+    ----------
+    formula : str
+        "outcome ~ terms", or "successes + failures ~ terms", written as in R or formulaic.
+    data : DataFrame or path
+        A pandas or polars frame, or a file.
+    method : {"ml", "firth"}, default="ml"
+        Maximum likelihood, or Firth's bias reduction.
+    intervals : {"profile", "wald"}, default="profile"
+        The kind of intervals and p values. Robust, clustered and survey errors imply Wald's.
+    weights : str, optional
+        A column of weights. Whole numbers count rows; fractional ones are sampling weights.
+    sampling_weights : str, optional
+        A column of a survey's weights. The errors are then those of R's svyglm.
+    robust : bool, default=False
+        Whether to use HC0 sandwich errors.
+    clusters : str, optional
+        A column of clusters, for clustered errors. In a survey, they are the sampling units.
+    strata : str, optional
+        A column of a survey's strata.
+    ordered : bool or list, default=False
+        Fit proportional odds. List the classes from the lowest, or pass True for numbers or an
+        ordered categorical.
+    matched : str, optional
+        A column of matched sets, for conditional logistic regression.
+    level : float, default=0.95
+        The confidence level of the intervals.
+    reference : label, optional
+        The class that the others are compared with: by default the first, or the controls of
+        matched sets.
+    na : str or list of str, optional
+        Further cell values that mean missing.
+    not_na : str or list of str, optional
+        Cell values, such as "NA", that do not mean missing.
+
+    Returns
+    -------
+    LogitResult
+        The fit, with its table, tests, effects and diagnostics.
+
+    Raises
+    ------
+    SeparationError
+        Under complete separation, unless the method is Firth's.
+    ValueError
+        If the formula or the data is invalid, or options conflict.
+    TypeError
+        If an option that names a column is not a string.
+    ImportError
+        If the extra "formula" is not installed.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from separatrix import logit
+    >>> trial = pd.DataFrame({"treated": [0, 1], "cured": [10, 20], "ill": [20, 10]})
+    >>> fit = logit("cured + ill ~ treated", trial)
+    >>> fit.table[["term", "odds_ratio", "p"]].round(3)
+            term  odds_ratio      p
+    0  Intercept         0.5  0.065
+    1    treated         4.0  0.009
     """
     check_choice("method", method, ("ml", "firth"))
     check_choice("intervals", intervals, ("profile", "wald"))

@@ -16,10 +16,16 @@ from separatrix.selection.path import Path, solve_path
 
 
 class LogisticPath(Pickled):
-    """One certified fit for each of `Cs`.
+    """The result of `logistic_path`: a certified fit for each value of C.
 
-    `relative_gaps` bounds each one's distance from its optimum, and `n_nonzero` counts its
-    coefficients in all classes, the intercepts aside.
+    Attributes
+    ----------
+    Cs : ndarray of shape (n_points,)
+        The values of C.
+    relative_gaps : ndarray of shape (n_points,)
+        Each fit's relative duality gap.
+    n_nonzero : ndarray of shape (n_points,)
+        Each fit's number of non-zero coefficients in all classes, without the intercepts.
     """
 
     _records = ("_path",)
@@ -40,7 +46,18 @@ class LogisticPath(Pickled):
         )
 
     def model(self, i: int) -> LogisticRegression:
-        """The fitted estimator at `Cs[i]`, which `verify` accepts."""
+        """Get one point of the path as an estimator.
+
+        Parameters
+        ----------
+        i : int
+            An index into `Cs`.
+
+        Returns
+        -------
+        LogisticRegression
+            It is fitted, and can be saved and verified.
+        """
         estimator = LogisticRegression(**self._template.get_params())
         estimator.C = float(self.Cs[i])
         estimator._adopt(with_absent(self._path.model(i), self._all_classes))
@@ -49,10 +66,33 @@ class LogisticPath(Pickled):
         return estimator
 
     def coef(self, i: int) -> Array:
-        """Shaped as an estimator's `coef_`."""
+        """Get the coefficients at one point.
+
+        Parameters
+        ----------
+        i : int
+            An index into `Cs`.
+
+        Returns
+        -------
+        ndarray
+            Shaped like an estimator's `coef_`.
+        """
         return self.model(i).coef_
 
     def intercept(self, i: int) -> Array:
+        """Get the intercepts at one point.
+
+        Parameters
+        ----------
+        i : int
+            An index into `Cs`.
+
+        Returns
+        -------
+        ndarray
+            Shaped like an estimator's `intercept_`.
+        """
         return self.model(i).intercept_
 
 
@@ -75,11 +115,69 @@ def logistic_path(
     max_time: float | None = None,
     verbose: int = 0,
 ) -> LogisticPath:
-    """`LogisticRegression` at each of `Cs`, for much less than the cost of so many fits.
+    """Fit `LogisticRegression` along a regularisation path, and certify every point.
 
-    A count of `Cs` means a geometric grid that starts where the first coefficient leaves zero,
-    and ends at a thousand times that C, or a hundred where columns outnumber rows. `max_iter`
-    is for each point, and `max_time` for them all.
+    Each fit starts from those before it, so the path costs far less than separate fits.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    Cs : int or array-like, default=100
+        The values of C, or a count for a geometric grid. The grid starts where the first
+        coefficient leaves zero, and ends at 1,000 times that C, or 100 times if columns
+        outnumber rows.
+    l1_ratio : float, default=1.0
+        The share of L1 in the penalty: 1 is the lasso, and 0 is ridge.
+    sample_weight : array-like of shape (n_samples,), optional
+        Non-negative weights. A weight of 2 counts its row twice.
+    offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+        Added to the scores: one number a row for two classes, or one for each class.
+    penalty_factors : array-like of shape (n_features,), optional
+        Multiplies each column's penalty. 0 leaves a column unpenalised.
+    feature_groups : array-like of shape (n_features,), optional
+        A group label for each column. The L1 term becomes the group lasso.
+    bounds : tuple, optional
+        (lower, upper) for the coefficients, with lower ≤ 0 ≤ upper. Each is a number, or one
+        for each column.
+    standardize : bool, default=False
+        Whether to penalise the columns as if they had unit variance. Coefficients stay in the
+        original units.
+    fit_intercept : bool, default=True
+        Whether to fit an unpenalised intercept.
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows. "balanced" gives the classes equal totals.
+    tol : float, default=1e-6
+        The relative duality gap at each point.
+    max_iter : int, default=100
+        The limit on Newton steps at each point. -1 means no limit.
+    max_time : float, optional
+        The time limit for the whole path, in seconds.
+    verbose : int, default=0
+        If not 0, print each step with its time and gap to standard error.
+
+    Returns
+    -------
+    LogisticPath
+        The fits, stored sparsely.
+
+    Raises
+    ------
+    SeparationError
+        If unpenalised columns separate the classes.
+    ValueError
+        If a parameter or the data is invalid.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import logistic_path
+    >>> X, y = load_iris(return_X_y=True)
+    >>> path = logistic_path(X, y == 2, Cs=20, standardize=True)
+    >>> path.n_nonzero[[0, -1]].tolist(), path.model(10).certificate_.status
+    ([0, 4], 'optimal')
     """
     template = LogisticRegression(
         1.0, l1_ratio, penalty_factors=penalty_factors, feature_groups=feature_groups,

@@ -47,10 +47,19 @@ def _collect(chunks: Chunks) -> tuple[Matrix, Array, Array]:
 
 
 class Separability:
-    """Whether some linear rule puts every row strictly highest in its own class.
+    """The result of `separability`: the verdict, its proof and the rows that matter.
 
-    `separable` is known at once. The kind of separation can take longer, so it and the
-    attributes that depend on it are worked out on first use. Rows count from 0.
+    `separable` is known at once. The other attributes can take longer, and are computed on first
+    use. Rows count from 0. Printing the result explains it in words.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features : int
+        The number of columns.
+    left_out : sequence
+        If the result is about one pair of classes, the other classes of the data.
     """
 
     max_time: float | None = None  # For each search: the first, and the one for the kind.
@@ -77,6 +86,7 @@ class Separability:
 
     @property
     def separable(self) -> bool:
+        """Whether a linear rule scores every row strictly highest in its own class."""
         return not self.proof.witnesses
 
     def __bool__(self) -> bool:
@@ -124,11 +134,12 @@ class Separability:
 
     @property
     def coef(self) -> Array | None:
-        """A separator, rounded; a weak one under quasi-complete separation; else None."""
+        """A separator, rounded. It is weak under quasi-complete separation, and None in overlap."""
         return None if (theta := self._separator()) is None else theta[:, :-1]
 
     @property
     def intercept(self) -> Array | None:
+        """That separator's intercept."""
         return None if (theta := self._separator()) is None else theta[:, -1]
 
     @property
@@ -138,6 +149,7 @@ class Separability:
 
     @property
     def infinite_intercept(self) -> Array:
+        """The same signs as `infinite`, for the intercepts."""
         return np.sign(self._direction()[:, -1]).astype(int)
 
     @cached_property
@@ -320,10 +332,39 @@ def separability(
     *,
     max_time: float | None = None,
 ) -> Separability:
-    """Decide exactly whether the classes are linearly separable. A row of weight zero is absent.
+    """Decide exactly whether the classes are linearly separable.
 
-    There is no partial answer, so after `max_time` seconds it raises `TimeoutError`. Working out
-    the kind of separation, on first use, gets as long again.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows. The verdict is about their float64 values.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    sample_weight : array-like of shape (n_samples,), optional
+        Rows of weight zero are left out.
+    fit_intercept : bool, default=True
+        Whether the rule may have an intercept.
+    max_time : float, optional
+        The time limit in seconds. Finding `kind`, on first use, gets as long again.
+
+    Returns
+    -------
+    Separability
+        The verdict, with a proof that `verify` can check.
+
+    Raises
+    ------
+    TimeoutError
+        If `max_time` runs out. There is no partial answer.
+    ValueError
+        If the data is invalid, or past the size limit.
+
+    Examples
+    --------
+    >>> from separatrix import separability
+    >>> xor = separability([[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1])
+    >>> xor.separable, xor.kind, xor.common_point.tolist()
+    (False, 'overlap', [0.5, 0.5])
     """
     if max_time is not None and not max_time >= 0:
         raise ValueError(f"max_time must be a number of seconds, not {max_time!r}.")
