@@ -66,6 +66,16 @@ compatible: .venv-test/ready
 	-PYTHONPATH=tests .venv-test/bin/pytest -q -n 2 -c /dev/null -p no:cacheprovider -p swap_estimators \
 	  --tb=line --disable-warnings --pyargs $(addprefix sklearn.,$(THEIRS))
 
+.PHONY: docs integrations
+docs: .venv-docs/ready
+	.venv-docs/bin/python docs/site/build.py build/docs
+	@echo Open build/docs/html/index.html
+
+integrations: .venv-integrations/ready
+	.venv-integrations/bin/pytest -q tests/test_integrations.py tests/test_docs.py -k integrations
+
+EXTRAS_docs = [docs]
+EXTRAS_integrations = [test,integrations]
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]
 EXTRAS_mutate = [test,mutate]

@@ -17,6 +17,7 @@ from hypothesis import settings
 from separatrix.cli.main import run
 
 matplotlib.use("agg")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

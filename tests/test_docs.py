@@ -12,6 +12,7 @@ from support import ROOT, public
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC_TABLES = ("endometrial.csv", "hsbdemo.csv", "saheart.csv")
+HEAVY_PACKAGES = {"integrations.md": ("mlflow", "shap", "skops")}  # `make integrations` has them.
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -32,6 +33,8 @@ def assert_commands_print(cli, transcript):
 @pages
 def test_examples(cli, page, tmp_path):
     names = {}
+    for package in HEAVY_PACKAGES.get(page.name, ()):
+        pytest.importorskip(package)
     for table in PUBLIC_TABLES:
         if table in page.read_text("utf-8"):
             shutil.copy(public(f"tables/{table}"), tmp_path)
