@@ -20,6 +20,7 @@ NORMS = ["frobenius", "l1", "max", "group", "nuclear", "spectral"]
 SHAPES = [(7_000, 5, 1), (3_000, 100, 1), (200, 1_500, 1), (1_500, 1_500, 0.01), (12_000, 40, 0.3)]
 NARROW = [shape for shape in SHAPES if shape[1] <= 100]  # Inference refuses the wide ones.
 NARROW_SOLVERS = ("Firth", "ordered", "matched", "additive", "monotone")
+TARGETS = 20  # Fewer would not go in batches.
 SUCCESSES = ("optimal", "stationary", "at infinity", "proved")
 
 
@@ -37,6 +38,12 @@ SOLVERS = {
     "unpenalised": lambda C, rng: sx.LogisticRegression(np.inf),
     "lasso": lambda C, rng: sx.LogisticRegression(C, rng.choice([0.5, 1.0])),
     "lasso with options": None,
+    "soft labels": lambda C, rng: sx.LogisticRegression(
+        rng.choice([C, C, np.inf]), rng.choice([0, 0.5, 1]), fit_intercept=rng.random() < 0.8
+    ),
+    "many targets": lambda C, rng: sx.MultiLabelLogisticRegression(
+        C * 10 ** rng.uniform(-1, 1, TARGETS), fit_intercept=rng.random() < 0.8
+    ),
     "path": lambda C, rng: Path(l1_ratio=rng.choice([0.5, 1.0]), standardize=rng.random() < 0.5),
     "additive": lambda C, rng: sx.AdditiveClassifier(
         C=[C, "auto"][rng.integers(2)], **[{}, {"pairs": 2}, {"steps": True}][rng.integers(3)]
@@ -74,6 +81,7 @@ SLOW = (
     "Crammer-Singer",
     "SMO",
     "lasso with options",
+    "many targets",
 )
 HANG = 120  # Seconds.
 
@@ -135,12 +143,29 @@ def with_blanks(rng, X, y, weights, n_classes):
     return X, y % n_classes, weights
 
 
+def softened(rng, X, y, weights):
+    """Shares from faint to even, in some of the other classes or in all."""
+    one_hot = np.eye(y.max() + 1)[y]
+    shares = rng.random(one_hot.shape) ** rng.choice([1, 20]) * rng.choice([1e-9, 0.1, 1])
+    table = one_hot + shares * (rng.random(one_hot.shape) < rng.choice([0.1, 0.5, 1]))
+    return X, table / table.sum(axis=1, keepdims=True), weights
+
+
+def with_targets(rng, X, y, weights):
+    """Unions of the classes, some of them constant, with some labels flipped or softened."""
+    table = (rng.random((y.max() + 1, TARGETS)) < 0.5)[y]
+    is_changed = rng.random(table.shape) < rng.choice([0, 0.05, 0.5], TARGETS)
+    return X, abs(table - is_changed * rng.choice([1, 1, 0.3, 1e-9], TARGETS)), weights
+
+
 def attempt(solver, seed, shape=None):
     """How one problem ended. Raises if a claim fails its exact check."""
     rng = np.random.default_rng(seed)
     data, design = generate(rng, shape), {}
     if solver == "matched":
         data, design = in_sets(rng, *data)
+    if solver in ("soft labels", "many targets"):
+        data = (softened if solver == "soft labels" else with_targets)(rng, *data)
     if solver in ("additive", "monotone"):
         data = with_blanks(rng, *data, n_classes=2 if solver == "monotone" else 4)
     with warnings.catch_warnings():

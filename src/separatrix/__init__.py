@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from separatrix.estimators.formula import logit
     from separatrix.estimators.held_out import leave_one_out
     from separatrix.estimators.logistic import LogisticRegression
+    from separatrix.estimators.multilabel import MultiLabelLogisticRegression
     from separatrix.estimators.path import logistic_path
     from separatrix.estimators.search import LogisticRegressionCV
     from separatrix.estimators.softmax import SoftmaxRegression
@@ -35,6 +36,7 @@ _HOMES = {
     "LinearSVC": "estimators.svm",
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.search",
+    "MultiLabelLogisticRegression": "estimators.multilabel",
     "Norm": "certificate",
     "NotSeparableError": "errors",
     "SeparationError": "errors",
@@ -58,6 +60,7 @@ __all__ = [
     "LinearSVC",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "MultiLabelLogisticRegression",
     "Norm",
     "NotSeparableError",
     "SeparationError",

@@ -20,7 +20,8 @@ Status: TypeAlias = Literal[
 ]
 Intercept: TypeAlias = Literal["free", "penalized", "none"]
 Growth: TypeAlias = float | Callable[[float], float]
-# Each call streams the raw data once, as (float64 rows, class numbers, weights).
+# Each call streams the raw data once, as (float64 rows, class numbers, weights). Soft labels are a
+# table in place of the numbers, with each class's share.
 Chunks: TypeAlias = Callable[[], Iterable[tuple[Matrix, Array, Array]]]
 
 
@@ -127,11 +128,16 @@ class Claim:
     has_objective: ClassVar[bool] = True  # Otherwise its gap is the residual of some equations.
     loosest_tol: ClassVar[float] = 1e-2  # That a model may set for its own check.
     has_sets: ClassVar[bool] = False  # Whether each row ends in the number of its matched set.
+    has_targets: ClassVar[bool] = False  # Whether the labels are a table, with one column a target.
     has_offset = False  # Whether each row comes with one more column a score, which is added to it.
 
     @property
     def success(self) -> Status:
         return "optimal"
+
+    @property
+    def takes_soft_labels(self) -> bool:
+        return False
 
     def assumptions(self) -> list[str]:
         return []
@@ -217,6 +223,10 @@ class LogisticClaim(Claim):
         )
         return f"softmax regression with {penalty}{INTERCEPTS.get(self.intercept)}"
 
+    @property
+    def takes_soft_labels(self) -> bool:
+        return type(self) is LogisticClaim  # Its kin rest on each row having one class.
+
     def assumptions(self) -> list[str]:
         return [] if self.aliases is None else ["the aliased columns may be left out"]
 
@@ -293,6 +303,25 @@ class LimitClaim(LogisticClaim):
 
     def __str__(self) -> str:
         return f"the limit of {super().__str__()}, under quasi-complete separation"
+
+
+@dataclass(frozen=True)
+class TargetsClaim(Claim):
+    """Each row of θ minimises its own target's two-class loss + ridge·‖w‖²/2.
+
+    The dual points are the model's own probabilities. A target that is always 0, or always 1, has
+    no coefficients and an intercept of ∓1e30. A certificate has the bounds of the widest gap.
+    """
+
+    ridges: Array = field(repr=False)
+    intercept: Intercept
+    has_targets = True
+
+    def __str__(self) -> str:
+        low, high, m = 1 / self.ridges.max(), 1 / self.ridges.min(), len(self.ridges)
+        penalty = f"C = {low:.6g}" if low == high else f"C from {low:.6g} to {high:.6g}"
+        targets = "1 target" if m == 1 else f"each of {m:,} targets"
+        return f"logistic regression for {targets}, with {penalty}{INTERCEPTS.get(self.intercept)}"
 
 
 def kept_columns(d: int, aliases: Array | None, has_intercept: bool) -> Array:

@@ -16,6 +16,7 @@ from separatrix.check.arithmetic import Refuted
 from separatrix.check.regions import UP, Region
 from separatrix.check.regions.labels import has_region, is_certain, region_of
 from separatrix.data import checks
+from separatrix.data.soft import is_table
 from separatrix.data.threads import own_threads
 from separatrix.families.table import spec_of
 from separatrix.fit.evidence import parameters_of
@@ -24,7 +25,7 @@ from separatrix.models.model import Model
 from separatrix.models.results import Absent
 from separatrix.readers.files import sets_in
 from separatrix.solvers.monitor import Monitor
-from separatrix.storage import model_of
+from separatrix.storage import one_label_model_of
 from separatrix.workflow.again import gathered
 
 WITNESS_TOL, WITNESS_STEPS = 1e-13, 300
@@ -198,7 +199,9 @@ def enclose(
     >>> bool(found.coef_radius.max() < 1e-4), bool(found.certain(X).all())
     (True, True)
     """
-    held, rows = model_of(model), model._validated(model._as_rows(X), reset=False)
+    if is_table(y):
+        raise ValueError("enclose needs one label for each row: no soft labels or further targets.")
+    held, rows = one_label_model_of(model), model._validated(model._as_rows(X), reset=False)
     try:
         fitted, pieces, offset = verdicts.offset_apart(
             held, lambda: [(rows, y, sample_weight)], offset

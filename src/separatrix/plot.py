@@ -8,6 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_labels, as_matrix, encode
 from separatrix.data.dataset import dataset
+from separatrix.data.soft import is_table, labelled_as
 from separatrix.data.threads import own_threads
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
@@ -15,7 +16,7 @@ from separatrix.report.figures import additive, curves, hulls, odds, planes
 from separatrix.report.figures.effects import effect as effect_curve
 from separatrix.report.kkt import of_pair
 from separatrix.selection import trace
-from separatrix.storage import model_of
+from separatrix.storage import model_of, one_label_model_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,7 +87,7 @@ def margin(
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = plot.margin(SVC(kernel="linear").fit(X, y), X, y, pair=(0, 1))
     """
-    model = model_of(estimator)
+    model = one_label_model_of(estimator)
     X, labels = _rows(X, y, model.classes)
     if pair is not None:
         model, labels = of_pair(model, pair, labels)
@@ -126,7 +127,7 @@ def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = plot.regions(LogisticRegression().fit(X, y), X, y)
     """
-    model = model_of(estimator)
+    model = one_label_model_of(estimator)
     X = X if model.basis is None else estimator._as_rows(X)
     return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
 
@@ -167,7 +168,7 @@ def boundaries(
     """
     if not isinstance(estimators, Mapping):
         estimators = {repr(estimator): estimator for estimator in estimators}
-    models = {name: model_of(estimator) for name, estimator in estimators.items()}
+    models = {name: one_label_model_of(estimator) for name, estimator in estimators.items()}
     return planes.boundaries(_axes(ax), models, *_rows(X, y, next(iter(models.values())).classes))
 
 
@@ -210,12 +211,14 @@ def _trace(subject: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Model, tra
         return model_of(subject.model(0)), trace.Trace.of(
             "C", path.Cs, None, path.points, path.least_weight
         )
-    model = model_of(subject)
+    model = one_label_model_of(subject)
     if X is None or y is None:
         raise ValueError("An estimator is refitted along its path, so pass X and y too.")
     X = X if model.scaling is None else model.scaling.apply(as_matrix(X))
     with own_threads():
         class_weight = getattr(subject, "class_weight", None)
+        if model.claim and model.claim.takes_soft_labels and is_table(y):
+            y = labelled_as(subject.classes_, y)(y, np.shape(X)[0])
         return model, trace.trace(model, dataset(X, y, sample_weight, class_weight))
 
 

@@ -25,6 +25,13 @@ def model_of(subject: Any) -> Model:
     return subject._model()
 
 
+def one_label_model_of(subject: Any) -> Model:
+    model = model_of(subject)
+    if model.rule.is_multilabel:
+        raise ValueError("This needs a model with one label for each row, and not many targets.")
+    return model
+
+
 def _plain(value: Any) -> Any:
     """A series or a range becomes an array."""
     if isinstance(value, tuple):

@@ -12,20 +12,50 @@ from separatrix.check.arithmetic import Refuted, require
 from separatrix.check.claims import check, count_rows
 from separatrix.check.parameters import Parameters
 from separatrix.check.penalty import require_variances
-from separatrix.data import checks
+from separatrix.data import checks, soft
 from separatrix.data.arrangement import as_sets
 from separatrix.data.arrays import is_dask
+from separatrix.data.targets import as_targets, has_names_of, target_chunks
 from separatrix.errors import NotSeparableError, SeparationError
 from separatrix.families.table import spec_of
 from separatrix.fit.evidence import extended, parameters_of
 from separatrix.fit.separability import CompleteSeparation, Separability
 from separatrix.models.model import Model
+from separatrix.models.results import Absent
 from separatrix.readers.files import complete_rows, sets_in
 from separatrix.readers.schema import counted, listed
 from separatrix.storage import model_of
 from separatrix.workflow.again import solved_again
 
 Pieces = Callable[[], Iterable[tuple[Any, Any, Any]]]  # Each call streams X, y and the weights.
+
+
+def _strangers(
+    labels: Array | soft.SoftLabels, codes: Array, weights: Array, classes: Array
+) -> Iterable[tuple[int, Any]]:
+    """Rows with weight in a label that is none of the classes, and that label."""
+    if not isinstance(labels, soft.SoftLabels):
+        rows = np.flatnonzero((codes < 0) & (weights > 0))
+        return zip(rows, labels[rows].tolist(), strict=True)
+    known, columns = (
+        set(classes.tolist()),
+        zip(labels.classes.tolist(), labels.shares.T, strict=True),
+    )
+    used = ((label, shares * weights > 0) for label, shares in columns if label not in known)
+    return [(int(rows.argmax()), label) for label, rows in used if rows.any()]
+
+
+def _with_hard_labels(chunks: Chunks) -> Chunks:
+    """A row with soft labels becomes a copy in each class that has a share of it."""
+
+    def copies() -> Iterator[tuple[Matrix, Array, Array]]:
+        for X, labels, weights in chunks():
+            if labels.ndim == 2:
+                rows, labels, weights = soft.copies_of(labels, weights)
+                X = X[rows]
+            yield X, labels, weights
+
+    return copies
 
 
 def _chunks(pieces: Pieces, classes: Array, absent: Iterable[Any]) -> Chunks:
@@ -38,8 +68,7 @@ def _chunks(pieces: Pieces, classes: Array, absent: Iterable[Any]) -> Chunks:
             labels = checks.as_labels(y, X.shape[0])
             given = checks.as_weights(sample_weight, X.shape[0])
             codes, weights = checks.encode(labels, given, classes, None)
-            strangers = np.flatnonzero((codes < 0) & (given > 0))
-            for row, label in zip(strangers, labels[strangers].tolist(), strict=True):
+            for row, label in _strangers(labels, codes, given, classes):
                 require(label in absent, f"row {start + row} has the unknown label {label!r}")
             for part, rows in checks.row_chunks(X) if X.shape[0] else ():
                 checks.reject_bad_values(rows, start + part.start)
@@ -51,7 +80,7 @@ def _chunks(pieces: Pieces, classes: Array, absent: Iterable[Any]) -> Chunks:
 
 def _proof_verdict(result: Separability, pieces: Pieces) -> Verdict:
     parameters = Parameters(len(result.classes), result.n_features)
-    chunks = _chunks(pieces, result.classes, result.left_out)
+    chunks = _with_hard_labels(_chunks(pieces, result.classes, result.left_out))
     check(result.proof, parameters, chunks, 0.0, exact=False)
     rows = counted(sum(int(np.count_nonzero(w)) for *_, w in chunks()), "row")
     others = f", leaving out those of {listed(result.left_out)}" * bool(result.left_out)
@@ -90,7 +119,7 @@ def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[
     for X, labels, weights in given():
         d = model.n_features
         require(X.shape[1] == d, f"the data has {X.shape[1]} features and the model {d}")
-        totals += np.bincount(labels, weights, k)
+        totals += soft.class_totals(labels, weights, k)
         n_rows += int(np.count_nonzero(weights))
     require(totals, "one of the model's classes has no rows with any weight in this data")
     wanted, factors = (
@@ -104,8 +133,27 @@ def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[
 
     def chunks() -> Iterator[tuple[Matrix, Array, Array]]:
         for X, labels, weights in given():
-            yield model.scaling.apply(X) if model.scaling else X, labels, weights * factors[labels]
+            rows = model.scaling.apply(X) if model.scaling else X
+            yield rows, *soft.weighted(labels, weights, certificate.class_weight)
 
+    return chunks, n_rows
+
+
+def _with_targets(model: Model, pieces: Pieces) -> tuple[Chunks, int]:
+    """The same for rows whose labels have been through `as_targets`."""
+
+    def chunks() -> Iterator[tuple[Matrix, Array, Array]]:
+        for X, Y, sample_weight in pieces():
+            X = checks.as_matrix(X)
+            if X.shape[0]:
+                yield from target_chunks(X, Y, checks.as_weights(sample_weight, X.shape[0]))
+
+    start = n_rows = 0
+    for X, _, weights in chunks():
+        d = model.n_features
+        require(X.shape[1] == d, f"the data has {X.shape[1]} features and the model {d}")
+        checks.reject_bad_values(X, start)
+        start, n_rows = start + len(weights), n_rows + int(np.count_nonzero(weights))
     return chunks, n_rows
 
 
@@ -124,7 +172,10 @@ def evidence(
     require(offset is None or claim.has_offset, "the model was fitted without an offset")
     require(sets is not None or not claim.has_sets, "the model needs each row's matched set")
     require(sets is None or claim.has_sets, "the model was fitted without matched sets")
-    chunks, n_rows = _as_fitted(model, certificate, pieces)
+    if claim.has_targets:
+        chunks, n_rows = _with_targets(model, pieces)
+    else:
+        chunks, n_rows = _as_fitted(model, certificate, pieces)
     if sets is not None:
         sets = as_sets(sets, sum(len(w) for *_, w in chunks()))
     if offset is not None:
@@ -246,6 +297,22 @@ def _without_gaps(kept: Array, X: Any, *columns: Any) -> tuple[Any, ...]:
     return X, *(None if array is None else np.array(array[kept].tolist()) for array in arrays)
 
 
+def _table_reader(
+    subject: Model | Separability | CompleteSeparation, y: Any
+) -> Callable[[Any, int], Any] | None:
+    """How to read y, if it is a table that the subject can have been fitted to."""
+    if isinstance(subject, Model) and subject.rule.is_multilabel:
+        return as_targets
+    if not soft.is_table(y) or isinstance(subject, CompleteSeparation):
+        return None
+    if isinstance(subject, Separability):
+        return soft.labelled_as(subject.classes, y)
+    if not (subject.claim is None or subject.claim.takes_soft_labels):
+        return None
+    absent = subject.result(Absent)
+    return soft.labelled_as(absent.all_classes if absent else subject.classes, y)
+
+
 def verify(
     subject: Any,
     X: Any,
@@ -318,7 +385,7 @@ def verify(
         if is_dask(X):
             from separatrix.data.cluster import delayed_pieces
 
-            yield from (piece.compute() for piece in delayed_pieces(X, y, sample_weight))
+            yield from (piece.compute() for piece in delayed_pieces(X, y, sample_weight, read))
         else:
             yield X, y, sample_weight
 
@@ -335,4 +402,8 @@ def verify(
     names = held.column_names if isinstance(held, Model) else held.feature_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
         return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")
+    if isinstance(held, Model) and held.rule.is_multilabel and not has_names_of(held.classes, y):
+        return Verdict(False, None, "Not verified: the targets' names are not those of the fit.")
+    if (read := _table_reader(held, y)) is not None and not is_dask(X):
+        y = read(y, np.shape(X)[0])
     return verdict(held, pieces, exact, tol, offset, sets)

@@ -34,6 +34,15 @@ def test_on_another_device(make, on_device):
     assert model.score(rows, labels) == model.score(X, y)
 
 
+@pytest.mark.parametrize("make", [sx.LogisticRegression, sx.MultiLabelLogisticRegression])
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_table_of_labels(make, k, on_device):
+    Y = 0.9 * np.eye(k)[y % k] + 0.1 / k
+    model = make().fit(on_device(X), on_device(Y))
+    assert model.certificate_.status == "optimal"
+    assert sx.verify(model, X, Y).ok
+
+
 @pytest.mark.parametrize("make", [sx.LogisticRegression, lambda: sx.SVC(kernel="linear")])
 @pytest.mark.parametrize("k", [2, 5])
 def test_at_a_size_that_samples(make, k, on_device):

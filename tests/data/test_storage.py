@@ -10,14 +10,20 @@ import pandas as pd
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster
+from scipy.sparse import csr_array
+from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit
 from storage_cases import X, assert_same_fit, estimators, y
 from support import assert_close
 
 import separatrix as sx
 from separatrix.data import dataset
+from separatrix.data.block import DenseBlock
+from separatrix.data.folds import deal
 from separatrix.families.svm import planes
 from separatrix.readers import parquet
 from separatrix.solvers.monitor import Monitor
+from separatrix.solvers.targets import batches
 
 CHUNKS = ((700, 0, 1, 1500, 799), 12)  # Uneven, empty and single-class blocks.
 
@@ -46,6 +52,56 @@ def test_dask(make, client):
     assert_same_fit(model, make().fit(X, y))
     assert model.predict(rows).compute().tolist() == model.predict(X).tolist()
     assert sx.verify(model, rows, labels).ok
+
+
+SHARES = pd.DataFrame(0.8 * np.eye(3)[y] + 0.2 * np.eye(3)[np.roll(y, 1)], columns=[*"cab"])
+TARGETS = np.column_stack([SHARES, X[:, :3] > 0.5])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sx.LogisticRegression(0.01, 1, class_weight="balanced"),
+        sx.LogisticRegression(np.inf),
+        sx.LogisticRegressionCV([1e-5, 1], 2, class_weight={"a": 2}),
+    ],
+    ids=repr,
+)
+def test_soft_labels_on_dask(model, client):
+    rows, labels = da.from_array(X, CHUNKS), dd.from_pandas(SHARES, npartitions=2)
+    found = clone(model).fit(rows, labels)
+    assert found.classes_.tolist() == [*"cab"]
+    expected = clone(model).fit(X, SHARES)
+    assert found.certificate_.primal == pytest.approx(expected.certificate_.primal, 1e-6)
+    assert sx.verify(found, rows, labels).ok
+
+
+@pytest.mark.parametrize(
+    ("form", "most_passes"), [(lambda Y: da.from_array(Y, (1000, 1)), 300), (csr_array, 1)]
+)
+def test_many_targets_on_dask(form, most_passes, client, monkeypatch):
+    monkeypatch.setattr(batches, "MOST_PASSES", most_passes)
+    Y, weights = TARGETS[:, 2:4], np.arange(len(y)) % 3
+    rows, labels = da.from_array(X, CHUNKS), form(Y)
+    model = sx.MultiLabelLogisticRegression().fit(rows, labels, weights)
+    assert model.certificate_.status == "optimal"
+    assert sx.verify(model, X, Y, weights).ok
+    assert sx.verify(model, rows, labels, weights).ok
+    assert_close(model.predict_proba(rows).compute(), model.predict_proba(X), 1e-12)
+    assert model.predict(rows).compute().tolist() == model.predict(X).tolist()
+
+
+def test_tables_of_labels_on_a_memory_map(tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "SMALL_MAP", 0)
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    monkeypatch.setattr(DenseBlock, "single", None)  # That would copy the rows.
+    assert sx.verify(sx.MultiLabelLogisticRegression().fit(mapped, TARGETS), X, TARGETS).ok
+    search = sx.LogisticRegressionCV(2, 2, class_weight={"a": 2}).fit(mapped, SHARES)
+    same_folds = PredefinedSplit(deal(SHARES.to_numpy().argmax(axis=1), 2))
+    expected = clone(search).set_params(cv=same_folds).fit(X, SHARES)
+    assert_close(search.scores_, expected.scores_, 1e-5)
+    assert sx.verify(search, X, SHARES).ok
 
 
 def test_dask_support_vectors_keep_their_row_numbers(client):

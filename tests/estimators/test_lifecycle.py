@@ -30,6 +30,7 @@ ESTIMATORS = [
     sx.LogisticRegression(l1_ratio=1),
     sx.LogisticRegression(np.inf),
     sx.LogisticRegressionCV(3, 3),
+    sx.MultiLabelLogisticRegression(),
     sx.FirthLogisticRegression(),
     OrderedLogisticRegression(order=[1, 2, 0]),
     ConditionalLogisticRegression(),
@@ -51,6 +52,8 @@ def task(estimator, y):
     """The labels, and what else the fit takes. Matched sets have two classes."""
     if isinstance(estimator, ConditionalLogisticRegression):
         return y % 2, {"sets": np.arange(len(y)) // 7}
+    if isinstance(estimator, sx.MultiLabelLogisticRegression):  # Enough of them to go in batches.
+        return (y[:, None] + np.arange(len(y))[:, None] // np.arange(20, 40)) % 2, {}
     return y, {}
 
 
@@ -90,7 +93,7 @@ def test_every_copy_scores_alike_and_verifies(estimator, k, form, tmp_path):
         assert_array_equal(copy.decision_function(rows), model.decision_function(rows))
         assert copy.certificate_.status == model.certificate_.status
         assert sx.verify(copy, rows, y, weights, exact=True, **design).ok
-        assert not sx.verify(copy, rows, np.roll(y, 1), weights, **design).ok
+        assert not sx.verify(copy, rows, np.roll(y, 1, axis=0), weights, **design).ok
 
 
 @pytest.mark.parametrize("estimator", [e for e in ESTIMATORS if hasattr(e, "max_time")], ids=repr)

@@ -1,9 +1,33 @@
+import numpy as np
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import separatrix as sx
 
 
+class ZeroAndOne(sx.MultiLabelLogisticRegression):
+    """The checks give it labels such as 1 and 2, and at times as a vector."""
+
+    def fit(self, X, y, sample_weight=None):
+        if y is not None and np.size(y := np.asarray(y)) and set(y.flat) <= set(range(100)):
+            y = y.reshape(len(y), -1) > y.min()
+        return super().fit(X, y, sample_weight)
+
+
+ONE_LABEL_CHECKS = [
+    "check_classifier_not_supporting_multiclass",
+    "check_classifiers_classes",
+    "check_classifiers_one_label",
+    "check_classifiers_regression_target",
+    "check_classifiers_train",
+    "check_decision_proba_consistency",
+    "check_estimator_sparse_array",
+    "check_estimator_sparse_matrix",
+]
+
+
 def expected_failures(estimator):
+    if isinstance(estimator, ZeroAndOne):
+        return dict.fromkeys(ONE_LABEL_CHECKS, "It assumes one label a row, and a column a class.")
     if not isinstance(estimator, sx.AdditiveClassifier):
         return {}
     reason = "Its own folds keep a weighted row whole, and may part repeated rows."
@@ -16,6 +40,7 @@ def expected_failures(estimator):
         sx.LogisticRegression(),
         sx.LogisticRegression(l1_ratio=0.5),
         sx.LogisticRegressionCV(Cs=3, cv=3),
+        ZeroAndOne(),
         sx.FirthLogisticRegression(),
         sx.SoftmaxRegression(),
         sx.SVC(),

@@ -1,4 +1,4 @@
-"""What every prediction rule must satisfy."""
+"""What every rule that predicts one label must satisfy."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ def k(request):
     return request.param
 
 
-@pytest.fixture(params=RULES)
+@pytest.fixture(params=[name for name, rule in RULES.items() if not rule.is_multilabel])
 def model(request, k, rng):
     rule = RULES[request.param]
     count = len(rule.sides(k))
@@ -74,7 +74,7 @@ def test_probabilities_are_what_the_rule_declares(model, X):
         np.testing.assert_allclose(model.probabilities(scores), expected)
 
 
-@pytest.mark.parametrize("model", ["softmax", "cumulative"], indirect=True)
+@pytest.mark.parametrize("model", ["softmax", "cumulative", "independent"], indirect=True)
 def test_log_slopes_are_those_of_the_log_probabilities(model, X):
     def logs(change):
         moved = replace(model, intercept=model.intercept + change)

@@ -15,6 +15,7 @@ from separatrix.native.losses import CrossEntropy, SmoothedJointHinge, SquaredHi
 from separatrix.native.newton import Newton
 from separatrix.native.rows import Rows, take
 from separatrix.native.team import Team
+from separatrix.problems.softmax import compiled_loss
 from separatrix.solvers.monitor import Monitor
 
 
@@ -80,6 +81,17 @@ def softmax_losses(Z, y):
     return logsumexp(Z, axis=1) - Z[np.arange(len(y)), y]
 
 
+def soft_losses(Z, y):
+    """Of labels that give a fifth of each row to the class after its own."""
+    k = max(Z.shape[1], 2)
+    return 0.8 * softmax_losses(Z, y) + 0.2 * softmax_losses(Z, (y + 1) % k)
+
+
+def soft_cross_entropy(y, weights, k):
+    one_hot = np.eye(max(k, 2))[y]
+    return compiled_loss(0.8 * one_hot + 0.2 * np.roll(one_hot, 1, axis=1), weights, k)
+
+
 def squared_hinges(Z, y):
     return np.maximum(1 - (2 * y - 1) * Z[:, 0], 0) ** 2
 
@@ -105,6 +117,8 @@ def joint_hinge(y, weights, k):
     [
         (CrossEntropy, softmax_losses, 1),
         (CrossEntropy, softmax_losses, 4),
+        (soft_cross_entropy, soft_losses, 1),
+        (soft_cross_entropy, soft_losses, 4),
         (lambda y, weights, _: SquaredHinge(y, weights), squared_hinges, 1),
         (joint_hinge, smoothed_joint_hinges, 4),
     ],

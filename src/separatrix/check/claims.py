@@ -16,6 +16,7 @@ BALL_WORK = 3_000_000  # Multiplications that ball arithmetic does in about a se
 CHECKERS: dict[type[Claim], str] = {
     certificate.LogisticClaim: "logistic",
     certificate.AdditiveClaim: "additive",
+    certificate.TargetsClaim: "targets",
     certificate.FirthClaim: "firth",
     certificate.LimitClaim: "limit",
     certificate.OrderedClaim: "ordered",
@@ -31,11 +32,20 @@ CHECKERS: dict[type[Claim], str] = {
 def count_rows(claim: Claim, chunks: Chunks, parameters: Parameters) -> int:
     counts, d = np.zeros(parameters.n_classes, dtype=int), parameters.n_features
     d += len(parameters.intercept) * claim.has_offset + claim.has_sets
+    n_rows = 0
     for X, labels, weights in chunks():
         require(X.shape[1] == d, f"the data has {X.shape[1]} features, not {d}")
-        counts += np.bincount(labels[weights > 0], minlength=len(counts))
+        n_rows += int(np.count_nonzero(weights))
+        if claim.has_targets:
+            require(labels.shape[1:] == counts.shape, "the data has other targets than the model")
+            counts += np.count_nonzero(weights)
+        elif labels.ndim == 1:
+            counts += np.bincount(labels[weights > 0], minlength=len(counts))
+        else:
+            require(claim.takes_soft_labels, "the claim is not about soft labels")
+            counts += np.count_nonzero(labels[weights > 0], axis=0)
     require(counts, "one of the classes has no rows with any weight in this data")
-    return int(counts.sum())
+    return n_rows
 
 
 def affordable(claim: Claim, chunks: Chunks, parameters: Parameters) -> tuple[bool, float]:

@@ -4,7 +4,8 @@ For any table Q of probabilities, and any θ,
 
     L(θ) ≥ entropy(Q) + ⟨θ, G⟩,   G = Σ w (q − y) ⊗ (x, 1).
 
-Adding the penalty and minimising over θ gives a lower bound on the optimum.
+Adding the penalty and minimising over θ gives a lower bound on the optimum. This holds for
+soft labels y too. A row's largest share is taken to be 1 less the others, so its sum is exact.
 """
 
 from collections.abc import Iterator
@@ -41,40 +42,57 @@ def _moment(ar: Floats, X: Matrix, U: Array) -> Array:
     return np.vstack([ar.product(X.T, U), U.sum(axis=0)]).T
 
 
+def _own_classes(labels: Array, k: int) -> Array:
+    """A mask of each row's class, or of its largest share."""
+    return (labels if labels.ndim == 1 else labels.argmax(axis=1))[:, None] == np.arange(k)
+
+
+def _shares(ar: Floats, labels: Array, own: Array) -> Array:
+    others = ar.lift(labels * ~own)
+    return others + own * (1 - others.sum(axis=1, keepdims=True))
+
+
 def tables(
     ar: Floats, chunks: Chunks, theta: Array, floor: float = -np.inf
 ) -> Iterator[tuple[Any, ...]]:
-    """For each chunk: its rows, weights, one-hot labels and log-probabilities.
+    """For each chunk: its rows, weights, one-hot or soft labels, and log-probabilities.
 
-    A wrong class whose score, less the row's own, is under `floor` loses nearly all of its share.
+    A wrong class whose score, less the row's own, is under `floor` loses nearly all of its chance.
     """
     for X, labels, weights in chunks():
         used = weights > 0
         if not used.all():
             X, labels, weights = X[used], labels[used], weights[used]
         scores = scores_of(ar, X, theta)
-        own = labels[:, None] == np.arange(scores.shape[1])
+        own = _own_classes(labels, scores.shape[1])
+        Y = own if labels.ndim == 1 else labels
         excess = np.where(own, ar.lift(0.0), scores - scores[own][:, None])
         if floor > -np.inf:
-            excess = excess - SINKING * (~own & (excess.astype(float) < floor))
+            excess = excess - SINKING * ((Y == 0) & (excess.astype(float) < floor))
         top = ar.lift(np.maximum(excess.astype(float).max(axis=1), 0))
         others = (np.exp(excess - top[:, None]) * ~own).sum(axis=1)
         loss = top + np.log1p(others + np.expm1(-top))  # Keeps its digits near zero.
-        yield X, weights[:, None], own, excess - loss[:, None]
+        yield X, weights[:, None], Y, excess - loss[:, None]
 
 
 def sums(ar: Floats, chunks: Chunks, theta: Array, floor: float = -np.inf) -> Sums:
     """The loss at θ, which is in `ar`'s numbers, and the entropy and G of its probabilities."""
     loss = entropy = odds = ar.lift(0.0)
     gradient = ar.lift(np.zeros(theta.shape))
-    for X, weights, own, log_Q in tables(ar, chunks, theta, floor):
-        Q = np.exp(log_Q)
-        wrong = Q * ~own
-        residual = weights * (wrong - own * wrong.sum(axis=1, keepdims=True))
-        loss = loss - (weights[:, 0] * log_Q[own]).sum()
+    for X, weights, Y, log_Q in tables(ar, chunks, theta, floor):
+        Q, is_hard = np.exp(log_Q), Y.dtype == bool
+        own = Y if is_hard else _own_classes(Y, Y.shape[1])
+        wrong = (Q if is_hard else Q - Y) * ~own
+        residual = wrong - own * wrong.sum(axis=1, keepdims=True)
+        if is_hard:
+            losses, chi_squares = -log_Q[own], np.expm1(-log_Q[own])
+        else:
+            losses = -(_shares(ar, Y, own) * log_Q).sum(axis=1)
+            chi_squares = np.where(Y > 0, residual * residual * np.exp(-log_Q), Q).sum(axis=1)
+        loss = loss + (weights[:, 0] * losses).sum()
         entropy = entropy - (weights * Q * log_Q).sum()
-        odds = odds + (weights[:, 0] * np.expm1(-log_Q[own])).sum()
-        gradient = gradient + _moment(ar, X, residual[:, -len(theta) :])
+        odds = odds + (weights[:, 0] * chi_squares).sum()
+        gradient = gradient + _moment(ar, X, (weights * residual)[:, -len(theta) :])
     return Sums(loss, entropy, gradient, odds)
 
 
@@ -84,8 +102,9 @@ def balanced(ar: Floats, chunks: Chunks, point: Sums) -> Sums:
     k = max(scores, 2)
     by_class = ar.lift(np.zeros((k, point.gradient.shape[1])))
     for X, labels, weights in chunks():
-        own = labels[:, None] == np.arange(k)
-        by_class = by_class + _moment(ar, X, ar.lift(weights[:, None] * own))
+        own, w = _own_classes(labels, k), weights[:, None]
+        copies = ar.lift(w * own) if labels.ndim == 1 else w * _shares(ar, labels, own)
+        by_class = by_class + _moment(ar, X, copies)
     totals, imbalance = by_class[:, -1], point.gradient[:, -1]
     excess = imbalance if scores > 1 else np.concatenate([-imbalance, imbalance])
     share = ar.lift(min(max(ar.upper(excess / totals).max(), 0.0), 1.0))

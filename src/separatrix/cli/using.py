@@ -1,7 +1,7 @@
 """The commands that use a saved file: predict, verify, plot and export."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,7 @@ from separatrix.formats import liblinear, libsvm, scorecard
 from separatrix.formats.atomic import replacing
 from separatrix.formats.files import read_model
 from separatrix.models.model import Model
+from separatrix.models.rules import MULTILABEL_EXPORTS
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import Options
 from separatrix.report import records, sections
@@ -30,8 +31,18 @@ MOST_ENTRIES_TO_ENCLOSE = 50_000  # It takes a second fit, and ball arithmetic.
 NO_BASELINE = "A conditional fit does not estimate the baseline risk, and has no probabilities."
 
 
-def predictor(path: Path) -> Model:
+def _with_one_label(path: Path) -> Model | Separability:
     subject = read_model(path)
+    if isinstance(subject, Model) and subject.rule.is_multilabel:
+        raise ValueError(
+            f"{path} has many targets, and this command takes one label. Open it in Python with "
+            "separatrix.load, or export it --to onnx or sql."
+        )
+    return subject
+
+
+def predictor(path: Path, read: Callable[[Path], Model | Separability] = _with_one_label) -> Model:
+    subject = read(path)
     if isinstance(subject, Separability):
         raise ValueError(f"{path} is a proof, not a model; `separatrix fit -o` writes a model.")
     return subject
@@ -71,7 +82,7 @@ def evaluate(model_path: Path, path: str, options: Options, outputs: Outputs) ->
 def verify(
     subject_path: Path, path: str, options: Options, exact: bool, tol: float | None, as_json: bool
 ) -> bool:
-    subject = read_model(subject_path)
+    subject = _with_one_label(subject_path)
     parts = parts_for(subject, path, options, labelled=True)
 
     def pieces() -> Iterator[tuple[Matrix, Array, Array | None]]:
@@ -111,7 +122,7 @@ def verify(
 def plot(subject_path: Path, path: str, options: Options, kind: str, output: Path) -> None:
     from separatrix.report.figures import gallery
 
-    subject = read_model(subject_path)
+    subject = _with_one_label(subject_path)
     part = next(parts_for(subject, path, options, labelled=True)())
     assert part.y is not None
     labels = as_known_labels(part.y, subject.classes)[0]
@@ -142,7 +153,9 @@ def _scorecard(model: Model, output: Path) -> bytes:
 def export(
     model_path: Path, to: str, double: bool, zero_based: bool | None, sql: SqlOptions, output: Path
 ) -> None:
-    model = predictor(model_path)
+    model = predictor(model_path, read_model)
+    if model.rule.is_multilabel and to not in ("onnx", "sql"):
+        raise ValueError(MULTILABEL_EXPORTS)
     if model.schema and model.schema.formula:
         raise ValueError("A formula's terms cannot be exported. Score with `separatrix predict`.")
     if to == "sql":

@@ -13,6 +13,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import namespace, to_host
+from separatrix.data.soft import excess_of
 from separatrix.data.threads import ALONE, slices
 from separatrix.forking import cached_property
 from separatrix.native import dense_products, padded
@@ -45,6 +46,21 @@ class Block(ABC):
     @cached_property
     def is_unweighted(self) -> bool:
         return bool(self.xp.all(self.weights == 1))
+
+    @property
+    def is_soft(self) -> bool:
+        return bool(self.labels.ndim == 2)
+
+    @cached_property
+    def top_classes(self) -> Matrix:
+        return self.xp.argmax(self.labels, axis=1) if self.is_soft else self.labels
+
+    @cached_property
+    def excess(self) -> Matrix:
+        """Of the top classes' one-hot labels over soft ones, laid out as scores are."""
+        shares = to_host(self.labels)
+        n_scores = shares.shape[1] if shares.shape[1] > 2 else 1
+        return self.put(excess_of(shares, to_host(self.top_classes), n_scores)).T
 
     def constant(self, scores: Array) -> Matrix:
         """The same scores for every row, laid out in memory as `matmul` would."""
@@ -136,9 +152,13 @@ class Block(ABC):
         """The block in the form that is fastest to read many times."""
         return self
 
+    def fused(self, V: Array, respond: Callable[[Matrix, slice], Matrix]) -> Array:
+        """Xᵀ·respond(X·V), where `respond` gets some rows' scores, and which rows those are."""
+        return self.rmatmul(respond(self.matmul(V), slice(0, self.n_rows)))
+
     def sandwich(self, weights: Matrix, V: Array) -> Array:
         """Xᵀ·(weights ∘ X·V)."""
-        return self.rmatmul(weights * self.matmul(V))
+        return self.fused(V, lambda moves, part: weights[part, ...] * moves)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,7 +248,7 @@ class DenseBlock(Block):
     def squares(self, U: Matrix) -> Array:
         return self._total(lambda part: (self._read(part) ** 2, U[part, ...]))
 
-    def _fused(self, V: Array, respond: Callable[[Matrix, slice], Matrix]) -> Array:
+    def fused(self, V: Array, respond: Callable[[Matrix, slice], Matrix]) -> Array:
         V = self.put(V)
 
         def terms(part: slice) -> tuple[Matrix, Matrix]:
@@ -237,9 +257,6 @@ class DenseBlock(Block):
 
         return self._total(terms)
 
-    def sandwich(self, weights: Matrix, V: Array) -> Array:
-        return self._fused(V, lambda moves, part: weights[part, ...] * moves)
-
     def softmax_product(self, P: Matrix, weights: Matrix, V: Array) -> Array:
         def respond(moves: Matrix, part: slice) -> Matrix:
             moves -= self.xp.sum(moves * P[part, :], axis=1, keepdims=True)
@@ -247,7 +264,7 @@ class DenseBlock(Block):
             moves *= weights[part, None]
             return moves
 
-        return self._fused(V, respond)
+        return self.fused(V, respond)
 
     def scaled(self, rows: Matrix, factors: Matrix) -> Matrix:
         """Some rows as (x, 1), each times its factor."""

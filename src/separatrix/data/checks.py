@@ -15,6 +15,7 @@ from separatrix.data.arrays import (
     to_host,
     unwrapped,
 )
+from separatrix.data.soft import MANY_TARGETS, SoftLabels, is_table, shape_of
 from separatrix.data.threads import slices, team_for
 from separatrix.errors import (
     MAX_CLASSES,
@@ -45,7 +46,19 @@ def as_matrix(X: Any) -> Matrix:
     return X
 
 
-def as_labels(y: Any, n_rows: int) -> Array:
+def require_one_column(y: Any) -> None:
+    if is_table(y):
+        raise ValueError(
+            f"y should be a 1d array, with one label for each row, but it has the shape "
+            f"{shape_of(y)}. {MANY_TARGETS} For soft labels, use LogisticRegression."
+        )
+
+
+def as_labels(y: Any, n_rows: int) -> Any:
+    """One label for each row. Soft labels have been checked, and stay as they are."""
+    if isinstance(y, SoftLabels):
+        return y
+    require_one_column(y)
     labels = to_host(y)
     labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
     if labels.shape != (n_rows,):
@@ -71,6 +84,14 @@ def classes_of(labels: Array) -> tuple[Array, Array]:
             classes = (np.flatnonzero(is_present) + low).astype(labels.dtype)
             return classes, (np.cumsum(is_present) - 1).take(offsets)
     return np.unique(labels, return_inverse=True)
+
+
+def census(labels: Array | SoftLabels, weights: Array) -> tuple[Array, Array, Array]:
+    """The classes, the labels in terms of their places, and each class's weight."""
+    if isinstance(labels, SoftLabels):
+        return labels.classes, labels.shares, weights @ labels.shares
+    classes, places = classes_of(labels)
+    return classes, places.astype(np.int64), np.bincount(places, weights, len(classes))
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -148,9 +169,11 @@ def choose_classes(
 
 
 def encode(
-    labels: Array, weights: Array, classes: Array, factors: Array | None
+    labels: Array | SoftLabels, weights: Array, classes: Array, factors: Array | None
 ) -> tuple[Array, Array]:
-    """Class numbers and final weights. A label outside `classes` gets -1 and no weight."""
+    """Class numbers or shares, and final weights. A label outside `classes` gets -1 and none."""
+    if isinstance(labels, SoftLabels):
+        return labels.among(classes, weights, factors)
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     distinct, inverse = np.unique(labels, return_inverse=True)
     codes = np.array([numbers.get(label, -1) for label in distinct.tolist()], np.int64)[inverse]

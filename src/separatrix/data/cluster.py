@@ -8,14 +8,15 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from separatrix.data.arrays import is_dask
+from separatrix.data.arrays import is_dask, is_sparse
 from separatrix.data.blocks import Beside, Blocks, add, own_parts
-from separatrix.data.checks import as_labels, as_matrix, as_weights
+from separatrix.data.checks import as_labels, as_matrix, as_weights, require_one_column
 from separatrix.data.pieces import Piece
 from separatrix.errors import MissingExtraError
 
@@ -29,6 +30,7 @@ except ImportError:
 
 FAN_IN = 8
 PATIENCE = 1.0  # Seconds that a direct call waits for the tasks before it.
+TableReader = Callable[[Any, int], Any]  # Checks a table of labels, for so many rows.
 
 
 @dataclass(frozen=True)
@@ -138,9 +140,9 @@ class ClusterBlocks(Blocks):
         )
 
 
-def _piece(X: Any, y: Any, sample_weight: Any) -> Piece:
+def _piece(read: TableReader, X: Any, y: Any, sample_weight: Any) -> Piece:
     X = as_matrix(X)
-    return X, as_labels(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+    return X, read(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
 
 
 def as_rows(X: Any) -> Any:
@@ -161,7 +163,25 @@ def _column(values: Any) -> Any:
     return values.map_partitions(np.asarray)
 
 
-def delayed_pieces(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+def _table_parts(Y: Any, sizes: tuple[int, ...]) -> list[Any]:
+    """A table of labels, cut into so many rows each."""
+    if is_dask(Y):
+        Y = as_rows(Y) if Y.ndim == 2 else _column(Y)
+        Y = Y.compute_chunk_sizes() if np.isnan(Y.shape[0]) else Y
+    else:
+        Y = Y.tocsr() if is_sparse(Y) else np.asarray(Y)
+    if Y.ndim != 2 or Y.shape[0] != sum(sizes):
+        raise ValueError(f"X has {sum(sizes)} rows, but y has the shape {Y.shape}.")
+    if is_dask(Y):
+        return list(Y.rechunk((sizes, -1)).to_delayed()[:, 0])
+    ends = pairwise(np.cumsum([0, *sizes]))
+    return [dask.delayed(Y[start:stop], traverse=False) for start, stop in ends]
+
+
+def delayed_pieces(
+    X: Any, y: Any, sample_weight: Any, read: TableReader | None = None
+) -> list[Any]:
+    """With `read`, y is a table."""
     X = as_rows(X)
     if X.ndim != 2:
         raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
@@ -176,13 +196,16 @@ def delayed_pieces(X: Any, y: Any, sample_weight: Any) -> list[Any]:
             raise ValueError(f"X has {X.shape[0]} rows, but {name} has the shape {values.shape}.")
         return values.rechunk(X.chunks[:1]).to_delayed()
 
-    parts = zip(
-        X.to_delayed()[:, 0], aligned(y, "y"), aligned(sample_weight, "sample_weight"), strict=True
-    )
-    return [dask.delayed(_piece)(*part) for part in parts]
+    if read is None:
+        require_one_column(y)
+    labels = aligned(y, "y") if read is None else _table_parts(y, X.chunks[0])
+    parts = zip(X.to_delayed()[:, 0], labels, aligned(sample_weight, "sample_weight"), strict=True)
+    return [dask.delayed(partial(_piece, read or as_labels))(*part) for part in parts]
 
 
-def from_arrays(X: Any, y: Any, sample_weight: Any) -> ClusterBlocks:
+def from_arrays(
+    X: Any, y: Any, sample_weight: Any, read: TableReader | None = None
+) -> ClusterBlocks:
     try:
         client = distributed.get_client()
     except ValueError:
@@ -190,7 +213,7 @@ def from_arrays(X: Any, y: Any, sample_weight: Any) -> ClusterBlocks:
             "Dask arrays need a running client: create a distributed.Client() first."
         ) from None
     return ClusterBlocks(
-        client, client.compute(delayed_pieces(X, y, sample_weight), optimize_graph=False)
+        client, client.compute(delayed_pieces(X, y, sample_weight, read), optimize_graph=False)
     )
 
 

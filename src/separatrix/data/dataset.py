@@ -25,8 +25,8 @@ from separatrix.data.checks import (
     as_labels,
     as_matrix,
     as_weights,
+    census,
     choose_classes,
-    classes_of,
     encode,
     is_ordinary,
     reject_bad_values,
@@ -34,6 +34,7 @@ from separatrix.data.checks import (
 )
 from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.scaling import Scaling
+from separatrix.data.soft import SoftLabels, copies_of, top_classes, unweighted
 from separatrix.forking import cached_property
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
@@ -70,6 +71,7 @@ class Dataset:
     all_classes: Any = None  # With those that have no weight, where the labels were all seen.
     n_empty: int = 0  # Columns that have been left out.
     scaling: Scaling | None = None  # What has been done to the user's columns.
+    is_soft: bool = False  # Then labels are shares, here and in the blocks and chunks.
     # In this process only: the caller's matrix, and a class and weight for each of its rows.
     X: Matrix = None
     labels: Any = None
@@ -203,6 +205,20 @@ class Dataset:
         """The class number and the weight of every row."""
         return self.labels, self.weights
 
+    def y(self, rows: Array | slice = slice(None)) -> Array | SoftLabels:
+        """Some rows' labels, as `dataset` takes them."""
+        labels = self.labels[rows]
+        return SoftLabels(self.classes, labels) if self.is_soft else self.classes[labels]
+
+    def with_hard_labels(self) -> "Dataset":
+        """In memory, with a copy of each row for each class that has a share of it."""
+        if not self.is_soft:
+            return self
+        rows, labels, weights = copies_of(*self.row_facts())
+        X = self.rows(rows)
+        data = dataset(X, labels, weights, names=self.names)
+        return replace(data, classes=self.classes, all_classes=self.classes)
+
     def rows(self, numbers: Array) -> Matrix:
         """A float64 copy of some rows, on the host."""
         return host_rows(take_rows(self.X, numbers))
@@ -236,13 +252,13 @@ class Dataset:
 
     def own_weights(self, rows: Array) -> Array:
         """Row weights without the class weights."""
-        return self.weights[rows] / (
-            1 if self.class_weight is None else self.class_weight[self.labels[rows]]
-        )
+        return unweighted(self.labels[rows], self.weights[rows], self.class_weight)[1]
 
     @cached_property
     def counts(self) -> Array | None:
         """The row weights, if this is a table of counts."""
+        if self.is_soft:
+            return None
         weights = self.own_weights(np.arange(len(self.weights)))
         if not 1 + 1e-9 < weights.max() < 2**40:
             return None
@@ -253,7 +269,7 @@ class Dataset:
     def copies(self) -> Array | None:
         """A number that equal rows share, if some are copies of one observation."""
         used, keys = np.flatnonzero(self.weights), row_keys(self.X)
-        found = Repeats.of(keys[used], self.labels[used], self.own_weights(used))
+        found = Repeats.of(keys[used], top_classes(self.labels[used]), self.own_weights(used))
         return (
             np.unique(keys, return_inverse=True)[1]
             if found.has_copies and self.counts is None
@@ -268,6 +284,8 @@ def fetched(block: Block) -> tuple[Matrix, Array, Array]:
 def weights_without(block: Block, class_weight: Array | None) -> Matrix:
     if class_weight is None:
         return block.weights
+    if block.is_soft:
+        return block.weights * (block.labels @ block.put(1 / class_weight))
     return block.weights / block.pick(block.put(class_weight), block.labels)
 
 
@@ -289,7 +307,7 @@ def _survey(block: Block) -> tuple[Any, ...]:
     least = float(block.xp.min(block.weights)) if block.n_rows else np.inf
     entries = block.X.nnz if is_sparse(block.X) else block.n_rows * (block.width - 1)
     is_bad = is_sparse(block.X) and not is_ordinary(block.X.data)
-    return Largest(-least), Largest(block.width - 1), block.n_rows, entries, is_bad
+    return Largest(-least), Largest(block.width - 1), block.n_rows, entries, is_bad, block.is_soft
 
 
 def surveyed(
@@ -302,7 +320,7 @@ def surveyed(
         low, high = blocks.sum(_ranges)
         return -low.value, high.value
 
-    least, d, n_used, n_entries, is_bad = blocks.sum(_survey)
+    least, d, n_used, n_entries, is_bad, is_soft = blocks.sum(_survey)
     is_whole = known["is_sparse"] and known.get("X") is not None  # Pieces may be of both kinds.
     if is_bad or not (is_whole or all(map(is_ordinary, ranges()))):
         start = 0
@@ -310,7 +328,12 @@ def surveyed(
             reject_bad_values(rows, start, known.get("names"))
             start += rows.shape[0]
     facts = {"n_used": n_used, "n_entries": n_entries, "least_weight": -least.value}
+    known["is_soft"] = bool(is_soft)
     return kind(blocks, chunks, n_features=int(d.value), ranges=ranges, **facts, **known)
+
+
+def has_room_to_copy(X: Matrix) -> bool:
+    return not (is_mapped(X) and X.nbytes > SMALL_MAP)
 
 
 def dataset(
@@ -326,19 +349,13 @@ def dataset(
     if n == 0 or d == 0:
         raise ValueError(f"The data has no {'rows' if n == 0 else 'feature columns'}.")
     labels, weights = as_labels(y, n), as_weights(sample_weight, n)
-    classes, inverse = classes_of(labels)
-    chosen, totals, factors = choose_classes(
-        classes, np.bincount(inverse, weights), class_weight, d
-    )
-    if len(chosen) == len(classes) and factors is None:
-        codes = inverse.astype(np.int64)
-    else:
+    classes, codes, totals = census(labels, weights)
+    chosen, totals, factors = choose_classes(classes, totals, class_weight, d)
+    if len(chosen) < len(classes) or factors is not None:
         codes, weights = encode(labels, weights, chosen, factors)
     if not weights.all():  # The survey skips these rows.
         reject_bad_values(X, names=names)
-    blocks: LocalBlocks = split(
-        X, codes, weights, len(chosen) - 1, not (is_mapped(X) and X.nbytes > SMALL_MAP)
-    )
+    blocks: LocalBlocks = split(X, codes, weights, len(chosen) - 1, has_room_to_copy(X))
     return surveyed(
         blocks,
         array_chunks(X, codes, weights),

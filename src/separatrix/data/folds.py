@@ -15,6 +15,7 @@ from separatrix.data.blocks import Blocks, split
 from separatrix.data.checks import array_chunks, as_offset, take_rows
 from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.dataset import Dataset, dataset, fetched, surveyed, weights_without
+from separatrix.data.soft import class_totals, top_classes, unweighted
 
 Fold = Callable[[], tuple[Dataset, Blocks]]  # Makes the rows to fit and the rows to score.
 Way = Literal["rows", "counts", "cells"]  # What is dealt out to the folds.
@@ -118,15 +119,12 @@ def splits_of(
 def stratified_splits(
     data: Dataset, count: int, groups: Any = None, in_runs: bool = False
 ) -> list[Split]:
-    return splits_of(data.labels, data.weights, data.counts, count, groups, in_runs)
+    return splits_of(top_classes(data.labels), data.weights, data.counts, count, groups, in_runs)
 
 
 def fold_of(data: Dataset, part: Split) -> tuple[Dataset, Blocks]:
     """Rows to fit, whose weights take in the class weights, and rows to score."""
-    labels, weights = (
-        data.classes[data.labels[part.train]],
-        data.weights[part.train] * part.train_share,
-    )
+    labels, weights = data.y(part.train), data.weights[part.train] * part.train_share
     train = dataset(take_rows(data.X, part.train), labels, weights, names=data.names)
     present = np.isin(data.classes, train.classes)
     train = replace(
@@ -142,10 +140,11 @@ def fold_of(data: Dataset, part: Split) -> tuple[Dataset, Blocks]:
 
 
 def held_out_of(data: Dataset, part: Split) -> Blocks:
-    weights = data.own_weights(part.test) * part.test_share * (data.labels[part.test] >= 0)
+    labels, weights = unweighted(data.labels[part.test], data.weights[part.test], data.class_weight)
+    weights = weights * part.test_share * (top_classes(labels) >= 0)
     X = take_rows(data.X, part.test)
     X = X if data.offset is None else side_by_side(X, data.offset[part.test])
-    return split(X, data.labels[part.test], weights)
+    return split(X, labels, weights)
 
 
 def folds_of(
@@ -157,7 +156,7 @@ def folds_of(
         return [partial(fold_of, data, part) for part in stratified_splits(data, count, groups)]
     found = data.blocks.sum(_repeats, data.class_weight, joins_copies)
     way: Way = "rows"
-    if found.is_table_of_counts:
+    if found.is_table_of_counts and not data.is_soft:
         way = "counts"
     elif joins_copies and found.has_copies:
         way = "cells"
@@ -188,7 +187,7 @@ def _repeats(block: Block, class_weight: Array | None, minds_copies: bool) -> Re
     weights = to_host(weights_without(block, class_weight))
     if not (block.n_rows and (minds_copies or weights.max() > 1)):
         return Repeats()
-    return Repeats.of(row_keys(block.matrix()), to_host(block.labels), weights)
+    return Repeats.of(row_keys(block.matrix()), to_host(block.top_classes), weights)
 
 
 def _dealt(
@@ -199,11 +198,14 @@ def _dealt(
     if way == "cells" and len(own):  # A row's hash is the same in every block.
         out = (row_keys(block.matrix()) % count == fold).astype(np.int64)
     else:
-        out = next(islice(copies_held_out(to_host(block.labels), copies, count), fold, None))
+        out = next(islice(copies_held_out(to_host(block.top_classes), copies, count), fold, None))
     weights = own * out / copies if is_test else to_host(block.weights) * (copies - out) / copies
     chosen = block.select(block.xp.asarray(np.flatnonzero(weights), device=block.labels.device))
+    if is_test and block.is_soft:
+        shares = unweighted(to_host(chosen.labels), to_host(chosen.weights), class_weight)[0]
+        chosen = replace(chosen, labels=block.put(shares))
     return replace(chosen, weights=block.put(weights[weights > 0]))
 
 
 def _class_totals(block: Block, k: int) -> Array:
-    return np.bincount(to_host(block.labels), to_host(block.weights), k)
+    return class_totals(to_host(block.labels), to_host(block.weights), k)

@@ -13,8 +13,9 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import host_rows, is_sparse, stacked
 from separatrix.data.block import Block
 from separatrix.data.blocks import Beside, Blocks, LocalBlocks, make_block
-from separatrix.data.checks import ClassWeight, array_chunks, choose_classes, encode
+from separatrix.data.checks import ClassWeight, array_chunks, census, choose_classes, encode
 from separatrix.data.dataset import Dataset, surveyed
+from separatrix.data.soft import SoftLabels
 
 Piece = tuple[Matrix, Array, Array]  # Rows, labels and weights.
 _latest = threading.local()
@@ -45,8 +46,8 @@ class SpilledRows:
 
 def _census(piece: Piece) -> list[tuple[Any, ...]]:
     X, labels, weights = piece
-    classes, inverse = np.unique(labels, return_inverse=True)
-    return [(classes, np.bincount(inverse, weights, len(classes)), X.shape, is_sparse(X))]
+    classes, _, totals = census(labels, weights)
+    return [(classes, totals, X.shape, is_sparse(X), isinstance(labels, SoftLabels))]
 
 
 def _encoded(piece: Piece, classes: Array, factors: Array | None) -> Piece:
@@ -91,13 +92,16 @@ def piece_dataset(
     raw: Blocks, class_weight: ClassWeight = None, names: Sequence[str] | None = None
 ) -> Dataset:
     """Only labels' totals and columns' ranges come to this process."""
-    labels, totals, shapes, sparse = zip(*raw.sum(_census), strict=True)
+    labels, totals, shapes, sparse, soft = zip(*raw.sum(_census), strict=True)
     if not sum(shape[0] for shape in shapes):
         raise ValueError("The data has no rows.")
-    found, inverse = np.unique(
-        np.concatenate([part for part in labels if len(part)]), return_inverse=True
-    )
-    weights = np.bincount(inverse, np.concatenate(totals))
+    if any(soft):  # Every piece has all the classes, in the order of its columns.
+        found, weights = labels[0], np.sum(totals, axis=0)
+    else:
+        found, inverse = np.unique(
+            np.concatenate([part for part in labels if len(part)]), return_inverse=True
+        )
+        weights = np.bincount(inverse, np.concatenate(totals))
     classes, weights, factors = choose_classes(found, weights, class_weight, shapes[0][1])
     pieces = raw.derive(_encoded, classes, factors)
 

@@ -27,8 +27,9 @@ from separatrix.data.arrays import (
     to_host,
     unwrapped,
 )
-from separatrix.data.checks import as_labels, as_matrix, as_offset, is_ready
+from separatrix.data.checks import as_labels, as_matrix, as_offset, is_ready, require_one_column
 from separatrix.data.dataset import Dataset, dataset
+from separatrix.data.soft import as_soft_labels, column_names, is_table
 from separatrix.data.threads import own_threads
 from separatrix.errors import OneClassError
 from separatrix.estimators.bases import ClassifierMixin
@@ -120,11 +121,16 @@ class Estimator(ModelState):
             )
         class_weight = getattr(self, "class_weight", None)
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        is_soft = self._spec.takes_soft_labels and is_table(y)
+        read = partial(as_soft_labels, column_names(y)) if is_soft else None
         if is_dask(X):
             from separatrix.data.cluster import from_arrays
             from separatrix.data.pieces import piece_dataset
 
-            return piece_dataset(from_arrays(X, y, sample_weight), class_weight, names)
+            return piece_dataset(from_arrays(X, y, sample_weight, read), class_weight, names)
+        if read is not None:
+            return dataset(X, read(y, X.shape[0]).simplest(), sample_weight, class_weight, names)
+        require_one_column(y)
         y = to_host(y)
         labels = as_labels(y if y.ndim == 1 else column_or_1d(y, warn=True), X.shape[0])
         is_discrete = labels.dtype.kind in "iubU" or (

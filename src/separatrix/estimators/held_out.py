@@ -83,6 +83,8 @@ def leave_one_out(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
     own._check_parameters()
     with np.errstate(all="ignore"):
         data = own._dataset(own._validated(X, reset=True), y, sample_weight)
+    if data.is_soft:
+        raise ValueError("leave_one_out counts wrong labels, so it takes no soft ones.")
     spec, break_ties = own._spec.of(own._settings()), getattr(own, "break_ties", False)
     found = left_out_labels(spec, data, own._monitor(), break_ties)
     errors = np.count_nonzero((found.numbers != data.labels) & (data.weights > 0))

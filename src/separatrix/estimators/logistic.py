@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from separatrix.certificate import Array
-from separatrix.data.arrays import dense
-from separatrix.data.checks import ClassWeight
+from separatrix.data.arrays import dense, to_host
+from separatrix.data.checks import ClassWeight, as_weights, encode
 from separatrix.data.dataset import Dataset
+from separatrix.data.soft import is_table, labelled_as
 from separatrix.estimators.base import Probabilistic, SparseCoefficients
 from separatrix.estimators.parameters import check_choice, check_number
 from separatrix.families.logistic.spec import LogisticSpec
@@ -58,6 +59,19 @@ class WithOffset(SparseCoefficients, Probabilistic):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit to rows X with labels y. A weight means that many copies of its row."""
         return self._fit_rows(X, y, sample_weight, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly.
+
+        With soft labels, a row counts for the share that its predicted class has.
+        """
+        if not (self._spec.takes_soft_labels and is_table(y)):
+            return super().score(X, y, sample_weight)
+        labels = to_host(self.predict(X))
+        soft, weights = labelled_as(self.classes_, y)(y, len(labels)), sample_weight
+        weights = as_weights(weights, len(labels))
+        places, hits = encode(labels, weights, soft.classes, None)
+        return float(hits @ soft.shares[np.arange(len(labels)), places] / weights.sum())
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """One score a class; with two classes, one score, positive for `classes_[1]`."""

@@ -9,12 +9,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing
 
 from separatrix.certificate import Array
-from separatrix.data.arrays import dense, side_by_side
-from separatrix.data.checks import ClassWeight, take_rows
+from separatrix.data.arrays import dense, is_sparse, side_by_side
+from separatrix.data.checks import ClassWeight, as_weights, take_rows
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, fold_of, folds_of, stratified_splits
+from separatrix.data.soft import copies_of, is_table, labelled_as, top_classes, unweighted
 from separatrix.data.threads import own_threads
 from separatrix.estimators.logistic import (
     PENALTIES,
@@ -44,6 +46,21 @@ MOST_DENSE_PATH_ENTRIES = 2e7  # Past it, `coefs_paths_` of an automatic grid is
 def _is_chosen(grid: Any) -> bool:
     """scikit-learn leaves `Cs` or `alphas` at 10 where the other is given."""
     return not np.array_equal(grid, 10)
+
+
+def _for_scorers(model: Model) -> LogisticRegression:
+    """scikit-learn's metrics take the classes to be sorted, and a frame's columns need not be."""
+    estimator = LogisticRegression()
+    estimator._adopt(model)
+    order = np.argsort(estimator.classes_)
+    if (np.diff(order) < 0).any():
+        coef, intercept = estimator.coef_, estimator.intercept_
+        coef, intercept = (coef[order], intercept[order]) if len(coef) > 1 else (-coef, -intercept)
+        classes = estimator.classes_[order]
+        estimator._adopt(
+            replace(model, classes=classes, coef=coef, intercept=intercept, results=())
+        )
+    return estimator
 
 
 @dataclass(repr=False, eq=False)
@@ -169,41 +186,54 @@ class LogisticRegressionCV(WithOffset):
         """By `scoring`, unless that is None or the default log-loss; then it is the accuracy."""
         if self._setting("scoring") in (None, "neg_log_loss"):
             return super().score(X, y, sample_weight)
+        if is_table(y):
+            soft = labelled_as(self.classes_, y)(y, n := np.shape(X)[0])
+            rows, labels, weights = copies_of(soft.shares, as_weights(sample_weight, n))
+            X, y = _safe_indexing(X.tocsr() if is_sparse(X) else X, rows), soft.classes[labels]
+            estimator = _for_scorers(self._model())
+            return get_scorer(self.scoring)(estimator, X, y, sample_weight=weights)
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         return get_scorer(self.scoring)(self, X, y, **extra)
 
     def _splits(self, data: Dataset) -> list[Split]:
-        y, is_count = data.classes[data.labels], isinstance(self.cv, Integral | None)
+        y, is_count = data.classes[top_classes(data.labels)], isinstance(self.cv, Integral | None)
         splitter = check_cv(self.cv, y, classifier=True)
-        if is_count and (self._groups is not None or data.counts is not None):
+        if is_count and (self._groups is not None or data.is_soft or data.counts is not None):
             return stratified_splits(data, splitter.n_splits, self._groups, in_runs=True)
         numbers, splits = np.arange(len(y)), splitter.split(np.zeros(len(y)), y, self._groups)
         return [Split(numbers[train], numbers[test]) for train, test in splits]
 
     def _scored(self, data: Dataset, split: Split, model: Model) -> float:
-        theta, estimator = for_all_classes(model, data.classes), LogisticRegression()
+        """A scorer gets a row with soft labels as weighted copies, one in each class."""
+        theta = for_all_classes(model, data.classes)
         model = replace(model, classes=data.classes, coef=theta[:, :-1], intercept=theta[:, -1])
-        estimator._adopt(model if data.offset is None else model.with_offsets())
+        estimator = _for_scorers(model if data.offset is None else model.with_offsets())
 
-        def score(rows: Array, weights: Array) -> float:
+        def score(rows: Array, labels: Array, weights: Array) -> float:
             X, extra = (
                 take_rows(data.X, rows),
                 {} if (weights == 1).all() else {"sample_weight": weights},
             )
             X = X if data.offset is None else side_by_side(X, data.offset[rows])
-            y = data.classes[data.labels[rows]]
-            return get_scorer(self._setting("scoring") or "accuracy")(estimator, X, y, **extra)
+            scorer = get_scorer(self._setting("scoring") or "accuracy")
+            return scorer(estimator, X, data.classes[labels], **extra)
 
-        rows, weights = split.test, data.own_weights(split.test) * split.test_share
-        rows, weights = rows[weights > 0], weights[weights > 0]
-        lacking = np.setdiff1d(np.arange(len(data.classes)), data.labels[rows])
+        rows = split.test
+        labels, weights = unweighted(data.labels[rows], data.weights[rows], data.class_weight)
+        weights = weights * split.test_share
+        if data.is_soft:
+            places, labels, weights = copies_of(labels, weights)
+            rows = rows[places]
+        rows, labels, weights = (each[weights > 0] for each in (rows, labels, weights))
+        lacking = np.setdiff1d(np.arange(len(data.classes)), labels)
         try:
-            return score(rows, weights)
+            return score(rows, labels, weights)
         except ValueError:  # Some scorers need to see every class, if only without weight.
             if not len(lacking):
                 raise
-            extra = (data.labels == lacking[:, None]).argmax(axis=1)
-            return score(np.append(rows, extra), np.append(weights, 0.0 * extra))
+            extra = (top_classes(data.labels) == lacking[:, None]).argmax(axis=1)
+            rows, labels = np.append(rows, extra), np.append(labels, lacking)
+            return score(rows, labels, np.append(weights, 0.0 * extra))
 
     def _sweep(
         self, data: Dataset, specs: list[LogisticSpec], keeps: Keep, monitor: Monitor

@@ -10,6 +10,7 @@ from separatrix.families.logistic.any_norm import NormSpec
 from separatrix.families.logistic.design import Design, require_size
 from separatrix.families.logistic.firth import FirthSpec
 from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.logistic.targets import TargetsSpec
 from separatrix.families.matched import MatchedSpec
 from separatrix.families.ordered import OrderedSpec
 from separatrix.families.svm.machines import LinearSvcSpec, SvcSpec
@@ -19,6 +20,7 @@ from separatrix.models.model import Model
 SPECS: dict[str, type[Spec]] = {
     "LogisticRegression": LogisticSpec,
     "LogisticRegressionCV": LogisticSpec,
+    "MultiLabelLogisticRegression": TargetsSpec,
     "FirthLogisticRegression": FirthSpec,
     "OrderedLogisticRegression": OrderedSpec,
     "ConditionalLogisticRegression": MatchedSpec,

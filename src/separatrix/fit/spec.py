@@ -42,6 +42,7 @@ class Spec(ABC):
 
     estimator: ClassVar[str]
     takes_offset: ClassVar[bool] = False
+    takes_soft_labels: ClassVar[bool] = False
     takes_cells: ClassVar[bool] = False  # Whether it reads a table with one feature a column.
 
     @classmethod

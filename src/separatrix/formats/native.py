@@ -129,7 +129,8 @@ def _members(path: Location) -> dict[str, bytes]:
 
 def _check_shapes(model: Model) -> None:
     k = len(model.classes)
-    fits = k > 1 and model.intercept.shape in [(count,) for count in model.rule.plane_counts(k)]
+    fits = k >= (1 if model.rule.is_multilabel else 2)
+    fits &= model.intercept.shape in [(count,) for count in model.rule.plane_counts(k)]
     if model.basis is not None:
         fits &= model.basis.is_well_formed(model.n_features)
     if model.coef is not None:

@@ -164,6 +164,16 @@ def _class_table(op: _Graph, model: Model, scores: str) -> tuple[str, str]:
     return ranked if model.break_ties else wins, shown
 
 
+def _targets(op: _Graph, scores: str) -> dict[str, str]:
+    """Runtimes' own Sigmoid loses the digits of a small probability."""
+    odds_against = op("Exp", op("Min", op("Neg", scores), 709.0))
+    return {
+        "label": op("Cast", op("Greater", scores, 0.0), to=TensorProto.INT64),
+        "scores": scores,
+        "probabilities": op("Div", 1.0, op("Add", odds_against, 1.0)),
+    }
+
+
 def _graph(model: Model, op: _Graph, rows: str, is_double: bool) -> dict[str, str]:
     """Returns the names of the values `label`, `scores` and, if there are any, `probabilities`."""
     if model.kernel.name not in ("linear", "rbf", "poly", "sigmoid"):
@@ -178,7 +188,10 @@ def _graph(model: Model, op: _Graph, rows: str, is_double: bool) -> dict[str, st
         scores = op("MatMul", X, model.coef.T)
     else:
         scores = op("MatMul", _kernel_values(op, model, X, beyond), dense(model.expansion()))
-    table, shown = _class_table(op, model, op("Add", scores, model.intercept))
+    scores = op("Add", scores, model.intercept)
+    if model.rule.is_multilabel:
+        return _targets(op, scores)
+    table, shown = _class_table(op, model, scores)
     order, ranks = (
         model.tie_order,
         table if model.threshold is None else op("Add", table, [model.cut, 0.0]),
@@ -198,8 +211,12 @@ def _graph(model: Model, op: _Graph, rows: str, is_double: bool) -> dict[str, st
 
 
 def _labels(model: Model) -> Array:
-    classes = np.array(model.classes.tolist())
+    classes = np.arange(2) if model.rule.is_multilabel else np.array(model.classes.tolist())
     return classes if classes.dtype.kind in "bif" else classes.astype(str).astype(object)
+
+
+def _label_shape(model: Model, rows: str | None) -> list[str | None]:
+    return [rows, None] if model.rule.is_multilabel else [rows]
 
 
 def declare_outputs(model: Model, scope: Any, inputs: Any) -> list[Any]:
@@ -210,10 +227,8 @@ def declare_outputs(model: Model, scope: Any, inputs: Any) -> list[Any]:
     is_double = isinstance(inputs[0].type, data_types.DoubleTensorType)
     second = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     kinds = {
-        "label": type(label)([None]),
-        "probabilities" if model.rule.is_softmax_of_class_scores else "scores": second(
-            [None, None]
-        ),
+        "label": type(label)(_label_shape(model, None)),
+        "probabilities" if model.rule.exports_probabilities else "scores": second([None, None]),
     }
     return [scope.declare_local_variable(*output) for output in kinds.items()]
 
@@ -309,9 +324,8 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
             if name == "label"
             else TensorProto.DOUBLE
         )
-        outputs.append(
-            helper.make_tensor_value_info(name, kind, ["rows", None][: 1 + (name != "label")])
-        )
+        shape = _label_shape(model, "rows") if name == "label" else ["rows", None]
+        outputs.append(helper.make_tensor_value_info(name, kind, shape))
     has_text = any(node.domain for node in op.nodes)
     graph = helper.make_graph(op.nodes, "separatrix", inputs, outputs, op.constants)
     exported = helper.make_model(
@@ -323,7 +337,7 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
             *[helper.make_opsetid("ai.onnx.ml", 2)] * has_text,
         ],
     )
-    is_lost = model.has_probabilities and not model.rule.is_softmax_of_class_scores
+    is_lost = model.has_probabilities and not model.rule.exports_probabilities
     notes = ["The export gives labels and scores, but no probabilities."] if is_lost else []
     if inputs[0].name != "X" or len(inputs) > 1:
         notes.append(

@@ -26,6 +26,7 @@ from separatrix.solvers.lasso.path import Point
 
 RESULTS: dict[str, tuple[Any, str]] = {
     "Steps": (results.Steps, "n_iter_"),
+    "Gaps": (results.Gaps, "relative_gaps_"),
     "Inference": (results.Inference, "covariance deviance null_deviance is_reliable survey_df"),
     "Separating": (results.Separating, "lam_ loss_ separates_ lam_bound_"),
     "Margin": (results.Margin, "margin_ intercept_interval_"),
@@ -89,6 +90,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
         LOGISTIC_FIELDS,
     ),
     "AdditiveClaim": (certificate.AdditiveClaim, LOGISTIC_FIELDS),
+    "TargetsClaim": (certificate.TargetsClaim, "ridges intercept"),
     "FirthClaim": (certificate.FirthClaim, LOGISTIC_FIELDS),
     "LimitClaim": (certificate.LimitClaim, f"{LOGISTIC_FIELDS} proof"),
     "OrderedClaim": (certificate.OrderedClaim, LIKELIHOOD_FIELDS),

@@ -225,6 +225,8 @@ def _among(table: Array, known: Array, fill: float) -> Array:
 
 
 def _loss(P: Array, labels: Array, weights: Array) -> float:
+    if labels.ndim == 2:
+        return -float(np.sum(weights @ (labels * np.log(np.maximum(P, LEAST_PROBABILITY)))))
     own = P[np.arange(len(labels)), labels] * (labels >= 0)
     return -float(weights @ np.log(np.maximum(own, LEAST_PROBABILITY)))
 

@@ -25,6 +25,11 @@ class Steps(Result):
 
 
 @dataclass(frozen=True)
+class Gaps(Result):
+    relative_gaps_: Array  # One for each target.
+
+
+@dataclass(frozen=True)
 class Inference(Result):
     """`covariance[j]` is that of column j's coefficients less class 0's; NaN if it is aliased."""
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from separatrix.models.predictor import Predictor
 
 ORDERED_EXPORTS = "This format cannot hold ordered classes. Export --to onnx or sql instead."
+MULTILABEL_EXPORTS = "This format cannot hold many targets. Export --to onnx or sql instead."
 Sides = tuple[int, int | None]  # A plane's positive class, and its negative one or all the rest.
 
 
@@ -50,6 +51,9 @@ class Rule(ABC):
     is_one_problem: ClassVar[bool] = False  # The planes are always fitted together.
     is_cumulative: ClassVar[bool] = False  # Plane j has the log-odds of a class above the j-th.
     is_relative: ClassVar[bool] = False  # The score compares rows, and its zero means little.
+    is_multilabel: ClassVar[bool] = (
+        False  # The "classes" are targets: a row has any number of them.
+    )
 
     @abstractmethod
     def sides(self, k: int) -> Sequence[Sides]:
@@ -62,6 +66,10 @@ class Rule(ABC):
     @property
     def is_softmax_of_class_scores(self) -> bool:
         return self.has_log_odds or self.is_cumulative
+
+    @property
+    def exports_probabilities(self) -> bool:
+        return self.is_softmax_of_class_scores or self.is_multilabel
 
     def takes_votes(self, k: int) -> bool:
         """Whether the label is the class with the most wins, and not the highest score."""
@@ -180,6 +188,42 @@ class LogisticAgainstRest(HighestScore):
         return log_softmax(-np.logaddexp(0, -scores))
 
 
+class Independent(Rule):
+    """Many targets': each plane has the log-odds of its own, and no target excludes another."""
+
+    name = "independent"
+    has_probabilities = True
+    is_multilabel = True
+
+    def sides(self, k: int) -> Sequence[Sides]:
+        return [(c, None) for c in range(k)]
+
+    def plane_counts(self, k: int) -> set[int]:
+        return {k}
+
+    def class_scores(self, model: "Predictor", scores: Array) -> Array:
+        return scores
+
+    def decide(self, model: "Predictor", scores: Array) -> Array:
+        """1 or 0 for each target."""
+        return (scores > 0).astype(np.int64)
+
+    def log_probabilities(self, model: "Predictor", scores: Array) -> Array:
+        return np.minimum(scores, 0) - np.log1p(np.exp(-abs(scores)))
+
+    def log_slopes(self, model: "Predictor", scores: Array) -> Array:
+        return self.probabilities(model, -scores)[:, :, None] * np.eye(scores.shape[1])
+
+    def contrasts(self, table: Array) -> Array:
+        return table
+
+    def by_pair(self, table: Array) -> Array:
+        raise ValueError(MULTILABEL_EXPORTS)
+
+    def favour(self, k: int) -> Array:
+        return np.eye(k)
+
+
 class RelativeOdds(HighestScore):
     """A conditional fit's: the score is a log odds ratio against the average training row."""
 
@@ -289,5 +333,6 @@ RULES: dict[str, Rule] = {
         OneAgainstOne(),
         RelativeOdds(),
         Cumulative(),
+        Independent(),
     )
 }

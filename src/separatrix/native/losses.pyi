@@ -8,6 +8,9 @@ class Loss:
 
 class CrossEntropy(Loss): ...
 
+class SoftCrossEntropy(CrossEntropy):
+    def __init__(self, labels: Array, weights: Array, excess: Array) -> None: ...
+
 class SquaredHinge(Loss):
     def __init__(self, labels: Array, weights: Array) -> None: ...
 
@@ -16,5 +19,12 @@ class SmoothedJointHinge(Loss):
     def recentre(self, offsets: Array, bound: float) -> None: ...
 
 def softmax_residuals(
-    Z: Array, moves: Array, t: float, labels: Array, weights: Array, R: Array, sums: Array
+    Z: Array,
+    moves: Array,
+    t: float,
+    labels: Array,
+    weights: Array,
+    R: Array,
+    sums: Array,
+    excess: Array | None = None,
 ) -> tuple[float, float]: ...

@@ -171,18 +171,44 @@ cdef AlongLine cross_entropy(const real* Z, const real* moves, double t, const i
     return along
 
 
+cdef AlongLine softened(AlongLine along, const real* Z, const real* moves, double t, const real* excess,
+                        const real* weights, intp k, intp n, Span rows, double* sums) noexcept nogil:
+    """From the loss of the top classes to that of soft labels, which is greater by excess·scores."""
+    cdef real[TILE] weighted
+    cdef double slope
+    cdef intp first, size, c, i
+    for first from rows.first <= first < rows.stop by TILE:
+        size = min(<intp>TILE, rows.stop - first)
+        for c in range(k):
+            for i in range(size):
+                weighted[i] = weights[first + i] * excess[c * n + first + i]
+            slope = dot(weighted, moves + c * n + first, size)
+            along.value += dot(weighted, Z + c * n + first, size) + t * slope
+            along.slope += slope
+            if sums != NULL:
+                sums[c] += dot(weights + first, excess + c * n + first, size)
+    return along
+
+
 def softmax_residuals(const real[:, ::1] Z, const real[:, ::1] moves, double t, const int64_t[::1] labels,
-                      const real[::1] weights, real[:, ::1] R, double[:, ::1] sums):
-    """`cross_entropy` on a block's own tables. Returns the loss and its slope."""
+                      const real[::1] weights, real[:, ::1] R, double[:, ::1] sums, const real[:, ::1] excess=None):
+    """`cross_entropy` on a block's own tables. Returns the loss and its slope.
+
+    With `excess`, those and the first sums are for soft labels, and R is still for their top classes.
+    """
     cdef intp k = Z.shape[0], n = Z.shape[1]
     cdef AlongLine along
     require(moves.shape[0] == R.shape[0] == sums.shape[1] == k > 0 and sums.shape[0] == 2)
     require(moves.shape[1] == R.shape[1] == labels.shape[0] == weights.shape[0] == n)
     require(within(labels, max(k, 2)))
+    require(excess is None or (excess.shape[0] == k and excess.shape[1] == n))
     with nogil:
         clear(&sums[0, 0], 2 * k)
         along = cross_entropy(&Z[0, 0], &moves[0, 0], t, &labels[0], &weights[0], k, n, Span(0, n), &R[0, 0],
                               &sums[0, 0])
+        if excess is not None:
+            along = softened(along, &Z[0, 0], &moves[0, 0], t, &excess[0, 0], &weights[0], k, n, Span(0, n),
+                             &sums[0, 0])
     return along.value, along.slope
 
 
@@ -193,9 +219,13 @@ cdef class CrossEntropy(Loss):
         return cross_entropy(self.scores, self.moves, t, &self.labels[0], &self.weights[0], self.k, self.n, rows,
                              self.residuals, NULL)
 
+    cdef const double* hard_residuals(self) noexcept nogil:
+        """The probabilities less the one-hot labels."""
+        return self.residuals
+
     cdef void update_hessian(self, Span rows) noexcept nogil:
         cdef const double* w = &self.weights[0]
-        cdef const double* R = self.residuals
+        cdef const double* R = self.hard_residuals()
         cdef double* A = self.A
         cdef intp n = self.n, c, i
         if self.k == 1:
@@ -212,7 +242,7 @@ cdef class CrossEntropy(Loss):
     cdef void hessian_diagonal(self, Span rows, intp c, double* out) noexcept nogil:
         """From the residuals, which keep their digits where a probability is near 1."""
         cdef const double* w = &self.weights[rows.first]
-        cdef const double* R = self.residuals + c * self.n + rows.first
+        cdef const double* R = self.hard_residuals() + c * self.n + rows.first
         cdef intp i
         for i in range(rows.stop - rows.first):
             out[i] = w[i] * fabs(R[i]) * (1 - fabs(R[i])) if fabs(R[i]) > NEGLIGIBLE else 0
@@ -229,6 +259,66 @@ cdef class CrossEntropy(Loss):
             for i in range(size):
                 odds[i] /= max(1 - odds[i] - 1e-15, 1e-300)
             total += dot(odds, &self.weights[first], size)
+        return total
+
+
+cdef class SoftCrossEntropy(CrossEntropy):
+    """ℓ = logsumexp(scores) − y·scores, where y is the one-hot label less `excess`.
+
+    That is the hard label's loss and a linear term, so the Hessian is the same.
+    """
+
+    cdef const double[:, ::1] excess
+    cdef double* hard
+
+    def __init__(self, labels, weights, const double[:, ::1] excess not None):
+        super().__init__(labels, weights, excess.shape[0])
+        require(excess.shape[1] == self.n)
+        self.excess = excess
+        self.hard = self.unset(self.k * self.n)
+
+    cdef AlongLine evaluate(self, Span rows, double t, double* room) noexcept nogil:
+        cdef const double* w = &self.weights[0]
+        cdef const double* excess = &self.excess[0, 0]
+        cdef const double* hard = self.hard
+        cdef double* R = self.residuals
+        cdef AlongLine along = AlongLine(0, 0, 0), own
+        cdef intp n = self.n, k = self.k, first, c, i
+        cdef Span tile
+        for first from rows.first <= first < rows.stop by TILE:
+            tile = Span(first, min(first + TILE, rows.stop))
+            own = cross_entropy(self.scores, self.moves, t, &self.labels[0], w, k, n, tile, self.hard, NULL)
+            own = softened(own, self.scores, self.moves, t, excess, w, k, n, tile, NULL)
+            along.value += own.value
+            along.slope += own.slope
+            for c in range(k):
+                for i in range(c * n + tile.first, c * n + tile.stop):
+                    R[i] = hard[i] + excess[i]
+        return along
+
+    cdef const double* hard_residuals(self) noexcept nogil:
+        return self.hard
+
+    cdef double chi_square(self, Span rows) noexcept nogil:
+        """Σ w·(p − y)²/p, over all classes."""
+        cdef double[TILE] terms
+        cdef const int64_t* labels
+        cdef const double* hard
+        cdef const double* R
+        cdef double total = 0, p
+        cdef intp first, size, c, i
+        for first from rows.first <= first < rows.stop by TILE:
+            size, labels = min(<intp>TILE, rows.stop - first), &self.labels[first]
+            for c in range(self.k):
+                hard, R = self.hard + c * self.n + first, self.residuals + c * self.n + first
+                if self.k == 1:
+                    for i in range(size):
+                        terms[i] = R[i] * R[i] / max(fabs(hard[i]) * (1 - fabs(hard[i]) - 1e-15), 1e-300)
+                else:
+                    for i in range(size):
+                        p = hard[i] + (1 - 1e-15 if labels[i] == c else 0.0)
+                        terms[i] = R[i] * R[i] / max(p, 1e-300)
+                total += dot(terms, &self.weights[first], size)
         return total
 
 

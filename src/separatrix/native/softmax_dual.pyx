@@ -139,6 +139,7 @@ cdef class Sweeps(Scratch):
     cdef uint64_t state
     cdef double C, centre_square
     cdef float* R
+    cdef float* excess  # Of the one-hot labels over soft ones, or NULL.
     cdef float* centre
     cdef double[::1] b, rho, imbalance
     cdef int64_t* order
@@ -163,6 +164,15 @@ cdef class Sweeps(Scratch):
         for i in range(n):
             self.facts[i] = RowFacts(weights[i], 0, 0, 0, 1, 0, labels[i])
 
+    def soften(self, const double[:, :] excess not None):
+        """Before the first sweep: take as Y the one-hot labels less this, which has one row a score."""
+        cdef intp i, c
+        require(excess.shape[0] == self.k and excess.shape[1] == self.X.n)
+        self.excess = self.singles(self.X.n * self.stride)
+        for i in range(self.X.n):
+            for c in range(self.k):
+                self.excess[i * self.stride + c] = excess[c, i] if fabs(excess[c, i]) > 1e-20 else 0
+
     cdef void visit(self, const int64_t* rows, intp size) noexcept nogil:
         """Some different rows. More row numbers follow them, for fetching early."""
 
@@ -174,6 +184,8 @@ cdef class Sweeps(Scratch):
         prefetch(self.facts + i)
         for c from 0 <= c < self.stride by SINGLE_LINE:
             prefetch(self.R + i * self.stride + c)
+            if self.excess != NULL:
+                prefetch(self.excess + i * self.stride + c)
 
     cdef inline void solve_row(self, intp i, float* scores, float* change, float* room) noexcept nogil:
         """`scores` lacks the intercepts. `change` gets the fall in the row's weighted residuals."""
@@ -192,10 +204,14 @@ cdef class Sweeps(Scratch):
             feedback[c] = own + weight * rho[c]
         for c in range(k, self.stride):
             scores[c], feedback[c] = -1e4, 0
+        if self.excess != NULL:  # A row is solved in terms of P less its one-hot label.
+            add_scaled(r, -1, self.excess + i * self.stride, self.stride)
         if k == 1:
             solve_one_score(row, scores[0], feedback[0], r)
         else:
             solve_scores(row, scores, feedback, self.size, r, room)
+        if self.excess != NULL:
+            add_scaled(r, 1, self.excess + i * self.stride, self.stride)
         for c in range(k):
             change[c] = weight * (change[c] - r[c]) if fabs(change[c] - r[c]) > 1e-14 else 0  # Subnormals are slow.
 

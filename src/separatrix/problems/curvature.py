@@ -30,7 +30,7 @@ LEAST_VARIANCE = 1e-6  # Of a column's second moment. Less is lost to cancellati
 def one_hot(block: Block, scores: int) -> Matrix:
     first = int(scores == 1)
     classes = block.xp.arange(first, scores + first, device=block.labels.device)
-    return (classes[:, None] == block.labels[None, :]).T
+    return (classes[:, None] == block.top_classes[None, :]).T
 
 
 def row_curvature(block: Block, R: Matrix) -> Matrix:
@@ -43,7 +43,7 @@ def probabilities(block: Block, R: Matrix) -> Matrix:
     if block.xp is not np or R.shape[1] == 1:
         return block.xp.where(one_hot(block, R.shape[1]), R + 1, R)
     P = R.copy(order="F")
-    P[np.arange(len(P)), block.labels] += 1
+    P[np.arange(len(P)), block.top_classes] += 1
     return P
 
 
@@ -109,9 +109,8 @@ def _factors(block: Block, R: Matrix, floors: Array | None = None, phase: float 
         return block.weights[:, None] * row_curvature(block, R)
     if floors is None or not _is_thinnable(block, R):
         return block.for_products(probabilities(block, R))
-    return list(
-        dense_products.thin(np.ascontiguousarray(R.T), block.labels, block.weights, floors, phase)
-    )
+    Rt = np.ascontiguousarray(R.T)
+    return list(dense_products.thin(Rt, block.top_classes, block.weights, floors, phase))
 
 
 def _product(block: Any, factors: Any, V: Array) -> Array:

@@ -3,6 +3,9 @@
 θ has shape (d + 1, K), where K is the number of classes, or 1 for a two-class model with a
 single weight vector. Beside each block we keep the scores Z and the residuals R = P − Y.
 R keeps its digits where a probability is near 1, and gives the curvature as |R|(1 − |R|).
+
+With soft labels, Y is one-hot at each row's top class, and exceeds the shares by a table E.
+The loss is then greater by E·Z, which is linear: the gradient gains E, and the Hessian is the same.
 """
 
 from dataclasses import dataclass, replace
@@ -15,8 +18,9 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, in_single
 from separatrix.data.blocks import Beside, Blocks, Largest
 from separatrix.data.dataset import Dataset
+from separatrix.data.soft import excess_of, top_classes
 from separatrix.forking import cached_property
-from separatrix.native.losses import softmax_residuals
+from separatrix.native.losses import CrossEntropy, SoftCrossEntropy, softmax_residuals
 from separatrix.problems.curvature import SoftmaxHessian, one_hot, probabilities, row_curvature
 from separatrix.problems.objective import Noise, Probe
 
@@ -40,6 +44,14 @@ class SoftmaxPoint:
     curvature: Array  # Σ w p (1 − p), for each score.
 
 
+def compiled_loss(labels: Array, weights: Array, n_scores: int) -> CrossEntropy:
+    """The same loss, for the compiled solvers."""
+    if labels.ndim == 1:
+        return CrossEntropy(labels, weights, n_scores)
+    top = top_classes(labels)
+    return SoftCrossEntropy(top, weights, excess_of(labels, top, n_scores))
+
+
 def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
     """R, and each row's loss."""
     xp, own = block.xp, one_hot(block, Z.shape[1])
@@ -57,20 +69,29 @@ def _residuals(block: Block, Z: Matrix) -> tuple[Matrix, Matrix]:
     return xp.where(own, -others, E) / (others + xp.exp(-behind)), losses[:, 0]
 
 
+def _slopes(block: Block, R: Matrix) -> Matrix:
+    """Of each row's loss, in its scores."""
+    return R + block.excess if block.is_soft else R
+
+
 def _evaluate(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Matrix, tuple[Any, ...]]:
     """At Z + t·moves: R; and the loss, its slope, the intercepts' gradient and the curvature."""
     w = block.weights
     if block.xp is np:
         scores, change, weights = (np.ascontiguousarray(a.T, Z.dtype) for a in (Z, moves, w))
         R, sums = np.empty(scores.shape, Z.dtype), np.zeros((2, Z.shape[1]))
-        labels = np.ascontiguousarray(block.labels, np.int64)
-        return R.T, (*softmax_residuals(scores, change, t, labels, weights, R, sums), *sums)
-    R, losses = _residuals(block, Z + float(t) * moves)
-    slope = block.xp.sum(w @ (R * moves))
+        labels = np.ascontiguousarray(block.top_classes, np.int64)
+        excess = np.ascontiguousarray(block.excess.T, Z.dtype) if block.is_soft else None
+        return R.T, (*softmax_residuals(scores, change, t, labels, weights, R, sums, excess), *sums)
+    Z = Z + float(t) * moves
+    R, losses = _residuals(block, Z)
+    if block.is_soft:
+        losses = losses + block.xp.sum(block.excess * Z, axis=1)
+    slopes = _slopes(block, R)
     return R, (
         float(w @ losses),
-        float(slope),
-        to_host(w @ R),
+        float(block.xp.sum(w @ (slopes * moves))),
+        to_host(w @ slopes),
         to_host(w @ row_curvature(block, R)),
     )
 
@@ -98,16 +119,19 @@ def _shifted(block: Block, Z: Matrix, shift: Array) -> Matrix:
     return Z + block.put(shift)
 
 
+def _weighted_sum(block: Block, slopes: Matrix) -> Array:
+    return block.rmatmul(slopes if block.is_unweighted else block.weights[:, None] * slopes)
+
+
 def _gradient(block: Block, R: Matrix) -> Array:
-    return block.rmatmul(R if block.is_unweighted else block.weights[:, None] * R)
+    return _weighted_sum(block, _slopes(block, R))
 
 
 def _gradients(block: Block, stack: Array, k: int) -> Array:
     Z = block.matmul(stack)
     parts = [Z[:, first : first + k] for first in range(0, stack.shape[1], k)]
-    return _gradient(
-        block, block.xp.concat([_evaluate(block, z, z, 0.0)[0] for z in parts], axis=1)
-    )
+    slopes = [_slopes(block, _evaluate(block, z, z, 0.0)[0]) for z in parts]
+    return _weighted_sum(block, block.xp.concat(slopes, axis=1))
 
 
 def _spread(block: Block, moves: Matrix) -> Largest:

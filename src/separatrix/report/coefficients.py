@@ -129,7 +129,10 @@ def summarize(
     if found is None and model.certificate and model.certificate.status == "time limit":
         raise ValueError("The fit ran out of time, and has no standard errors.")
     if found is None:
-        raise ValueError("Standard errors hold only for an unpenalised fit. Refit with C=inf.")
+        raise ValueError(
+            "Standard errors hold only for an unpenalised fit to hard labels. Refit with C=inf, "
+            "and one label for each row."
+        )
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
     given, caution = caution, "" if found.is_reliable else UNRESOLVED

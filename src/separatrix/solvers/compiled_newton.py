@@ -8,11 +8,11 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.blocks import Beside
 from separatrix.data.threads import team_for
 from separatrix.native.design import DenseDesign, Design, SparseDesign
-from separatrix.native.losses import CrossEntropy, Loss
+from separatrix.native.losses import Loss
 from separatrix.native.newton import Minimum, Newton
 from separatrix.native.rows import Rows
 from separatrix.problems.penalties import Ridge
-from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
+from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint, compiled_loss
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
 
@@ -72,7 +72,7 @@ class CompiledSoftmax:
         X, labels, weights = loss.data.used_rows()
         rows = Prepared(X, has_intercept, is_free, MOST_ROWS_TO_SPAN)
         self._loss = loss
-        self._newton = CompiledNewton(rows, CrossEntropy(labels, weights, loss.n_scores))
+        self._newton = CompiledNewton(rows, compiled_loss(labels, weights, loss.n_scores))
 
     def minimize(
         self, penalty: Ridge, theta: Array, monitor: Monitor, polishes: bool

@@ -9,6 +9,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import is_sparse
+from separatrix.data.soft import excess_of, top_classes
 from separatrix.data.threads import team_for
 from separatrix.native.rows import Rows
 from separatrix.native.softmax_dual import DenseSweeps, SparseSweeps
@@ -43,13 +44,16 @@ def minimize(loss: SoftmaxLoss, penalty: Ridge, monitor: Monitor) -> newton.Solu
     data, k, is_free = loss.data, loss.n_scores, penalty.free_intercept
     X, labels, weights = data.used_rows(keeps_single=True)
     centre = is_free * (weights.astype(X.dtype) @ X).astype(float) / data.total_weight
-    problem = Rows(X), labels, weights, 1 / penalty.curvature[0], centre, k
+    top = top_classes(labels)
+    problem = Rows(X), top, weights, 1 / penalty.curvature[0], centre, k
     sweeps: DenseSweeps | SparseSweeps
     if not is_sparse(X):
         sweeps = DenseSweeps(*problem)
     else:
         team = team_for(X.nnz * k)
         sweeps = SparseSweeps(*problem, _batch_size(X, centre) if team.size > 1 else 1, team)
+    if data.is_soft:
+        sweeps.soften(excess_of(labels, top, k))
     b, totals = loss.start(is_free)[-1], data.totals if k > 1 else data.totals.min(keepdims=True)
     rho = np.full(k, 0.0 if is_free else penalty.kept[-1] / penalty.curvature.max())
     target = max(newton.AIM * monitor.tol, LEAST_GAP)

@@ -12,16 +12,14 @@ from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_UNPENALIZED_COEFFICIENTS, SeparationError
 from separatrix.families.logistic import routes
-from separatrix.families.logistic.unpenalized import find_aliases, infer, plainly
-from separatrix.fit.separability import decide
+from separatrix.families.logistic.unpenalized import find_aliases, infer, separation
 from separatrix.fit.spec import Draft
 from separatrix.forking import cached_property
 from separatrix.models.model import Model
 from separatrix.models.results import Steps
 from separatrix.models.rules import Softmax
-from separatrix.native.losses import CrossEntropy
 from separatrix.problems.penalties import Penalty, Ridge
-from separatrix.problems.softmax import SoftmaxLoss
+from separatrix.problems.softmax import SoftmaxLoss, compiled_loss
 from separatrix.solvers import sweeps
 from separatrix.solvers.compiled_newton import CompiledNewton, CompiledSoftmax, Prepared
 from separatrix.solvers.lasso.columns import Columns
@@ -34,6 +32,7 @@ REMEDY = (
     "Firth's fit keeps them finite (--firth, or FirthLogisticRegression), and so does a finite C. "
     "Under quasi-complete separation, --intervals profile or logit() gives the others' limits."
 )
+SOFT_REMEDY = "A finite C keeps them finite, and so does a share for every class in every row."
 FAINT = 1e-8  # A ridge that keeps a start for separated classes within float64's reach.
 OVERWHELMING = 1e150  # A strength that holds every penalised coefficient at zero.
 
@@ -64,7 +63,7 @@ class SoftmaxFitter:
         self.intercept, self.terms = intercept, terms
         k = len(data.classes)
         self.loss = SoftmaxLoss(self.data, n_scores or (k if k > 2 else 1))
-        self._remedy = REMEDY
+        self._remedy = SOFT_REMEDY if data.is_soft else REMEDY
 
     @cached_property
     def _hessians(self) -> SoftmaxHessians:
@@ -98,7 +97,7 @@ class SoftmaxFitter:
         X, names = data.X[:, columns], [data.name(j) for j in columns]
         if self.intercept == "none" and not abs(X[data.weights > 0]).max():
             return np.eye(data.width)[:, columns]
-        part = dataset(X, data.classes[data.labels], data.weights, names=names)
+        part = dataset(X, data.y(), data.weights, names=names)
         fitter = SoftmaxFitter(part, self.intercept)
         fitter._remedy = "Give those columns a penalty, or bounds."
         claim = fitter.fit(fitter.penalty(0, 0), fitter.start(), Monitor(max_iter=100)).claim
@@ -210,7 +209,7 @@ class SoftmaxFitter:
         rows = Prepared(X if kept[:-1].all() else X[:, kept[:-1]], kept[-1], kept[-1], 0)
         used, theta = np.append(kept[:-1], True), 0 * start
         ridge = np.append(FAINT * data.least_weight * (data.reach[:-1] ** 2 + 1e-300), 0)[used]
-        solver = CompiledNewton(rows, CrossEntropy(labels, weights, len(start.T)))
+        solver = CompiledNewton(rows, compiled_loss(labels, weights, len(start.T)))
         brief = monitor.inner(1e-3, 20)
         brief.max_iter = min(brief.max_iter, monitor.max_iter // 4)
         theta[used] = solver.solve(start[used], ridge, False, brief).theta
@@ -227,8 +226,7 @@ class SoftmaxFitter:
 
         def require_overlap() -> None:
             monitor.require_time()
-            result = plainly(decide(data, has_intercept, monitor.time_left), data)
-            if result.kind != "overlap":
+            if (result := separation(data, has_intercept, monitor.time_left)) is not None:
                 raise SeparationError(
                     f"The data shows {result.kind} separation, so the unpenalised fit has no "
                     f"finite optimum. These coefficients diverge: {result.divergence()}. "
@@ -264,7 +262,8 @@ class SoftmaxFitter:
         draft = self.draft(found, penalty, monitor)
         if found.doubtful and monitor.out_of_time:
             draft = replace(draft, limit="time limit")
-        if is_large and draft.limit == "time limit":
+        # Soft labels are not draws from the model, so the Hessian says nothing of their errors.
+        if data.is_soft or (is_large and draft.limit == "time limit"):
             return draft
         inference = infer(self.loss, found.theta, self.start(), penalty.kept)
         return replace(draft, model=draft.model.with_results(inference))

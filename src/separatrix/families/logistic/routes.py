@@ -1,6 +1,6 @@
 """Which method fits a softmax model, and why. docs/benchmarks.md has the measurements."""
 
-from separatrix.data.arrays import dense, row_squares
+from separatrix.data.arrays import dense, is_device_array, row_squares
 from separatrix.data.dataset import Dataset
 from separatrix.problems.penalties import Ridge
 
@@ -28,6 +28,14 @@ MOST_COEFFICIENTS_PAST_TIME = 500
 LEAST_ENTRIES_TO_START_ROUGHLY, ROUGH_ROWS_PER_COEFFICIENT = 10_000, 200
 # Of the Hessian. Its inverse loses twice the digits that a QR factor of the columns does.
 MOST_CONDITION_TO_INVERT = 1e7
+# Of many targets. Up to so many small fits cost milliseconds, and each is then polished on its own.
+MOST_TARGETS_TO_POLISH = 16
+# A batch is as wide as matrix products need, within limits on its labels and on its coefficients.
+MOST_IN_A_BATCH, LEAST_IN_A_BATCH = 128, 16
+MOST_BATCH_LABELS, MOST_BATCH_COEFFICIENTS = 1 << 25, 1 << 19
+# The principal axes save each target about so many passes. An eigendecomposition takes as long as
+# this many times d³ multiplications in a pass.
+PASSES_SAVED_BY_AXES, DECOMPOSITION_COST, MOST_COLUMNS_TO_ROTATE = 30, 15, 5_000
 
 
 def takes_all_columns(data: Dataset, n_scores: int, n_points: int) -> bool:
@@ -102,3 +110,29 @@ def sweeps_rows(data: Dataset, n_scores: int, ridge: Ridge) -> bool:
     sample = dense(data.X[:: data.n_used // 100 + 1])
     stiffness = gain * (sample.var(axis=0) if ridge.free_intercept else (sample**2).mean(0)).sum()
     return stiffness * COLUMNS_A_UNIT_OF_STIFFNESS * (3 if n_scores == 1 else 1) <= data.width
+
+
+def takes_batches(data: Dataset, n_targets: int) -> bool:
+    """Whether many targets should share their passes, and not be fitted one by one."""
+    if n_targets < 2 or is_device_array(data.X):
+        return False
+    is_small = data.n_entries * n_targets <= MOST_WORK_TO_POLISH and forms_hessian(data, 1)
+    return not (data.in_memory and is_small and n_targets <= MOST_TARGETS_TO_POLISH)
+
+
+def batch_size(data: Dataset, n_targets: int, n_threads: int) -> int:
+    """So that each of the threads gets as many batches."""
+    size = min(MOST_BATCH_LABELS // data.n_used, MOST_BATCH_COEFFICIENTS // data.width)
+    size = min(
+        max(size, LEAST_IN_A_BATCH), MOST_IN_A_BATCH, 1 + 8 * MOST_BATCH_COEFFICIENTS // data.width
+    )
+    rounds = -(-n_targets // (size * n_threads))
+    return max(-(-n_targets // (rounds * n_threads)), min(size, LEAST_IN_A_BATCH))
+
+
+def rotates(data: Dataset) -> bool:
+    """Whether the targets' solver should work along the principal axes of the rows."""
+    d, entries = data.n_features, data.n_entries
+    cost = entries**2 / data.n_used / 2 + DECOMPOSITION_COST * d**3
+    saving = PASSES_SAVED_BY_AXES * len(data.classes) * 2 * (entries - d**2 / 2)
+    return d <= MOST_COLUMNS_TO_ROTATE and (cost <= saving or d <= 100)

@@ -38,6 +38,7 @@ def has_terms(
 class LogisticSpec(Spec):
     estimator = "LogisticRegression"
     takes_offset = True
+    takes_soft_labels = True
     claims: ClassVar[tuple[type[Claim], ...]] = (LogisticClaim, LimitClaim)
     C: float = 1.0
     l1_ratio: float = 0.0

@@ -9,10 +9,10 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, DenseBlock
 from separatrix.data.blocks import Beside, Largest, LocalBlocks
 from separatrix.data.dataset import Dataset, weights_without
-from separatrix.errors import MAX_INFERENCE_COEFFICIENTS
+from separatrix.errors import MAX_INFERENCE_COEFFICIENTS, MAX_SEPARATION_ENTRIES
 from separatrix.families.logistic.routes import MOST_CONDITION_TO_INVERT
 from separatrix.families.logistic.sandwich import are_sampling_weights
-from separatrix.fit.separability import Separability
+from separatrix.fit.separability import Separability, decide
 from separatrix.models.results import Inference
 from separatrix.problems.curvature import SoftmaxHessian, row_curvature
 from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
@@ -69,6 +69,29 @@ def plainly(result: Separability, data: Dataset) -> Separability:
     if len(aliased):
         result.leave_out(aliased)
     return result
+
+
+def _count_shares(block: Block) -> int:
+    return int(block.xp.count_nonzero(block.labels))
+
+
+def separation(data: Dataset, fit_intercept: bool, max_time: float | None) -> Separability | None:
+    """The proof that the likelihood has no maximum, or None if it has one.
+
+    A soft label is a row in each class that has a share. So shares for all leave nothing to decide.
+    """
+    if data.is_soft:
+        n_copies = data.blocks.sum(_count_shares)
+        if n_copies == data.n_used * len(data.classes):
+            return None
+        if n_copies / data.n_used * data.n_entries > MAX_SEPARATION_ENTRIES:
+            raise ValueError(
+                "Deciding whether these soft labels are separated is past the limit of "
+                f"{MAX_SEPARATION_ENTRIES:,} entries. Use a finite C."
+            )
+    data = data.with_hard_labels()
+    result = plainly(decide(data, fit_intercept, max_time), data)
+    return None if result.kind == "overlap" else result
 
 
 def _triangle(block: Block, R: Matrix, kept: Array) -> list[Array]:

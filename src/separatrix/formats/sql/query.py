@@ -20,7 +20,22 @@ MOST_CLASSES = 200  # The query grows with the square of this.
 PREFIX = "separatrix_"  # Of the steps' names, which must differ from the user's table's.
 
 
+def _targets(model: Model) -> Step:
+    """A prediction of 1 or 0 for each target, and then each one's probability."""
+    labels, chances = {}, {}
+    for c, target in enumerate(model.classes.tolist()):
+        labels[name(f"prediction_{target}")] = case(
+            "", [(f"s{c} > 0", 1), (f"s{c} <= 0", 0)], "NULL"
+        )
+        chance = f"1 / (1 + EXP(LEAST(GREATEST(-s{c}, -700), 700)))"
+        chances[name(f"p_{target}")] = case("", [(f"s{c} IS NOT NULL", chance)], "NULL")
+    return labels | chances
+
+
 def _outputs(model: Model) -> Step:
+    if model.rule.is_multilabel:
+        return _targets(model)
+
     def largest(terms: Sequence[str]) -> str:
         return nested(terms, lambda some: f"GREATEST({', '.join(some)})")
 
@@ -146,7 +161,7 @@ def write(
         f"{own} AS ({_select(step, source)})"
         for own, step, source in zip(names, steps, [_source(table), *names], strict=False)
     ]
-    last = {"prediction": outputs["prediction"]} | {c: key for key, c in kept.items()} | outputs
+    last = dict(list(outputs.items())[:1]) | {c: key for key, c in kept.items()} | outputs
     query = translated(f"WITH {', '.join(tables)} {_select(last, names[-1])}", dialect)
-    is_lost = model.has_probabilities and not model.rule.is_softmax_of_class_scores
+    is_lost = model.has_probabilities and not model.rule.exports_probabilities
     return query, ["The query gives labels, but no probabilities."] * is_lost

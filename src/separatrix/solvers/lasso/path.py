@@ -16,8 +16,9 @@ from separatrix.certificate import Array, Status
 from separatrix.data.threads import team_for
 from separatrix.forking import cached_property
 from separatrix.native.lasso import Lasso
-from separatrix.native.losses import CrossEntropy, Loss, SquaredHinge
+from separatrix.native.losses import Loss, SquaredHinge
 from separatrix.problems.penalties import Penalty
+from separatrix.problems.softmax import compiled_loss
 from separatrix.solvers.lasso.columns import Columns
 from separatrix.solvers.lasso.units import Units
 from separatrix.solvers.monitor import Monitor
@@ -85,7 +86,7 @@ class Candidates:
         ]
         loss: Loss
         if positive is None:
-            loss = CrossEntropy(source.labels, source.weights, units.k)
+            loss = compiled_loss(source.labels, source.weights, units.k)
         else:
             loss = SquaredHinge(source.labels == positive, source.weights)
         coefficients = local, self.classes, sizes, units.terms(self.columns)

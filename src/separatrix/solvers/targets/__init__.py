@@ -1,0 +1,1 @@
+"""Many two-class ridge fits to the same rows, a batch at a time."""
