@@ -48,5 +48,5 @@ plt.show()
 with tempfile.TemporaryDirectory() as folder:
     save(model, Path(folder, "card.sx"))
     command = ["separatrix", "export", "card.sx", "--to", "scorecard", "-o", "card.csv"]
-    subprocess.run([sys.executable, "-m", *command], cwd=folder, check=True)
+    subprocess.run([sys.executable, "-m", *command], cwd=folder, check=True, capture_output=True)
     print(pd.read_csv(Path(folder, "card.csv")).to_string(index=False))

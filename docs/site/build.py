@@ -26,7 +26,7 @@ RESULTS = [
     "separatrix.estimators.path.LogisticPath",
     "separatrix.fit.separability.Separability",
 ]
-INTERNAL = {"divergence", "explain", "findings", "headline", "infinite_names", "leave_out"}
+INTERNAL = {"divergence", "explain", "findings", "leave_out", "set_output"}
 
 
 def members(kind):
