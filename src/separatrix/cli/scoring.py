@@ -14,18 +14,17 @@ from separatrix.cli.predictions import Batch
 from separatrix.data.checks import reject_bad_values
 from separatrix.data.threads import slices
 from separatrix.models.model import Model
-from separatrix.models.results import Typical
 from separatrix.models.schema import Schema
 from separatrix.readers import streams
 from separatrix.readers.encoding import features, filled
 from separatrix.readers.files import layout_of, svmlight_like
 from separatrix.readers.rows import Located, Reader
-from separatrix.readers.schema import Options, counted
+from separatrix.readers.schema import Options
 from separatrix.readers.table import Table, explained
 from separatrix.report import columns
+from separatrix.workflow.ranges import Far, far_cells, far_note
 
 CELLS_AT_ONCE = 1 << 22
-FAR = 0.5  # Of a column's range in training: a value this far beyond it is noted.
 
 
 def _linear_scores(model: Model, schema: Schema, parts: Sequence[Array], n: int) -> Array:
@@ -43,31 +42,6 @@ def _linear_scores(model: Model, schema: Schema, parts: Sequence[Array], n: int)
     if not np.isfinite(scores).all():
         reject_bad_values(features(schema, parts, n).X)
     return scores.T
-
-
-def _is_code(model: Model, place: int, cells: Array) -> Array:
-    """A code has an effect of its own, wherever it lies."""
-    terms = () if model.basis is None else model.basis.terms
-    return np.isin(cells, next((t.axes[0].values for t in terms if t.columns == (place,)), []))
-
-
-def _far(model: Model, schema: Schema, parts: Sequence[Array]) -> dict[int, tuple[Array, str]]:
-    """For each column that has any, the rows far outside its training range, and that range."""
-    typical, found = model.result(Typical), {}
-    if typical is None or schema is not model.schema or schema.formula:
-        return {}
-    for place, (column, own) in enumerate(zip(schema.columns, schema.owned(), strict=True)):
-        if column.kind != "category":
-            low, high = typical.low[own[0]], typical.high[own[0]]
-            room = FAR * (high - low) + 1e-9 * abs(high)
-            is_far = (parts[place] < low - room) | (parts[place] > high + room)
-            if is_far.any() and (is_far := is_far & ~_is_code(model, place, parts[place])).any():
-                ends = (
-                    np.datetime64(int(v), "D") if column.kind == "date" else f"{v:.6g}"
-                    for v in (low, high)
-                )
-                found[place] = is_far, " to ".join(map(str, ends))
-    return found
 
 
 @dataclass(frozen=True)
@@ -129,7 +103,7 @@ class Scorer:
         reader: Reader,
         schema: Schema,
         found: Located,
-        far: dict[int, tuple[Array, str]],
+        far: dict[int, Far],
         rows: slice,
     ) -> list[pl.Series]:
         shown = []
@@ -142,11 +116,11 @@ class Scorer:
                 .str.strip_chars()
                 .gather(cells.places)
             )
-            is_far, limits = far.get(place, ((part == -1) & (column.kind == "category"), ""))
-            remark[is_far], remark[np.isnan(part)] = 1, 2
-            remarks = pl.Series(
-                ["", f", far outside {limits}" if limits else ", an unseen level", " missing"]
-            )
+            is_odd, oddity = (part == -1) & (column.kind == "category"), ", an unseen level"
+            if place in far:
+                is_odd, oddity = far[place].is_far, f", far outside {far[place].limits}"
+            remark[is_odd], remark[np.isnan(part)] = 1, 2
+            remarks = pl.Series(["", oddity, " missing"])
             shown.append(
                 f"{column.name} = "
                 + (text + remarks.gather(remark[rows])).str.strip_chars().alias("")
@@ -158,19 +132,11 @@ class Scorer:
         assert table.stored is not None
         names = dict.fromkeys(table.named(name, "--keep") for name in self.keep)
         kept = [table.stored(name).alias(name) for name in names]
-        far, is_direct = (
-            _far(model, schema, found.parts),
-            model.is_linear and not schema.formula,
-        )
-        beyond = "The model can only extrapolate there."
-        beyond = beyond if model.basis is None else "Its curve is flat there."
-        for place, (is_far, limits) in far.items():
+        far, is_direct = far_cells(model, found.parts), model.is_linear and not schema.formula
+        for place, own in far.items():
             name = found.names[place]
-            reader.note(
-                f"Column {name!r} is far outside its training range of {limits} in "
-                f"{counted(int(is_far.sum()), 'row')}, "
-                f"such as {reader.cell(name, is_far.argmax())}. {beyond}"
-            )
+            example = reader.cell(name, own.is_far.argmax())
+            reader.note(far_note(model, name, own.limits, int(own.is_far.sum()), example))
         size = (
             len(model.intercept)
             if is_direct and not self.n_reasons

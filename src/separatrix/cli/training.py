@@ -1,5 +1,6 @@
 """The commands that learn from a file: fit, separate and compare."""
 
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -101,23 +102,37 @@ class Job:
     questions: Questions
 
 
-def _looks_for_the_first(rows: Training, job: Job) -> bool:
-    """Of two names such as default and paid, the rare one is the event, whatever the alphabet says.
-
-    A probability or an odds ratio must not change its meaning with the classes' shares.
-    """
+def _has_rare_first_class(rows: Training) -> bool:
+    """Of two names such as default and paid, the rare one is the event, whatever their order."""
     data, outcomes = rows.data, rows.schema.outcomes
-    if (
-        job.inference
-        or isinstance(rows.recipe.threshold, float)
-        or data.classes.dtype.kind not in "UO"
-    ):
+    if data.classes.dtype.kind not in "UO":
         return False
     totals = data.own_totals
     is_declared = (
         any(c.is_ordered for c in outcomes) or str(data.classes[-1]).casefold() in AFFIRMATIVE
     )
     return bool(not is_declared and totals[0] < scores.MINORITY * totals.sum())
+
+
+def _keeps_the_last(recipe: Recipe, job: Job) -> bool:
+    """A probability or an odds ratio must not change its meaning with the classes' shares.
+
+    But a constraint and a scorecard's points must not change theirs with the threshold.
+    """
+    spec = recipe.spec
+    is_directed = isinstance(spec, AdditiveSpec) and bool(spec.monotone or spec.steps)
+    return bool(job.inference) or (isinstance(recipe.threshold, float) and not is_directed)
+
+
+def _doubt_about_threshold(rows: Training, recipe: Recipe, job: Job) -> list[str]:
+    is_implied = job.positive is None and isinstance(recipe.threshold, float)
+    if not (is_implied and recipe.positive == 1 and _has_rare_first_class(rows)):
+        return []
+    rare, common = rows.data.classes.tolist()
+    return [
+        f"--threshold {recipe.threshold:g} is about the last class, {common!r}, which is the "
+        f"common one. For the rare one, pass --positive {shlex.quote(str(rare))}."
+    ]
 
 
 def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
@@ -135,7 +150,7 @@ def _with_classes(rows: Training, job: Job) -> tuple[Recipe, Job]:
         and case_class(rows.whole, classes, positive) != positive
     ):
         reference, positive = positive, reference
-    if job.positive is None and _looks_for_the_first(rows, job):
+    if job.positive is None and _has_rare_first_class(rows) and not _keeps_the_last(recipe, job):
         positive = 0
     if job.positive is not None:
         positive = reference_class(classes, job.positive, "positive class")
@@ -208,6 +223,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     rows = training_rows(path, options, recipe, can_stream, job.scheduler)
     data, whole, notes = rows.data, rows.whole, list(rows.notes)
     recipe, job = _with_classes(rows, job)
+    notes += _doubt_about_threshold(rows, recipe, job)
     if job.cv == "loo" and whole is not None and whole.groups is not None:
         raise ValueError(
             "--cv loo would score each row beside the others of its identifier. "

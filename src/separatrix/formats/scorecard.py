@@ -13,10 +13,9 @@ def rows_of(model: Model) -> list[tuple[str, str, int]]:
     """The intercept is shared out among the columns."""
     if len(model.classes) != 2:
         raise ValueError(f"A scorecard needs two classes, and there are {len(model.classes):,}.")
-    effects = [] if model.basis is None else effects_of(model)
-    if not effects or any(e.is_pair or not e.term.axes[0].is_stepped for e in effects):
+    if model.basis is None or not model.params["steps"]:
         raise ValueError("A scorecard needs flat steps and no pairs. Fit the model with --steps.")
-    scale = POINTS_TO_DOUBLE / np.log(2)
+    effects, scale = effects_of(model), POINTS_TO_DOUBLE / np.log(2)
     against = -scale if model.positive else scale
     log_odds = float(np.diff(model.log_odds(model.intercept[None]))[0, 0])
     left = BASE_POINTS - scale * np.log(BASE_ODDS) + against * log_odds

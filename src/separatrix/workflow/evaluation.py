@@ -1,5 +1,6 @@
 """A model on a labelled file: its scores, those of each segment, and its columns' drift."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,9 +11,11 @@ from separatrix.data.checks import as_weights
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
 from separatrix.models.results import Profile
+from separatrix.readers.direct import column_cells
 from separatrix.readers.levels import as_known_labels, in_order
 from separatrix.readers.schema import Data
 from separatrix.workflow.drift import Drift, counts_in, drift_notes, drifts
+from separatrix.workflow.ranges import far_cells, far_note, shown
 
 MOST_SEGMENTS = 1_000
 
@@ -35,12 +38,39 @@ class Evaluation:
     segments: dict[str, Segment]
 
 
+class _FarCells:
+    """Counted over all the parts of a file."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.counts: Counter[int] = Counter()
+        self.firsts: dict[int, tuple[str, str, str]] = {}  # The name, the range and an example.
+
+    def add(self, part: Data) -> None:
+        if not part.schema.is_table or part.schema.formula:
+            return
+        cells = column_cells(part)
+        for place, found in far_cells(self.model, cells).items():
+            column, row = part.schema.columns[place], found.is_far.argmax()
+            example = f"{shown(column, cells[place][row])} on {part.unit} {part.lines[row]}"
+            self.firsts.setdefault(place, (column.name, found.limits, example))
+            self.counts[place] += int(found.is_far.sum())
+
+    def notes(self) -> list[str]:
+        return [
+            far_note(self.model, name, limits, self.counts[place], example)
+            for place, (name, limits, example) in self.firsts.items()
+        ]
+
+
 def evaluated(model: Model, parts: Iterable[Data]) -> Evaluation:
     profile, tallies, counts, n_rows = model.result(Profile), [], [], 0
     notes: list[str] = []
     segments: dict[str, Segment] = {}
+    far = _FarCells(model)
     for part in parts:
         assert part.y is not None
+        far.add(part)
         labels, unseen = as_known_labels(part.y, model.classes)
         weights, (matched, X) = as_weights(part.sample_weight, len(labels)), model.matched(part.X)
         notes, n_rows = list(dict.fromkeys(notes + part.notes + unseen)), n_rows + part.count_rows()
@@ -60,4 +90,4 @@ def evaluated(model: Model, parts: Iterable[Data]) -> Evaluation:
         raise ValueError("The test data has no rows with a label and a positive weight.")
     drift = drifts(model, add(counts), n_rows) if counts else None
     ordered = {name: segments[name] for name in in_order(set(segments), ())}
-    return Evaluation(total, n_rows, drift_notes(drift or ()) + notes, drift, ordered)
+    return Evaluation(total, n_rows, drift_notes(drift or ()) + notes + far.notes(), drift, ordered)

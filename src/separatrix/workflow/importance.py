@@ -8,7 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import canonical_csr, dense
 from separatrix.data.dataset import Dataset
-from separatrix.models.effects import column_sizes, effects_of
+from separatrix.models.effects import column_sizes
 from separatrix.models.model import Model
 from separatrix.models.results import Typical
 from separatrix.models.schema import Schema
@@ -70,24 +70,15 @@ def _value_kinds(X: Matrix, used: Array, fills: Array) -> tuple[Array, Array]:
     return (is_fill | (rows % 1 == 0)).all(axis=0), (is_fill | is_end).all(axis=0)
 
 
-def _of_additive(model: Model) -> tuple[Model, Importance]:
-    typical = np.zeros((3, model.n_features))
-    for effect in effects_of(model):
-        axis = effect.term.axes[0]
-        if effect.is_pair:
-            continue
-        counts = effect.counts[: len(axis.knots)]
-        ends = (-np.inf, np.inf) if axis.is_stepped else (axis.knots[0], axis.knots[-1])
-        typical[:, axis.column] = (counts @ axis.knots / max(counts.sum(), 1e-300), *ends)
+def _of_additive(model: Model) -> Importance:
     unknown = np.zeros(model.n_features, bool)
-    found = Importance(column_sizes(model), np.zeros(model.n_features), unknown, unknown)
-    return model.with_results(Typical(*typical)), found
+    return Importance(column_sizes(model), np.zeros(model.n_features), unknown, unknown)
 
 
 def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Model, Importance]:
     """The model with what a typical row is, and the importances. X is some rows as read."""
     if model.basis is not None:
-        return _of_additive(model)
+        return model, _of_additive(model)
     schema, (narrow, columns) = model.schema, data.without_empty_columns()
     assert schema is not None
     (means, variances), (low, high) = narrow.moments(), narrow.ranges()

@@ -11,6 +11,7 @@ from separatrix.data.arrays import dense
 from separatrix.data.blocks import add
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.scaling import Scaling
+from separatrix.families.additive.spec import refitted
 from separatrix.families.logistic.design import is_within_size
 from separatrix.families.logistic.limit import LimitSpec
 from separatrix.families.logistic.spec import LogisticSpec
@@ -19,6 +20,7 @@ from separatrix.fit import finish
 from separatrix.fit.spec import Spec
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
 from separatrix.models.schema import Schema
 from separatrix.readers.direct import kinds_of
 from separatrix.readers.schema import Data
@@ -78,8 +80,12 @@ class Recipe:
         tallies, spec = [], for_folds(spec_of(model), data)
         for number, fold in enumerate(stratified_folds(data, self.n_folds, groups)):
             train, test = fold()
-            part = finish.fit(spec, train, monitor.part(f"threshold, fold {number + 1}"))
-            tallies.append(held_out(part.calibrated(), data, test))
+            own = monitor.part(f"threshold, fold {number + 1}")
+            if model.basis is None:
+                part: Predictor = finish.fit(spec, train, own).calibrated()
+            else:  # As a chosen C is kept, so are the chosen terms.
+                part = refitted(model.calibrated(), train, own)
+            tallies.append(held_out(part, data, test))
         return add(tallies)
 
     def _chosen_threshold(

@@ -13,6 +13,7 @@ from separatrix.families.additive.sample import Sample
 from separatrix.families.additive.segments import step_starts
 from separatrix.families.additive.terms import Candidate
 from separatrix.forking import cached_property
+from separatrix.models.results import Typical
 
 
 class Catalogue:
@@ -35,6 +36,15 @@ class Catalogue:
 
     def _direction(self, axis: Axis) -> int:
         return self.directions.get(axis.column, 0)
+
+    def typical(self) -> Typical:
+        """Each column's mean and range, codes aside. Levels and constants have no limits."""
+        found = np.tile([[0.0], [-np.inf], [np.inf]], len(self.spreads))
+        for spread in self.spreads:
+            if spread.is_numeric:
+                mean = np.average(spread.numbers, weights=spread.counts)
+                found[:, spread.column] = mean, spread.numbers[0], spread.numbers[-1]
+        return Typical(*found)
 
     @property
     def can_bend(self) -> bool:

@@ -10,6 +10,7 @@ from separatrix.data.binned import cells_of
 from separatrix.data.block import Block
 from separatrix.data.dataset import Dataset, dataset
 from separatrix.data.folds import Split, stratified_splits
+from separatrix.forking import cached_property
 
 MOST_ROWS, MOST_CELLS, LEAST_ROWS = 100_000, 4_000_000, 10_000
 # Up to so many rows: the number of folds, and how many of them are used.
@@ -21,7 +22,8 @@ class Sample:
     X: Array
     labels: Array
     weights: Array  # With the class weights.
-    counts: Array  # How many observations each row stands for.
+    counts: Array  # How many rows each stands for: one, except in a table of counts.
+    observations: Array  # The same, but the copies of a row share one among them.
     splits: list[Split]  # Empty if the rows are too few to hold some out.
     n_classes: int
 
@@ -29,10 +31,18 @@ class Sample:
     def n_scores(self) -> int:
         return self.n_classes if self.n_classes > 2 else 1
 
-    @property
+    @cached_property
     def unit(self) -> float:
-        """The weight of one observation."""
-        return float(self.weights.sum() / self.counts.sum())
+        """The weight of one observation: the variance of the loss's gradient over its curvature.
+
+        It is taken where the model knows only the classes' shares. For two classes of equal
+        weight it gives Kish's effective sample size.
+        """
+        shares = np.bincount(self.labels, self.weights) / self.weights.sum()
+        squared_residuals = (1 - 2 * shares + shares @ shares)[self.labels]
+        # One class may have so much of the weight that its residuals round to zero.
+        curvatures = self.weights * np.maximum(squared_residuals, np.finfo(float).eps)
+        return float(np.average(self.weights / self.observations, weights=curvatures))
 
 
 def _chosen(labels: Array, weights: Array, chances: Array) -> Array:
@@ -62,6 +72,13 @@ def _splits(rows: Dataset, groups: Array | None) -> list[Split]:
     return [split for split in splits if len(np.unique(rows.labels[split.train])) == k][:used]
 
 
+def _observations(rows: Dataset) -> Array:
+    if rows.copies is None:
+        return rows.weights
+    cells = rows.copies * len(rows.classes) + rows.labels
+    return 1 / np.bincount(cells)[cells]
+
+
 def sample_of(data: Dataset) -> Sample:
     """A rare class keeps more of its rows than a common one, and the weights undo that."""
     k, groups = len(data.classes), None
@@ -77,7 +94,8 @@ def sample_of(data: Dataset) -> Sample:
         X, labels, weights = map(np.concatenate, parts)
     X = X.astype(float, copy=False)
     own = weights if data.class_weight is None else weights / data.class_weight[labels]
-    is_whole = np.allclose(own, np.rint(own), rtol=1e-9, atol=0)
-    counts = np.rint(own) if is_whole else own / own.mean()
-    splits = _splits(dataset(X, labels, counts), groups)
-    return Sample(X, labels, weights * chances.min() / chances[labels], counts, splits, k)
+    # Other weights, such as amounts, say how much a row matters and not how often it was seen.
+    counts = dataset(X, labels, own).counts
+    rows = dataset(X, labels, counts)
+    weights = weights * chances.min() / chances[labels]
+    return Sample(X, labels, weights, rows.weights, _observations(rows), _splits(rows, groups), k)

@@ -24,8 +24,9 @@ Pairs = Literal["auto"] | int | Sequence[tuple[int, int]]
 T = TypeVar("T")
 
 FIRST_C, C_STEP, C_SPAN = 0.3, 3.0, 1e4  # For a weight of 1. C stays within the span of the first.
-LEAST_GAIN = 1e-3  # Of the loss, to go on to the next C.
+LEAST_GAIN = 1e-3  # Of the loss, to go on to the next C or to keep a stage.
 EVIDENCE = 0.5  # Standard errors by which curves or pairs must lower the loss.
+SIGNAL = 1.5  # Standard errors by which a model with them must beat the classes' shares.
 PAIR_ROUNDS = (10, 20, 40)  # The most pairs that each adds.
 GAIN_FOR_MORE_PAIRS = 0.03  # Of the loss, in the last round.
 LEAST_CELLS_SIDE_BY_SIDE = 30_000  # With fewer, the folds would only wait for the GIL.
@@ -101,26 +102,34 @@ class Search:
                 break
         return best
 
-    def _is_better(self, richer: Outcome, simpler: Outcome) -> bool:
+    def _gains(self, richer: Outcome, simpler: Outcome, errors: float) -> bool:
+        """Whether the loss falls by so many standard errors, and by enough to matter."""
         losses, weights = richer.rows
         gains, shares = simpler.rows[0] - losses, weights / weights.sum()
-        splits = self.sample.splits
-        counts = np.concatenate([self.sample.counts[s.test] * s.test_share for s in splits])
+        sample = self.sample
+        counts = np.concatenate([sample.observations[s.test] * s.test_share for s in sample.splits])
         gain = shares @ gains
-        error = np.sqrt((shares**2 / np.maximum(counts, 1)) @ (gains - gain) ** 2)
-        return bool(gain > EVIDENCE * error)
+        error = np.sqrt((shares**2 / counts) @ (gains - gain) ** 2)
+        return bool(gain > max(errors * error, LEAST_GAIN * simpler.loss))
+
+    def _is_better(self, richer: Outcome, simpler: Outcome, guessing: Outcome) -> bool:
+        """On noise, one of the many fits beats the last by luck, but none clearly beats a guess."""
+        return self._gains(richer, simpler, EVIDENCE) and self._gains(richer, guessing, SIGNAL)
 
     def _adapted(self, before: Outcome) -> Outcome:
         if self.monitor.out_of_time:
             return before
         return min(before, self._stage(before, Trial.adapted), key=lambda outcome: outcome.loss)
 
-    def _with_found_pairs(self, best: Outcome) -> Outcome:
+    def _with_found_pairs(self, best: Outcome, guessing: Outcome) -> Outcome:
         for most in PAIR_ROUNDS:
             if self.monitor.out_of_time:
                 break
             paired = self._stage(best, _adding(most, must_pass=True))
-            if paired is best or not self._is_better(paired := self._adapted(paired), best):
+            if paired is best:
+                break
+            paired = self._adapted(paired)
+            if not self._is_better(paired, best, guessing):
                 break
             best, gain = paired, 1 - paired.loss / best.loss
             if gain < GAIN_FOR_MORE_PAIRS:
@@ -129,16 +138,16 @@ class Search:
 
     def _stages(self, pairs: Pairs, has_steps: bool) -> tuple[Outcome, float]:
         """The best, and the loss of straight lines."""
-        start = Outcome((), self._each(self._start, self.sample.splits))
-        lines = self._stage(start, _unchanged)
+        guessing = Outcome((), self._each(self._start, self.sample.splits))
+        lines = self._stage(guessing, _unchanged)
         best = straight = self._adapted(lines)
         if self.catalogue.can_bend and not self.monitor.out_of_time:
             curved = self._adapted(self._stage(lines, Trial.bent))
-            best = curved if self._is_better(curved, best) else best
+            best = curved if self._is_better(curved, best, guessing) else best
         if has_steps:
             best = self._adapted(self._stage(best, Trial.stepped))
         elif pairs == "auto":
-            best = self._with_found_pairs(best)
+            best = self._with_found_pairs(best, guessing)
         elif pairs:
             best = self._adapted(self._stage(best, _given(pairs)))
         return best, straight.loss

@@ -17,6 +17,7 @@ from separatrix.families.additive.sample import sample_of
 from separatrix.families.additive.search import Choice, Pairs, Search
 from separatrix.fit.spec import Draft, Spec
 from separatrix.models.model import Model
+from separatrix.models.predictor import Predictor
 from separatrix.models.results import Shapes, Steps
 from separatrix.models.rules import Softmax
 from separatrix.problems.additive import AdditiveLoss
@@ -36,6 +37,20 @@ def place_of(column: Any, names: Sequence[str], what: str) -> int:
     if isinstance(column, Integral) and 0 <= int(column) < len(names):
         return int(column)
     raise ValueError(f"{what} names {column!r}, but the model's columns are {listed(names, 30)}.")
+
+
+def refitted(model: Model, data: Dataset, monitor: Monitor) -> Predictor:
+    """On other rows, with the features and the ridge that this model chose. It proves nothing."""
+    basis, claim = model.basis, model.claim
+    assert basis is not None and isinstance(claim, AdditiveClaim) and claim.terms is not None
+    lower = claim.terms.lower
+    solver = AdditiveNewton(
+        AdditiveLoss(binned(data.blocks, basis.terms), basis.terms),
+        claim.ridge * claim.terms.factors,
+        np.zeros(basis.width, bool) if lower is None else lower == 0,
+    )
+    theta = solver.minimize(model.theta, monitor)[0].point.theta
+    return replace(model, coef=theta[:, :-1].copy(), intercept=theta[:, -1].copy(), certificate=None)
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,7 @@ class AdditiveSpec(Spec):
         results = (
             Steps(np.array([max(monitor.iterations, 1)], np.int32)),
             Shapes(trial.C, counts, choice.loss, choice.straight_loss, choice.is_cut_short),
+            design.catalogue.typical(),
         )
         coef, intercept = theta[:, :-1].copy(), theta[:, -1].copy()
         model = Model(

@@ -99,7 +99,7 @@ class Trial:
         P = np.hstack([1 - P, P]) if P.shape[1] == 1 else P
         losses, own = -np.log(np.maximum(P, np.finfo(float).eps)), (np.arange(len(P)), rows.labels)
         own_losses, losses[own] = losses[own], np.inf
-        doubt = UNSEEN_ERRORS / self.design.catalogue.sample.counts.sum()
+        doubt = UNSEEN_ERRORS / self.design.catalogue.sample.observations.sum()
         return own_losses + doubt * losses.min(axis=1), rows.weights
 
     def tables(self) -> list[Array]:
@@ -141,6 +141,7 @@ class Trial:
         free_scores = max(len(self.theta) - 1, 1)
         degrees = free_scores * np.bincount(groups, np.maximum(factors.degrees_of_freedom(), 0))
         squares = np.bincount(groups, ridge * (self.theta[:, :-1] ** 2).sum(axis=0))
+        squares /= self.design.catalogue.sample.unit  # The ridge is on the scale of the weights.
         growth = (squares + PRIOR_DEGREES) / (degrees + PRIOR_DEGREES)
         return replace(self, factors=self.factors / growth[groups])
 
@@ -167,8 +168,8 @@ class Trial:
         P = _probabilities(design.loss.at(self.theta))
         Y = rows.labels[:, None] == np.arange(catalogue.sample.n_classes)[-P.shape[1] :]
         weights = rows.weights[:, None] / catalogue.sample.unit
-        counts = catalogue.sample.counts[design.split.train] * design.split.train_share
-        variances = weights**2 / np.maximum(counts, 1)[:, None] * P * (1 - P)
+        counts = catalogue.sample.observations[design.split.train] * design.split.train_share
+        variances = weights**2 / counts[:, None] * P * (1 - P)
         coarse = [catalogue.coarse[column] for column in columns]
         ranked = rank_pairs(
             [entries[design.split.train] for _, _, entries in coarse],
