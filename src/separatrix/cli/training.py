@@ -28,6 +28,7 @@ from separatrix.models.model import Model
 from separatrix.models.results import Inference
 from separatrix.models.rules import Softmax
 from separatrix.readers.labels import declared_ends
+from separatrix.readers.notes import of_kind
 from separatrix.readers.ordering import AFFIRMATIVE, case_class
 from separatrix.readers.schema import Options
 from separatrix.report import records, scores, sections
@@ -40,7 +41,14 @@ from separatrix.report.typesetting import FORMATS
 from separatrix.selection.cross_validation import held_out
 from separatrix.solvers.monitor import Monitor
 from separatrix.workflow import comparison
-from separatrix.workflow.assessment import Assessment, assess, assess_each_row, doubt_about_copies
+from separatrix.workflow.assessment import (
+    Assessment,
+    assess,
+    assess_each_row,
+    counted_as,
+    doubt_about_copies,
+    doubt_about_rare_classes,
+)
 from separatrix.workflow.drift import profile_of
 from separatrix.workflow.evaluation import evaluated
 from separatrix.workflow.importance import describe, leaks
@@ -185,7 +193,7 @@ def _inference(
     if job.inference == "summary" and model.result(Inference) is None:  # The time ran out.
         return None
     if job.inference == "summary":
-        is_imputed = any(note.startswith("Imputed") for note in rows.notes)
+        is_imputed = bool(of_kind(rows.notes, "imputed"))
         return summarize(model, job.reference, caution=IMPUTED * is_imputed)
     if job.inference is None or rows.whole is None:
         return None
@@ -248,15 +256,17 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
     tallies, notes = {}, notes + advice
     if not model.rule.is_relative:  # A conditional fit predicts nothing outside a set.
         fitted = model.without_offset() if rows.schema.has_offset else model
-        tallies["training"] = held_out(fitted, data)
+        tallies["training"] = counted_as(held_out(fitted, data), data)
+    X, labels, weights, gaps = rows.sample()
+    model, importance = describe(model, data, X, weights)
     if test_parts:
         tested = evaluated(model, test_parts())
         tallies["test"] = tested.tally
         notes += [f"In the test data: {note}" for note in tested.notes]
-    X, labels, weights, gaps = rows.sample()
-    model, importance = describe(model, data, X, weights)
     if assessment and whole:
         notes += doubt_about_copies(data, whole.groups)
+    if (assessment and job.cv == "folds") or recipe.uses_folds:
+        notes += doubt_about_rare_classes(data, recipe.n_folds)
     notes += leaks(rows.schema, X, labels, gaps)
     if message := finish.shortfall(model.certificate):
         terminal.warn(message, "Warning")
@@ -278,7 +288,7 @@ def fit(path: str, options: Options, recipe: Recipe, job: Job, outputs: Outputs)
 
         return fit_page(Path(path).name, facts, X, labels, whole)
 
-    is_invalid = inference and any(note.startswith("Imputed") for note in rows.notes)
+    is_invalid = inference and of_kind(rows.notes, "imputed")
     told = notes + [IMPUTED] * bool(is_invalid)
     outputs.deliver(
         model,
@@ -318,6 +328,7 @@ def compare(path: str, options: Options, recipe: Recipe, outputs: Outputs) -> No
         raw = dataset(whole.X, whole.y, whole.sample_weight) if recipe.standardize else rows.data
         verdict = comparison.verdict(raw)
     notes = rows.notes + found.notes + doubt_about_copies(rows.data, whole.groups)
+    notes += doubt_about_rare_classes(rows.data, recipe.n_folds) if found.entries else []
     summary = sections.comparison(found, verdict, rows.n_rows, notes)
 
     def page() -> str:

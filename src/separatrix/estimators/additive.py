@@ -23,20 +23,25 @@ from separatrix.estimators.base import Probabilistic
 from separatrix.estimators.parameters import check_choice, check_number
 from separatrix.estimators.state import with_absent
 from separatrix.families.additive.spec import MOST_CELLS_FROM_SPARSE, AdditiveSpec
-from separatrix.models.effects import Effect, effects_of, entry_names, plans_of
+from separatrix.models.effects import (
+    Effect,
+    effects_of,
+    entry_names,
+    plans_of,
+    with_blanks_recorded,
+)
 from separatrix.models.model import Model
 from separatrix.models.results import Shapes
 from separatrix.models.schema import Column, Schema
 from separatrix.readers import frames
 from separatrix.readers.direct import direct_schema, kinds_of, table_of_array
+from separatrix.readers.notes import apart_from
 from separatrix.readers.plans import learn_column
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options
 from separatrix.readers.table import Table
 from separatrix.report.shapes import CUT_SHORT
 from separatrix.workflow.drift import profile_of
-
-ROUTINE_NOTES = ("read as days since 1970", "have their own effect")
 
 
 def _frame(columns: Mapping[str, Any], index: Any = None) -> Any:
@@ -54,9 +59,8 @@ def _with_blanks(X: Array) -> Array:
 
 
 def _warn(notes: list[str]) -> None:
-    for note in notes:
-        if not any(routine in note for routine in ROUTINE_NOTES):
-            warnings.warn(note, stacklevel=4)
+    for note in apart_from(notes, "dates", "blanks kept"):
+        warnings.warn(note, stacklevel=4)
 
 
 def _schema(columns: list[Column], has_header: bool) -> Schema:
@@ -251,7 +255,7 @@ class AdditiveClassifier(Probabilistic):
             data = self._dataset(rows, y, sample_weight)
             names = schema.feature_names(0)
             data = replace(data, names=names, kinds=kinds_of(schema), groups=_groups(groups, data))
-            model = replace(self._fit(data), schema=schema)
+            model = with_blanks_recorded(replace(self._fit(data), schema=schema))
             if table is not None and (profile := profile_of([table])):
                 model = model.with_results(profile)
         if schema.has_header and all(isinstance(name, str) for name in X.columns):

@@ -23,6 +23,7 @@ from separatrix.formats.records import Pickled
 from separatrix.readers.files import as_texts, check_labels, open_source
 from separatrix.readers.labels import declared_ends
 from separatrix.readers.learning import learn_schema, question_independence
+from separatrix.readers.notes import apart_from
 from separatrix.readers.ordering import case_class, class_order
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted
@@ -473,9 +474,8 @@ def logit(
     table = reader.read(schema, labelled=True)
     assert table.y is not None and table.schema.formula is not None
     check_labels(np.unique(table.y), len(table.y), None)
-    for note in table.notes:
-        if not note.startswith(("Dropped", "Skipped")):
-            warnings.warn(note, stacklevel=3)
+    for note in apart_from(table.notes, "rows left out"):
+        warnings.warn(note, stacklevel=3)
     has_intercept = table.schema.formula.has_intercept
     spec: Spec = (FirthSpec if method == "firth" else LimitSpec)(fit_intercept=has_intercept)
     if is_ordered or matched is not None:

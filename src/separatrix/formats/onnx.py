@@ -29,6 +29,8 @@ OPSET, IR_VERSION = 17, 8
 MAX_BYTES = 2_000_000_000  # Protocol Buffers' own limit.
 MISSING_LEVEL = -2  # An unseen one is -1.
 OUTPUTS = ("label", "scores", "probabilities")
+CASES = (str, str.lower, str.upper, str.capitalize, str.title)
+PADDINGS = ("{}", " {}", "{} ", " {} ")
 
 
 class _Graph:
@@ -267,7 +269,9 @@ def _filled(op: _Graph, columns: Sequence[Column], name: str, is_double: bool) -
     values = op("Cast", name, to=TensorProto.DOUBLE)
     is_given = op("LessOrEqual", op("Abs", values), MAX_MAGNITUDE)
     codes = [
-        date_codes(Codes(c.codes), c.style) if c.kind == "date" else Codes(c.codes).numbers
+        date_codes(Codes(c.codes), c.style, c.reads_months)
+        if c.kind == "date"
+        else Codes(c.codes).numbers
         for c in columns
     ]
     for row in zip_longest(*codes, fillvalue=np.nan):
@@ -279,11 +283,10 @@ def _filled(op: _Graph, columns: Sequence[Column], name: str, is_double: bool) -
 
 
 def _levels(op: _Graph, column: Column, name: str) -> str:
-    """ONNX cannot fold case without a locale, so the likely spellings are listed."""
+    """ONNX cannot trim, nor fold case without a locale, so the likely spellings are listed."""
     fill = MISSING_LEVEL if column.keeps_blanks else column.stand_in
-    ways = (str, str.lower, str.upper, str.capitalize, str.title, " {}".format, "{} ".format)
-    cells = [way(cell) for cell in [*likely_spellings(column), "NaN"] for way in ways]
-    cells = list(dict.fromkeys(cells))
+    cased = (way(cell) for cell in [*likely_spellings(column), "NaN"] for way in CASES)
+    cells = list(dict.fromkeys(padding.format(cell) for cell in cased for padding in PADDINGS))
     numbers = np.nan_to_num([*map(level_reader(column), cells)], nan=fill).astype(int)
     lookup: Any = {"keys_strings": cells, "values_int64s": numbers.tolist()}
     level = op("LabelEncoder", name, domain="ai.onnx.ml", default_int64=-1, **lookup)
@@ -343,5 +346,11 @@ def write(model: Model, double: bool) -> tuple[bytes, list[str]]:
         notes.append(
             "Each column is an input of shape (rows, 1). A date is in days since 1970; NaN "
             "or '' is missing."
+        )
+    if has_text:
+        notes.append(
+            "Text must be spelled as in training, or in lower, upper or title case, with at most "
+            "one space on each side. Any other spelling is an unseen level here, even where "
+            "`predict` would know it, so trim the text first."
         )
     return exported.SerializeToString(), notes

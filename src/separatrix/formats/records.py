@@ -63,7 +63,7 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     "Column": (
         Column,
         "name kind fill levels has_reference style spellings codes signs is_ordered is_discrete "
-        "reads_bounds is_nominal is_direct keeps_blanks own_codes",
+        "reads_bounds is_nominal is_direct keeps_blanks own_codes lacked_blanks reads_months",
     ),
     "Data": (
         Data,

@@ -54,9 +54,9 @@ class Testability:
         hidden, spread = 0.0, 1e-12
         for own, rows in zip(gradients, members, strict=True):
             copies = units.copies[rows[0]]
-            pulls = own / copies
-            lost = pulls @ self.inverse @ pulls.T
-            shown = directions @ pulls.T - lost
+            of_one_copy = own / copies
+            lost = of_one_copy @ self.inverse @ of_one_copy.T
+            shown = directions @ of_one_copy.T - lost
             hidden += copies * lost.trace()
             spread += copies * (shown.trace() ** 2 + (shown**2).sum())
         visible = max(1 - hidden / q, 0.0)

@@ -1,7 +1,7 @@
 """An additive model as people read it: each term's scores, with names for its entries."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -33,9 +33,10 @@ def entry_names(axis: Axis, column: Column, digits: int | None = None) -> list[s
         levels = (MISSING if v == BLANK else column.levels[int(v)] for v in axis.values)
         return [OTHER, *levels]
     values = [MISSING if v == BLANK else spelled(column, v) for v in axis.values]
-    knots = [spelled(column, knot, digits) for knot in axis.knots]
-    if len(set(knots)) < len(knots):
-        knots = [spelled(column, knot) for knot in axis.knots]
+    for count in (digits, digits and 2 * digits, None):  # The fewest that tell the knots apart.
+        knots = [spelled(column, knot, count) for knot in axis.knots]
+        if len(set(knots)) == len(knots):
+            break
     if axis.is_stepped:
         ends = pairwise(["-inf", *knots[1:], "inf"])
         knots = [f"{'[' if place else '('}{low}, {high})" for place, (low, high) in enumerate(ends)]
@@ -95,6 +96,18 @@ def effects_of(model: Model) -> list[Effect]:
         for term, table, own in zip(basis.terms, basis.tables(model.coef), counts, strict=True)
     ]
     return sorted(found, key=lambda effect: np.inf if effect.is_pair else effect.term.columns[0])
+
+
+def with_blanks_recorded(model: Model) -> Model:
+    """The model, whose plans say which columns had no blank in training."""
+    if model.basis is None or model.schema is None or not model.schema.is_table:
+        return model
+    plans = []
+    for effect in (effect for effect in effects_of(model) if not effect.is_pair):
+        (axis,), (plan,) = effect.term.axes, effect.columns
+        n_blanks = effect.counts[len(axis.knots) :][axis.values == BLANK].sum()
+        plans.append(replace(plan, lacked_blanks=plan.keeps_blanks and not n_blanks))
+    return replace(model, schema=replace(model.schema, columns=tuple(plans)))
 
 
 def by_importance(model: Model) -> list[Effect]:

@@ -1,6 +1,6 @@
 """How well a model does on labelled rows. Tallies add, so they can be taken block by block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -90,9 +90,11 @@ def auc_limits(area: float, variance: float, height: float) -> tuple[float, floa
 
 @dataclass(frozen=True)
 class Tally:
-    confusion: (
-        Array  # Weights, by true class and then by prediction. The last row is unseen labels.
-    )
+    # Weights, by true class and then by prediction. The last row is unseen labels.
+    confusion: Array
+    # For each row of that: how many observations it has, and the sum of their squared weights.
+    sizes: Array
+    squared_weights: Array
     loss: float = np.nan
     in_top: float = np.nan
     squares: float = np.nan
@@ -100,9 +102,33 @@ class Tally:
     # classes, only the second's log-odds or score.
     rows: tuple[tuple[Array, Array, Array], ...] = ()
 
+    @classmethod
+    def of(cls, labels: Array, predicted: Array, weights: Array, k: int) -> "Tally":
+        """Of the labels alone. Each row that has weight is one observation."""
+        true = labels % (k + 1)
+        confusion = np.bincount(true * k + predicted, weights, (k + 1) * k).reshape(k + 1, k)
+        sizes, squares = (np.bincount(true, each, k + 1) for each in (weights > 0, weights**2))
+        return cls(confusion, sizes, squares)
+
     def __add__(self, other: "Tally") -> "Tally":
-        names = ("confusion", "loss", "in_top", "squares", "rows")
-        return Tally(*(getattr(self, name) + getattr(other, name) for name in names))
+        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def as_counts(self) -> "Tally":
+        """Where a row stands for as many observations as it weighs, as in a table of counts."""
+        totals = self.confusion.sum(axis=1)
+        return replace(self, sizes=totals, squared_weights=totals)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its figures are sums of weights, and not numbers of observations."""
+        totals = self.confusion.sum(axis=1)
+        return not np.allclose([self.sizes, self.squared_weights], totals, rtol=1e-9, atol=0)
+
+    @property
+    def effective_sizes(self) -> Array:
+        """Kish's, of each class: as many rows of equal weight would give as steady a mean."""
+        squares = np.where(self.squared_weights > 0, self.squared_weights, np.inf)
+        return (self.confusion.sum(axis=1) ** 2 / squares)[:-1]
 
     @property
     def n_classes(self) -> int:
@@ -167,11 +193,15 @@ class Tally:
 
     @cached_property
     def auc_interval(self) -> tuple[float, float]:
-        """At 95%, for two classes and independent rows. Weights that are no counts give none."""
-        if self.n_classes > 2 or np.isnan(self.auc) or (self.joined[2] % 1).any():
+        """At 95%, for two classes and independent observations."""
+        if self.n_classes > 2 or np.isnan(self.auc):
             return np.nan, np.nan
         values, labels, weights = self.joined
-        area, _, variance = placements(values[:, 0], labels == 1, weights)
+        area, parts, variance = placements(values[:, 0], labels == 1, weights)
+        if self.is_weighted:  # A row then errs with all its weight at once.
+            sizes = np.where(labels == 1, self.sizes[1], self.sizes[0] + self.sizes[2])
+            corrections = sizes / np.where(sizes > 1, sizes - 1, np.nan)
+            variance = float(corrections @ (weights * parts) ** 2)
         return auc_limits(area, variance, NORMAL_95)
 
     @cached_property
@@ -199,6 +229,8 @@ class Tally:
         in_top = np.sort(totals[:-1])[-TOP:].sum()
         return Tally(
             confusion,
+            self.sizes,
+            self.squared_weights,
             loss * self.weight + lacks,
             in_top,
             squares * self.weight + lacks,
@@ -210,10 +242,6 @@ def leads(table: Array, labels: Array) -> Array:
     """By how much each row's own class has the highest value."""
     is_own = labels[:, None] == np.arange(table.shape[1])
     return table[is_own] - np.where(is_own, -np.inf, table).max(axis=1)
-
-
-def confusion_of(labels: Array, predicted: Array, weights: Array, k: int) -> Array:
-    return np.bincount(labels % (k + 1) * k + predicted, weights, (k + 1) * k).reshape(k + 1, k)
 
 
 def _among(table: Array, known: Array, fill: float) -> Array:
@@ -246,7 +274,7 @@ def tally(
     """
     known = np.ones(len(model.classes), dtype=bool) if known is None else known
     scores, k, rows = model.scores(X), len(known), np.arange(len(labels))
-    confusion = confusion_of(labels, np.flatnonzero(known)[model.decide(scores)], weights, k)
+    found = Tally.of(labels, np.flatnonzero(known)[model.decide(scores)], weights, k)
     values = table = _among(model.log_odds(scores), known, -np.inf)
     in_top = (labels >= 0) & ((table > table[rows, labels][:, None]).sum(axis=1) < TOP)
     loss = squares = np.nan
@@ -257,7 +285,8 @@ def tally(
     if k == 2:
         values = np.diff(table if model.platt is None else np.log(values), axis=1)
     kept = tuple(np.ascontiguousarray(each[::stride]) for each in (values, labels, weights))
-    return Tally(confusion, loss, float(weights @ in_top), squares, ((kept[0], kept[1], kept[2]),))
+    ranked = ((kept[0], kept[1], kept[2]),)
+    return replace(found, loss=loss, in_top=float(weights @ in_top), squares=squares, rows=ranked)
 
 
 def _rows_of(block: Block) -> tuple[Matrix, Array, Array]:

@@ -31,6 +31,8 @@ class Column:
     is_direct: bool = False  # Its one feature is the cell itself: a number, or a level's number.
     keeps_blanks: bool = False  # Then a missing cell is `BLANK`, and is not filled in.
     own_codes: tuple[float, ...] = ()  # Codes that stay apart, each with an effect of its own.
+    lacked_blanks: bool = False  # It keeps them, but training had none to learn their effect from.
+    reads_months: bool = False  # Whether Apr-2021 is a date: that month's first day.
 
     @property
     def stand_in(self) -> float:

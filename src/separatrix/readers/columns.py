@@ -15,6 +15,7 @@ from separatrix.readers import dates
 from separatrix.readers.cells import Cells, Text
 from separatrix.readers.levels import level_key, level_reader, other_spellings, tidy
 from separatrix.readers.missing import MISSING, NO_NUMBER, WORDS, Codes
+from separatrix.readers.notes import Kind, Note
 from separatrix.readers.numbers import Numerals
 from separatrix.readers.schema import Options, clipped, counted
 from separatrix.readers.table import Table
@@ -71,9 +72,9 @@ class ColumnReader:
         self.is_learning = True  # Later, a few odd cells must not stop the rest.
         self._latest: tuple[Text, Numerals] | None = None
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, kind: Kind = "other") -> None:
         if text not in self.notes:
-            self.notes.append(text)
+            self.notes.append(Note(text, kind))
 
     def column(self, name: str) -> Cells:
         cells = self.table.column(name)
@@ -235,7 +236,10 @@ class ColumnReader:
             values, stray, text = cells.numbers, NO_ROWS, None
         else:
             text = self.text(name)
-            read, counts = dates.readings([*map(tidy, text.spellings)]), text.counts()
+            read, counts = (
+                dates.readings([*map(tidy, text.spellings)], column.reads_months),
+                text.counts(),
+            )
             evidence = {
                 one: counts[~np.isnan(read[one]) & np.isnan(read[other])].sum()
                 for one, other in (dates.ORDERS, dates.ORDERS[::-1])
@@ -253,7 +257,9 @@ class ColumnReader:
             stray = np.flatnonzero(_strays(text, days, codes)[text.places])
             values = days[text.places]
         if codes.words:
-            values = np.where(np.isin(values, date_codes(codes, order)), np.nan, values)
+            values = np.where(
+                np.isin(values, date_codes(codes, order, column.reads_months)), np.nan, values
+            )
         return Reading(values, stray, order, text)
 
     def checked(self, name: str, column: Column, found: Reading, is_training: bool) -> Array:
@@ -333,7 +339,7 @@ class ColumnReader:
         return values
 
 
-def date_codes(codes: Codes, order: str | None) -> Array:
+def date_codes(codes: Codes, order: str | None, reads_months: bool) -> Array:
     """The days that are declared missing, such as 1900-01-01."""
-    days = dates.readings(sorted(codes.words))[order or "dmy"]
+    days = dates.readings(sorted(codes.words), reads_months)[order or "dmy"]
     return days[~np.isnan(days)]

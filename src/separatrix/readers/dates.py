@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import compress
 
 import numpy as np
 
@@ -23,6 +24,24 @@ DATE = re.compile(
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<ahead>[0-9]{1,2}?):?(?P<and_minutes>[0-9]{2})?)?)?"
 )
+YEAR = r"(?:19|20)[0-9]{2}"
+MONTH_FORMS = (
+    re.compile(rf"(?P<year>{YEAR})[-/ ](?P<month>[0-9]{{2}}|[a-z]{{3,9}})"),
+    re.compile(rf"(?P<month>[0-9]{{1,2}})[-/](?P<year>{YEAR})"),
+    re.compile(rf"(?P<month>[a-z]{{3,9}})[-/., ]{{0,2}}(?P<year>{YEAR})"),
+)
+
+
+def _month(cell: str) -> re.Match[str] | None:
+    cell = " ".join(cell.casefold().split())
+    return next(filter(None, (form.fullmatch(cell) for form in MONTH_FORMS)), None)
+
+
+def _first_day(cell: str) -> float:
+    """Of a month such as Apr-2021 or 2021-04, or NaN."""
+    month = _month(cell)
+    match = month and _match(f"{month['year']}-{month['month']}-1")
+    return _days(match, "dmy") if match else np.nan
 
 
 def _match(cell: str) -> re.Match[str] | None:
@@ -62,7 +81,7 @@ def _days(match: re.Match[str], order: str) -> float:
     return ticks / MICROSECONDS_A_DAY
 
 
-def readings(cells: Sequence[str]) -> dict[str, Array]:
+def readings(cells: Sequence[str], reads_months: bool = False) -> dict[str, Array]:
     """For each order of day and month, the days since 1970, or NaN."""
     days = np.full((len(cells), 2), np.nan)
     for place, cell in enumerate(cells):
@@ -70,11 +89,23 @@ def readings(cells: Sequence[str]) -> dict[str, Array]:
             days[place] = _days(match, "dmy")
             if len(match["first"]) <= 2:
                 days[place, 1] = _days(match, "mdy")
+        elif reads_months:
+            days[place] = _first_day(cell)
     return dict(zip(ORDERS, days.T, strict=True))
 
 
 def are_dates(cells: Sequence[str]) -> Array:
     return ~np.isnan(np.fmax(*readings(cells).values()))
+
+
+def are_months(cells: Sequence[str]) -> Array:
+    """None is, if all are seasons such as 2011-12."""
+    is_month = ~np.isnan([*map(_first_day, cells)])
+    months = filter(None, map(_month, compress(cells, is_month)))
+    is_season = (
+        m.string == f"{m['year']}{m.string[4]}{(int(m['year']) + 1) % 100:02}" for m in months
+    )
+    return is_month & (not all(is_season))
 
 
 def short_years(cells: Sequence[str]) -> set[int]:

@@ -13,6 +13,7 @@ from separatrix.models.schema import Column, Missing, Schema
 from separatrix.readers import frames, svmlight
 from separatrix.readers.identifiers import memberships
 from separatrix.readers.learning import implied_groups, learn_schema, question_independence
+from separatrix.readers.notes import of_kind
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Data, Options, clipped, find_column
 from separatrix.readers.source import Location
@@ -75,7 +76,7 @@ def read_training(
             question_independence(reader, schema)
             data = reader.read(schema, labelled=True, groups=implied_groups(reader, schema))
         if check and data.y is not None:
-            causes = [note for note in data.notes if "is read as missing" in note]
+            causes = of_kind(data.notes, "label missing")
             with explained(" ".join(causes)):
                 check(np.unique(data.y), len(data.y), data.schema.label)
     return data

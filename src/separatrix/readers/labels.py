@@ -103,7 +103,8 @@ def read_labels(reader: ColumnReader, name: str, column: Column) -> tuple[Array,
             cells[place] = ""
             if cell.casefold() in WORDS and cell not in codes and not is_bare:
                 reader.note(
-                    f"The label {cell!r} is read as missing. --not-na {cell} makes it a class."
+                    f"The label {cell!r} is read as missing. --not-na {cell} makes it a class.",
+                    "label missing",
                 )
         else:
             counts[cell] += size

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from separatrix.certificate import Array
+from separatrix.readers import dates
 from separatrix.readers.columns import ColumnReader
 from separatrix.readers.levels import commonest_spellings, tidy
 from separatrix.readers.plans import learn_column
@@ -22,13 +23,16 @@ def times(reader: ColumnReader, name: str) -> Array:
     values = reader.values(name, column)
     if column.kind == "category" and not column.is_ordered:
         periods = [PERIOD.fullmatch(level) for level in column.levels]
-        if not all(periods):
+        if all(periods):
+            numbers = np.array([100.0 * int(p[1]) + int(p[2]) for p in periods if p])
+        elif dates.are_months(column.levels).all():  # A source may have stored them as levels.
+            numbers = dates.readings(column.levels, reads_months=True)["dmy"]
+        else:
             raise ValueError(
-                f"--time needs dates, numbers or periods such as 2024-03, but {name!r} has "
-                f"{column.levels[periods.index(None)]!r}."
+                "--time needs dates, numbers or periods such as 2024-03 or Mar-2024, "
+                f"but {name!r} has {column.levels[periods.index(None)]!r}."
             )
-        numbers = np.array([100.0 * int(p[1]) + int(p[2]) for p in periods if p] + [np.nan])
-        values = numbers[np.nan_to_num(values, nan=-1).astype(int)]
+        values = np.append(numbers, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
     if count := int(np.isnan(values).sum()):
         reader.note(
             f"Column {name!r} has no time in {counted(count, 'row')}. They are in the model, but "

@@ -219,6 +219,16 @@ def _mostly_dates(text: Text, rows: Array) -> bool:
     return 2 * dates.are_dates([tidy(text.spellings[j]) for j in places]).sum() > len(places)
 
 
+def _holds_months(text: Text, rows: Array) -> bool:
+    """Whether these rows are months, but for so few that they can be read as missing."""
+    sample = text.places[rows[:: max(len(rows) // 50, 1)]]
+    if 2 * dates.are_months([tidy(text.spellings[j]) for j in sample]).sum() <= len(sample):
+        return False
+    cells = [*map(tidy, text.spellings)]
+    is_read = dates.are_months(cells) | dates.are_dates(cells)
+    return bool((~is_read[text.places[rows]]).sum() <= most_stray(len(text.places)))
+
+
 def _stray_spellings(reader: ColumnReader, name: str, stray: Array) -> dict[str, float | None]:
     """An export takes a cell without digits for missing, and must be told of the others."""
     cells = reader.column(name).spell(stray).spellings if len(stray) else []
@@ -271,9 +281,11 @@ def learn_column(
     column = Column(name, "date" if kind == "date" else "number", is_discrete=is_discrete)
     found = (reader.dates if kind == "date" else reader.numbers)(name, column)
     if column.kind == "number" and _is_text(found):
-        if not (len(found.stray) and _mostly_dates(reader.text(name), found.stray)):
+        text, rows = reader.text(name), found.stray
+        has_months = bool(len(rows)) and not is_discrete and _holds_months(text, rows)
+        if not (has_months or (len(rows) and _mostly_dates(text, rows))):
             return Learned(learn_levels(reader, name, weights))
-        column = replace(column, kind="date")
+        column = replace(column, kind="date", reads_months=has_months)
         found = reader.dates(name, column)
         _question_century(reader, name, reader.text(name))
     elif kind == "text" and found.style != "," and not reader.options.decimal:
@@ -288,7 +300,8 @@ def learn_column(
     ):
         return Learned(learn_levels(reader, name, weights))
     if column.kind == "date":
-        reader.note(f"Column {name!r} holds dates, read as days since 1970.")
+        what = "months" if column.reads_months else "dates"
+        reader.note(f"Column {name!r} holds {what}, read as days since 1970.", "dates")
         strays = _stray_spellings(reader, name, found.stray)
         column = replace(column, style=found.style, spellings=tuple(strays.items()))
     else:

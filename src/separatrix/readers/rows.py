@@ -1,6 +1,6 @@
 """Reading a whole table through a schema."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,10 @@ class Located:
     y: Array | None
     kept: Array
     found: dict[str, str]  # This table's name for each that the schema knows.
+
+
+def _tallied(counts: Mapping[str, int]) -> str:
+    return listed([f"{name} ({count:,})" for name, count in counts.items()])
 
 
 class Reader(ColumnReader):
@@ -76,9 +80,27 @@ class Reader(ColumnReader):
     def _parts(self, columns: Sequence[Column], names: Sequence[str]) -> Iterator[Array]:
         return map(self.values, names, columns)
 
+    def _note_blanks(self, counts: Mapping[str, int], unlearned: Collection[str]) -> None:
+        if known := {name: count for name, count in counts.items() if name not in unlearned}:
+            self.note(
+                f"Missing cells have their own effect, as learned in training: {_tallied(known)}.",
+                "blanks kept",
+            )
+        if new := {name: count for name, count in counts.items() if name in unlearned}:
+            self.note(
+                "Columns that had no missing cells in training have some here, which add nothing "
+                f"to the score: {_tallied(new)}."
+            )
+
     def _handle_missing(
-        self, parts: Iterable[Array], names: list[str], kept: Array, policy: str
+        self,
+        parts: Iterable[Array],
+        names: list[str],
+        kept: Array,
+        policy: str,
+        unlearned: Collection[str] = (),
     ) -> Array:
+        """The rows that are left. `unlearned` names the columns that had no blanks in training."""
         counts, incomplete = {}, np.zeros_like(kept)
         for name, part in zip(names, parts, strict=True):
             gap = np.isnan(part) & kept
@@ -88,14 +110,19 @@ class Reader(ColumnReader):
             if gap.any():
                 counts[name], incomplete = int(gap.sum()), incomplete | gap
         if counts and policy == "drop":
-            self.note(f"Dropped {counted(int(incomplete.sum()), 'row')} with missing cells.")
+            self.note(
+                f"Dropped {counted(int(incomplete.sum()), 'row')} with missing cells.",
+                "rows left out",
+            )
             return kept & ~incomplete
-        where = listed([f"{name} ({count:,})" for name, count in counts.items()])
-        if counts and policy == "keep":
-            self.note(f"Missing cells have their own effect, as learned in training: {where}.")
+        if policy == "keep":
+            self._note_blanks(counts, unlearned)
         elif counts:
             total = counted(sum(counts.values()), "missing cell")
-            self.note(f"Imputed {total} by the mean or the commonest level: {where}.")
+            self.note(
+                f"Imputed {total} by the mean or the commonest level: {_tallied(counts)}.",
+                "imputed",
+            )
         return kept
 
     def _labels(self, schema: Schema, name: str) -> tuple[Array, Array]:
@@ -103,7 +130,7 @@ class Reader(ColumnReader):
         y, kept = read_labels(self, name, plan)
         if not kept.all():
             rows, first = counted(int((~kept).sum()), "row"), self.table.place(int(kept.argmin()))
-            self.note(f"Skipped {rows} with no label, the first on {first}.")
+            self.note(f"Skipped {rows} with no label, the first on {first}.", "rows left out")
         return y, kept
 
     def _outcomes(self, schema: Schema, found: dict[str, str]) -> tuple[Array, Array]:
@@ -140,7 +167,8 @@ class Reader(ColumnReader):
         names = [found[column.name] for column in schema.columns]
         parts = list(self._parts(schema.columns, names))
         policy = "impute" if schema.missing == "drop" and not labelled else schema.missing
-        kept = self._handle_missing(parts, names, kept, policy)
+        unlearned = {n for n, c in zip(names, schema.columns, strict=True) if c.lacked_blanks}
+        kept = self._handle_missing(parts, names, kept, policy, unlearned)
         for name, column, part in zip(names, schema.columns, parts, strict=True):
             is_plain = column.kind == "category" and not schema.formula
             if is_plain and (unseen := np.flatnonzero((part == -1) & kept)).size:

@@ -10,6 +10,7 @@ from separatrix.certificate import Array
 from separatrix.data.arrays import dense
 from separatrix.inference import diagnostics, effects, nesting
 from separatrix.readers.identifiers import memberships
+from separatrix.readers.notes import apart_from
 from separatrix.readers.rows import Reader
 from separatrix.readers.schema import Options, counted, find_column, listed
 from separatrix.readers.table import Table
@@ -119,8 +120,7 @@ def _new_rows(
                 f"needs the column {schema.matched!r}. model.decision_function gives odds ratios."
             )
         is_known &= ~np.isnan(sets := memberships(reader, name))
-    notes = [note.partition("; it takes")[0] for note in reader.notes]
-    notes = [note for note in notes if not note.startswith("Imputed")]
+    notes = [note.partition("; it takes")[0] for note in apart_from(reader.notes, "imputed")]
     return found.X[is_known], None if sets is None else sets[is_known], is_known, notes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from separatrix.models.model import Model
 from separatrix.report.document import Grid, Section, short
-from separatrix.report.scores import MEASURES, figure, outcome
+from separatrix.report.scores import MEASURES, count, figure, outcome
 from separatrix.workflow.drift import LARGE
 from separatrix.workflow.evaluation import Evaluation
 
@@ -34,7 +34,9 @@ def segments(model: Model, found: Evaluation, by: str | None) -> list[Section]:
         return []
     largest = sorted(found.segments, key=lambda name: -found.segments[name].n_rows)[:MOST_SEGMENTS]
     keys = [key for key in SEGMENT_MEASURES if np.isfinite(getattr(found.tally, key))]
-    headings, rows = [short(by), "rows", *(MEASURES[key] for key in keys)], []
+    is_weighted = found.tally.is_weighted
+    headings = [short(by), "rows", *["weight"] * is_weighted, *(MEASURES[key] for key in keys)]
+    rows = []
     is_binary, c = len(model.classes) == 2, model.positive
     for name, own in found.segments.items():
         if name in largest:
@@ -42,7 +44,9 @@ def segments(model: Model, found: Evaluation, by: str | None) -> list[Section]:
             shares = [tally.confusion[c].sum(), tally.confusion[:, c].sum()] * is_binary
             measures = [figure(getattr(tally, key)) for key in keys]
             rates = [f"{share / tally.weight:.1%}" for share in shares]
-            rows.append([short(name), f"{own.n_rows:,}", *measures, *rates])
+            sizes = [count(tally.sizes.sum()), *[count(tally.weight)] * is_weighted]
+            rows.append([short(name), *sizes, *measures, *rates])
     grid = Grid(headings + [outcome(model, c), "flagged"] * is_binary, rows)
     rest = [f"These are the {len(rows)} largest; --json gives all."]
-    return [Section(f"Scores by {by}", [grid, *rest * (len(rows) < len(found.segments))])]
+    notes = ["The scores and shares count each row by its weight."] * is_weighted
+    return [Section(f"Scores by {by}", [grid, *notes, *rest * (len(rows) < len(found.segments))])]

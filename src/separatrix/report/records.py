@@ -59,6 +59,7 @@ def evaluation(model: Model, found: Evaluation, by: str | None) -> dict[str, Any
     tally = found.tally
     facts = {
         "rows": found.n_rows,
+        "weight": tally.weight,
         "classes": model.classes,
         "errors": tally.errors,
         "threshold": model.threshold,
@@ -66,7 +67,8 @@ def evaluation(model: Model, found: Evaluation, by: str | None) -> dict[str, Any
     drift = [{"column": each.column, "value": each.value} for each in found.drift or ()]
     facts |= _test_scores(tally, model) | {"guessing": scores(tally.guessing(), model)}
     segments = {
-        name: {"rows": own.n_rows, "errors": own.tally.errors} | _test_scores(own.tally, model)
+        name: {"rows": own.n_rows, "weight": own.tally.weight, "errors": own.tally.errors}
+        | _test_scores(own.tally, model)
         for name, own in found.segments.items()
     }
     return facts | {"drift": drift or None} | ({"by": segments} if by else {})

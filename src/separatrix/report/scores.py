@@ -43,12 +43,27 @@ def _with_spread(value: float, spread: float) -> str:
     return figure(value) + f" ± {spread:.4f}" * bool(np.isfinite(value + spread))
 
 
+def _chance_error(found: Assessment) -> float:
+    """The standard error of an AUC on pure noise.
+
+    Two rows that agree by chance help each other across folds, once each way, and that doubles
+    the variance.
+    """
+    sizes = found.total.effective_sizes
+    variance = (1 / sizes[sizes > 0]).sum() / 12
+    return float(np.sqrt(variance * (2 if found.is_crossed else 1)))
+
+
+def unit_of(tally: Tally) -> str:
+    return "weight" if tally.is_weighted else "rows"
+
+
 def sentence(found: Assessment, model: Model, where: str = "On rows that it had not seen") -> str:
     """Never the plain accuracy, which flatters a rare class."""
     total, k, auc = found.total, found.total.n_classes, found.value("auc")
     sizes = total.confusion[:-1].sum(axis=1)
-    error = np.sqrt((1 / np.sort(sizes[sizes > 0])[:2]).sum() / 12)  # Of an AUC by pure chance.
-    if k == 2 and auc < 0.5 + 2 * error and auc < 0.7:
+    where += ", counted by weight" * total.is_weighted
+    if k == 2 and auc < 0.5 + 2 * _chance_error(found) and auc < 0.7:
         return f"{where}, the model predicts no better than guessing (AUC {auc:.2f}, against 0.50)."
     if k > 2 or np.isnan(total.recall).any():
         return (
@@ -92,7 +107,8 @@ def by_class(found: Assessment, classes: Array) -> list[str | Grid]:
     shown = np.sort(np.argsort(-sizes, kind="stable")[: 2 * MAX_CLASSES_SHOWN])
     columns = [
         [short(label) for label in classes[shown].tolist()],
-        [count(size) for size in sizes[shown]],
+        [count(size) for size in total.sizes[shown]],
+        *[[count(size) for size in sizes[shown]]] * total.is_weighted,
     ]
     for key in ("precision", "recall"):
         pairs = zip(getattr(total, key)[shown], found.spread(key)[shown], strict=True)
@@ -101,7 +117,15 @@ def by_class(found: Assessment, classes: Array) -> list[str | Grid]:
             [figure(v, ".2f") for v in getattr(guess, key)[shown]],
         ]
     grid = Grid(
-        ["class", "rows", "precision", "guessing", "recall", "guessing"],
+        [
+            "class",
+            "rows",
+            *["weight"] * total.is_weighted,
+            "precision",
+            "guessing",
+            "recall",
+            "guessing",
+        ],
         list(zip(*columns, strict=True)),
     )
     return [
@@ -115,11 +139,12 @@ def gains(tally: Tally, model: Model) -> list[str | Grid]:
     if not np.isfinite(tally.ks):
         return []
     bands, name = tally.ranking(model.positive).gains(), outcome(model, model.positive)
+    unit, amount = unit_of(tally), count if tally.is_weighted else "{:,.0f}".format
     rows = [
         [
             f"{band['tenth']}",
-            f"{band['rows']:,.0f}",
-            f"{band['positives']:,.0f}",
+            amount(band["rows"]),
+            amount(band["positives"]),
             f"{band['rate']:.1%}",
             f"{band['lift']:.2f}",
             f"{band['captured']:.0%}",
@@ -127,10 +152,11 @@ def gains(tally: Tally, model: Model) -> list[str | Grid]:
         for band in bands
     ]
     text = (
-        f"The tenth of the rows that scores highest holds {bands[0]['captured']:.0%} of those with "
-        f"{name}, and the highest three tenths hold {bands[2]['captured']:.0%}."
+        f"The tenth of the {unit} that scores highest holds {bands[0]['captured']:.0%} of "
+        f"{'that' if tally.is_weighted else 'those'} with {name}, "
+        f"and the highest three tenths hold {bands[2]['captured']:.0%}."
     )
-    return [text, Grid(["tenth", "rows", name, "rate", "lift", "found so far"], rows)]
+    return [text, Grid(["tenth", unit, name, "rate", "lift", "found so far"], rows)]
 
 
 def auc_interval(tally: Tally) -> list[str]:
@@ -141,7 +167,8 @@ def auc_interval(tally: Tally) -> list[str]:
 
 def explained(found: Assessment) -> str:
     spread = " ± is the standard deviation between its parts." * (len(found.parts) > 1)
-    return f"By {found.method}.{spread} Guessing always names the commonest class."
+    weights = " The scores count each row by its weight." * found.total.is_weighted
+    return f"By {found.method}.{spread}{weights} Guessing always names the commonest class."
 
 
 def threshold_text(model: Model) -> str | None:
@@ -162,7 +189,8 @@ def confusion(name: str, tally: Tally, classes: Array) -> Section:
             for label, row in zip(labels, table if table[-1].any() else table[:-1], strict=False)
         ]
         grid = Grid(["true \\ predicted", *map(short, labels[:-1])], rows)
-        return Section(f"Confusion matrix, {name} data", [grid])
+        by_weight = ["The cells are sums of weights."] * tally.is_weighted
+        return Section(f"Confusion matrix, {name} data", [grid, *by_weight])
     wrong = np.where(np.eye(len(table), len(classes)), 0, table)
     worst = np.argsort(-wrong, axis=None, kind="stable")[:MAX_CLASSES_SHOWN]
     rows = [
@@ -170,7 +198,9 @@ def confusion(name: str, tally: Tally, classes: Array) -> Section:
         for i, j in zip(*np.unravel_index(worst, wrong.shape), strict=True)
         if wrong[i, j]
     ]
-    items: list[str | Grid] = [Grid(["true", "predicted", "rows"], rows)] if rows else ["None."]
+    items: list[str | Grid] = (
+        [Grid(["true", "predicted", unit_of(tally)], rows)] if rows else ["None."]
+    )
     return Section(f"Commonest cells of the confusion matrix, {name} data", items)
 
 

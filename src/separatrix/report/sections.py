@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from separatrix.certificate import Array, Certificate
+from separatrix.certificate import Array, Certificate, JointMarginClaim
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
@@ -221,7 +221,7 @@ def gains(tally: Tally, model: Model, name: str) -> list[Section]:
 def tallied(tallies: Mapping[str, Tally]) -> Section:
     grid = scores.measures({name: Assessment([tally], "") for name, tally in tallies.items()}, True)
     errors = [
-        "errors",
+        "weight of errors" if any(tally.is_weighted for tally in tallies.values()) else "errors",
         *(scores.count(tally.errors) for tally in tallies.values()),
         scores.count(next(iter(tallies.values())).guessing().errors),
     ]
@@ -322,7 +322,8 @@ def certificate(facts: FitFacts) -> Section:
     if not proof.claim.has_objective:
         lines = [f"The check is that the equations of this fit hold on the data: {proof.claim}."]
     else:
-        is_several = not facts.model.rule.is_one_problem and len(facts.model.classes) > 2
+        is_joint = facts.model.rule.is_one_problem or isinstance(proof.claim, JointMarginClaim)
+        is_several = not is_joint and len(facts.model.classes) > 2
         lines = [
             f"This model's objective is {proof.primal:.10g}, and a dual point shows that no model "
             f"of its kind goes below {proof.dual:.10g}. So the optimum lies between them."
@@ -365,8 +366,12 @@ def comparison(
 ) -> list[Section]:
     entries = {entry.name: entry for entry in found.entries}
     held_out = {name: entry.held_out for name, entry in entries.items()}
+    is_weighted = any(entry.held_out.total.is_weighted for entry in found.entries)
     training = [
-        ["errors", *(f"{entry.training.errors:,.10g}" for entry in found.entries)],
+        [
+            "weight of errors" if is_weighted else "errors",
+            *(f"{entry.training.errors:,.10g}" for entry in found.entries),
+        ],
         ["margin", *(scores.figure(entry.margin, ".4g") for entry in found.entries)],
         ["closest row", *(scores.figure(entry.closest, ".4g") for entry in found.entries)],
     ]

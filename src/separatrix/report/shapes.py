@@ -11,7 +11,7 @@ from separatrix.readers.schema import counted
 from separatrix.report.document import Grid, Section, short
 from separatrix.report.scores import outcome
 
-RARE = 0.01  # An entry with a smaller share of the rows is not named as an extreme.
+RARE = 0.01  # Of the rows: a level or a tail with a smaller share is rare.
 WOBBLE = 0.1  # Of a curve's range: it may turn back this far, and still be said to rise.
 FLAT = 0.02  # In log-odds.
 MOST_PAIRS = 10
@@ -26,16 +26,31 @@ def leading_scores(model: Model, effect: Effect) -> tuple[int, Array]:
     return c, effect.table[:, c]
 
 
-def _along_numbers(scores: Array, counts: Array, names: list[str], name: str) -> str:
-    ends = np.cumsum(counts) / counts.sum()
-    first, last = np.searchsorted(ends, [RARE, 1 - RARE]).tolist()
-    scores, names = scores[first : last + 1], names[first : last + 1]
+def _trend(scores: Array, name: str) -> str | None:
     if (span := np.ptp(scores)) < FLAT:
         return "about flat"
     for sign, word in ((1, "more"), (-1, "less")):
         if (np.maximum.accumulate(sign * scores) - sign * scores).max() <= WOBBLE * span:
             return f"higher makes {name} {word} likely"
-    most, least = names[scores.argmax()], names[scores.argmin()]
+    return None
+
+
+def _along_numbers(scores: Array, counts: Array, names: list[str], name: str) -> str:
+    """It is true of the whole curve as drawn, or else says of which part."""
+    ends = np.cumsum(counts) / counts.sum()
+    first, last = np.searchsorted(ends, [RARE, 1 - RARE]).tolist()
+    whole, usual = _trend(scores, name), _trend(scores[first : last + 1], name)
+    if usual and usual != whole and first < last:
+        return f"{usual}, from {names[first]} to {names[last]}"
+    if whole:
+        return whole
+
+    def extreme(score: float) -> str:
+        knots = np.flatnonzero(scores == score)  # A monotone fit has flat stretches.
+        knot = int(knots[counts[knots].argmax()])
+        return names[knot] + " (few rows)" * (not first <= knot <= last)
+
+    most, least = extreme(scores.max()), extreme(scores.min())
     return f"{name} is likeliest at {most}, and least likely at {least}"
 
 
@@ -50,7 +65,8 @@ def in_words(model: Model, effect: Effect) -> str:
         if np.ptp(scores[common]) < FLAT:
             return "about flat"
         most, least = (names[common[pick(scores[common])]] for pick in (np.argmax, np.argmin))
-        return f"{name} is likeliest with {most}, and least likely with {least}"
+        aside = ", rare levels aside" * bool(np.ptp(scores[counts > 0]) > np.ptp(scores[common]))
+        return f"{name} is likeliest with {most}, and least likely with {least}{aside}"
     words = [_along_numbers(scores[:n_knots], counts[:n_knots], names, name)]
     for entry in common[common >= n_knots].tolist():
         what = "a blank" if axis.values[entry - n_knots] == BLANK else names[entry]

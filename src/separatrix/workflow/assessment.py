@@ -15,11 +15,11 @@ from separatrix.data.threads import parallel_map
 from separatrix.families.table import spec_of
 from separatrix.forking import cached_property
 from separatrix.models import metrics
-from separatrix.models.metrics import Tally, confusion_of, tally
+from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
 from separatrix.models.schema import Schema
 from separatrix.readers.encoding import refilled
-from separatrix.readers.schema import Data, counted
+from separatrix.readers.schema import Data, counted, listed
 from separatrix.selection.cross_validation import (
     MOST_ENTRIES_SIDE_BY_SIDE,
     held_out,
@@ -32,6 +32,7 @@ from separatrix.workflow.recipe import Recipe, for_folds
 
 # Past all of these, a fifth of the rows gives steady scores and five fits are a long wait.
 LARGE_ROWS, LARGE_WORK, LARGE_CLASS = 10_000, 2e7, 250
+FEW_ROWS = 10  # In a class. With fewer, one row moves its recall by over a tenth.
 FITS_IN_A_SEARCH = 30  # About as many as an additive model takes.
 
 
@@ -42,6 +43,7 @@ class Assessment:
     rows: Array | None = None  # Of the table. Their order is that of the next two.
     leads: Array | None = None  # By how much each one's own class scored highest.
     predicted: Array | None = None
+    is_crossed: bool = False  # Whether each part was scored by a fit to the others.
 
     @cached_property
     def total(self) -> Tally:
@@ -60,6 +62,11 @@ class Assessment:
         """The standard deviation between the parts."""
         with warnings.catch_warnings(action="ignore"):
             return np.nanstd(self.each(name), axis=0, ddof=1)
+
+
+def counted_as(found: Tally, data: Dataset) -> Tally:
+    """A tally of some of these rows, in counts if they are a table of counts."""
+    return found.as_counts() if data.in_memory and data.counts is not None else found
 
 
 def _fold(
@@ -109,7 +116,7 @@ def _scored(
             part = tally(model, X[rows], labels[rows], weights[rows], known)
             values = part.joined[0]
             rival = 1 - labels[rows] if len(known) == 2 else values.argmax(axis=1)
-            yield split.test[rows], part, rival
+            yield split.test[rows], counted_as(part, data), rival
 
 
 def _split_in_time(times: Array, data: Dataset, count: int) -> Split:
@@ -156,7 +163,10 @@ def assess(
     elif data.counts is not None:
         method += ", sharing out the count of each row"
     leads = np.concatenate([_leads(part) for part in parts])
-    return Assessment(list(parts), method, np.concatenate(rows), leads, np.concatenate(rivals))
+    is_crossed = len(splits) > 1 and not is_large
+    return Assessment(
+        list(parts), method, np.concatenate(rows), leads, np.concatenate(rivals), is_crossed
+    )
 
 
 def doubt_about_copies(data: Dataset, groups: Array | None) -> list[str]:
@@ -176,6 +186,25 @@ def doubt_about_copies(data: Dataset, groups: Array | None) -> list[str]:
     ]
 
 
+def doubt_about_rare_classes(data: Dataset, n_folds: int) -> list[str]:
+    """For anything that is scored or chosen on held-out folds."""
+    if not data.in_memory:
+        return []
+    used = data.weights > 0
+    sizes = np.bincount(data.labels[used], None if data.counts is None else data.counts[used])
+    rare = [
+        f"{name!r} ({size:.0f})"
+        for name, size in zip(data.classes.tolist(), sizes, strict=True)
+        if size < max(n_folds, FEW_ROWS)
+    ]
+    lacking = f", and some of the {n_folds} folds hold none" * bool(sizes.min() < n_folds)
+    text = (
+        f"Some classes have very few rows{lacking}: {listed(rare, 6)}. "
+        "A score, C or threshold that comes from held-out rows is largely chance for them."
+    )
+    return [text] if rare else []
+
+
 def assess_each_row(model: Model, data: Dataset, monitor: Monitor) -> Assessment:
     """The labels are exact, but no score is, so only measures of labels come of it."""
     rows = np.flatnonzero(data.weights)
@@ -187,13 +216,13 @@ def assess_each_row(model: Model, data: Dataset, monitor: Monitor) -> Assessment
         weights = np.bincount(firsts[places], data.weights, len(places))
         merged = left_out_labels(spec_of(model), data.reweighted(weights), monitor)
         found = LeftOut(*(each[firsts[places]] for each in vars(merged).values()))
-    confusion = confusion_of(
+    part = Tally.of(
         data.labels[rows], found.numbers[rows], data.own_weights(rows), len(data.classes)
     )
     method = "exact leave-one-out, with C, imputation and scaling as in the fit on all rows"
     wrong = rows[found.numbers[rows] != data.labels[rows]]
     return Assessment(
-        [Tally(confusion)],
+        [counted_as(part, data)],
         method,
         wrong,
         np.minimum(found.leads[wrong], -1e-300),

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from separatrix.data.blocks import add
 from separatrix.data.checks import as_weights
+from separatrix.data.copies import Repeats, row_keys
 from separatrix.models.metrics import Tally, tally
 from separatrix.models.model import Model
 from separatrix.models.results import Profile
@@ -67,13 +68,16 @@ def evaluated(model: Model, parts: Iterable[Data]) -> Evaluation:
     profile, tallies, counts, n_rows = model.result(Profile), [], [], 0
     notes: list[str] = []
     segments: dict[str, Segment] = {}
-    far = _FarCells(model)
+    far, repeats = _FarCells(model), Repeats()
     for part in parts:
         assert part.y is not None
         far.add(part)
         labels, unseen = as_known_labels(part.y, model.classes)
         weights, (matched, X) = as_weights(part.sample_weight, len(labels)), model.matched(part.X)
         notes, n_rows = list(dict.fromkeys(notes + part.notes + unseen)), n_rows + part.count_rows()
+        if weights.max(initial=0) > 1:
+            used = weights > 0
+            repeats += Repeats.of(row_keys(X)[used], labels[used], weights[used])
         tallies.append(tally(matched, X, labels, weights))
         if profile is not None and part.schema.is_table:
             counts.append(counts_in(profile, part))
@@ -88,6 +92,10 @@ def evaluated(model: Model, parts: Iterable[Data]) -> Evaluation:
             segments[name] = segments[name] + own if name in segments else own
     if not (total := add(tallies)).weight:
         raise ValueError("The test data has no rows with a label and a positive weight.")
+    formula = model.schema and model.schema.formula
+    if repeats.is_table_of_counts or (formula and formula.counts and not repeats.n_fractions):
+        total = total.as_counts()
+        segments = {k: replace(own, tally=own.tally.as_counts()) for k, own in segments.items()}
     drift = drifts(model, add(counts), n_rows) if counts else None
     ordered = {name: segments[name] for name in in_order(set(segments), ())}
     return Evaluation(total, n_rows, drift_notes(drift or ()) + notes + far.notes(), drift, ordered)

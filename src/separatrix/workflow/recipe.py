@@ -18,6 +18,7 @@ from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.table import spec_of
 from separatrix.fit import finish
 from separatrix.fit.spec import Spec
+from separatrix.models.effects import with_blanks_recorded
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
@@ -52,6 +53,11 @@ class Recipe:
     @property
     def has_kernel(self) -> bool:
         return bool(vars(self.spec).get("kernel", "linear") != "linear")
+
+    @property
+    def uses_folds(self) -> bool:
+        """Whether it chooses C or maximises a score on `n_folds` folds."""
+        return self.searches or isinstance(self.threshold, str)
 
     def prepared(self, table: Data) -> Dataset:
         """A formula's offset leaves the features here, and `fit` puts it back."""
@@ -123,6 +129,7 @@ class Recipe:
             threshold=threshold,
             positive=self.positive,
         )
+        model = with_blanks_recorded(model)
         return model.with_offsets() if schema.has_offset else model
 
 

@@ -43,14 +43,17 @@ def refitted(model: Model, data: Dataset, monitor: Monitor) -> Predictor:
     """On other rows, with the features and the ridge that this model chose. It proves nothing."""
     basis, claim = model.basis, model.claim
     assert basis is not None and isinstance(claim, AdditiveClaim) and claim.terms is not None
-    lower = claim.terms.lower
+    factors, lower = claim.terms.factors, claim.terms.lower
+    assert factors is not None
     solver = AdditiveNewton(
         AdditiveLoss(binned(data.blocks, basis.terms), basis.terms),
-        claim.ridge * claim.terms.factors,
+        claim.ridge * factors,
         np.zeros(basis.width, bool) if lower is None else lower == 0,
     )
     theta = solver.minimize(model.theta, monitor)[0].point.theta
-    return replace(model, coef=theta[:, :-1].copy(), intercept=theta[:, -1].copy(), certificate=None)
+    return replace(
+        model, coef=theta[:, :-1].copy(), intercept=theta[:, -1].copy(), certificate=None
+    )
 
 
 @dataclass(frozen=True)

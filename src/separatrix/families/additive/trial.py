@@ -141,8 +141,8 @@ class Trial:
         free_scores = max(len(self.theta) - 1, 1)
         degrees = free_scores * np.bincount(groups, np.maximum(factors.degrees_of_freedom(), 0))
         squares = np.bincount(groups, ridge * (self.theta[:, :-1] ** 2).sum(axis=0))
-        squares /= self.design.catalogue.sample.unit  # The ridge is on the scale of the weights.
-        growth = (squares + PRIOR_DEGREES) / (degrees + PRIOR_DEGREES)
+        unit = self.design.catalogue.sample.unit  # The ridge is on the scale of the weights.
+        growth = (squares / unit + PRIOR_DEGREES) / (degrees + PRIOR_DEGREES)
         return replace(self, factors=self.factors / growth[groups])
 
     def _screened_columns(self) -> list[int]:

@@ -158,6 +158,14 @@ def _date_steps(column: Column, cell: str, x: str) -> list[Step]:
         time: f"3600 * (COALESCE({hour}, 0) + {case('', halves, 0)}) + 60 * COALESCE({minute}, 0) "
         f"+ COALESCE({second}, 0) - 60 * COALESCE({sign} * {ahead}, 0)",
     }
+    if column.reads_months:  # A month has one run of digits fewer than a day has.
+        is_month = f"{x}_c = '' AND ({named} IS NULL OR {x}_b = '')"
+        of_month = {
+            year: case("", [(year_first, f"{x}_a")], f"{x}_b"),
+            month: case("", [(is_named, named), (year_first, b)], a),
+            day: "1",
+        }
+        fields |= {key: case("", [(is_month, own)], fields[key]) for key, own in of_month.items()}
     century = case("", [(f"{_value(year)} < {FIRST_OF_1900S}", 2000)], 1900)
     full = case(
         f"LENGTH({year})", [("4", _value(year)), ("2", f"{_value(year)} + {century}")], "NULL"
@@ -180,7 +188,7 @@ def _date_steps(column: Column, cell: str, x: str) -> list[Step]:
         f"+ FLOOR((153e0 * {month} + 2) / 5) + {day} - 719469 + {time} / 86400"
     )
     last = {x: case("", [(f"{x} = ''", BLANK), (f"{day} BETWEEN 1 AND 31", days)], "NULL")}
-    codes = date_codes(Codes(column.codes), column.style).tolist()
+    codes = date_codes(Codes(column.codes), column.style, column.reads_months).tolist()
     return [*_date_fields(column, cell, x), fields, shifted, last, _filled(column, x, codes)]
 
 

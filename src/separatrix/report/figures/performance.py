@@ -93,9 +93,8 @@ def gains(ax: Axes, tally: Tally, classes: Array, positive: int) -> Axes:
         (ax.plot(seen, found, **look)[0], _name(classes, positive)),
         (ax.plot([0, 1], [0, 1], **GUESS)[0], "guessing"),
     ]
-    return _framed(
-        ax, "Gains", "share of rows, from the highest score", "share found", entries, "lower right"
-    )
+    across = f"share of {'weight' if tally.is_weighted else 'rows'}, from the highest score"
+    return _framed(ax, "Gains", across, "share found", entries, "lower right")
 
 
 def calibration(ax: Axes, tally: Tally, classes: Array, positive: int) -> Axes:
