@@ -16,6 +16,7 @@ from support import queried
 import separatrix as sx
 from separatrix.families.additive.search import Search
 from separatrix.readers.notes import Note, of_kind
+from separatrix.report import sections
 from separatrix.report.shapes import _along_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -158,3 +159,11 @@ def test_the_folds_of_a_threshold_do_not_search_again(cli, monkeypatch):
 def test_a_note_keeps_its_kind_on_the_way_from_a_worker():
     notes = pickle.loads(pickle.dumps([Note("Filled.", "imputed"), Note("Imputed"), "Imputed"]))
     assert of_kind(notes, "imputed") == ["Filled."]
+
+
+@pytest.mark.parametrize(("multi_class", "is_several"), [("ovr", True), ("crammer_singer", False)])
+def test_only_several_fits_have_a_worst(multi_class, is_several, rng):
+    X, y = rng.normal(size=(60, 2)), np.arange(60) % 3
+    model = sx.LinearSVC(multi_class=multi_class).fit(X, y)._model()
+    text = sections.certificate(sections.FitFacts(model, 60, {}, None, [], None, None)).items[0]
+    assert ("worst of the two-class fits" in text) == is_several

@@ -59,6 +59,14 @@ def test_copies_of_noise_get_straight_lines(copies, seed):
     assert is_plain(sx.AdditiveClassifier().fit(X[rows], y[rows]))
 
 
+def test_a_pair_is_found_where_the_common_class_was_thinned_out(rng):
+    X = rng.normal(size=(20_000, 6))
+    y = drawn(0.45 * np.sign(X[:, 1] * X[:, 4]) - 3.5, rng)
+    kept = (y == 1) | (rng.random(len(y)) < 0.05)
+    model = sx.AdditiveClassifier().fit(X[kept], y[kept], np.where(y[kept], 1, 20))
+    assert "x1 × x4" in model.effects_
+
+
 def table_of_counts(rng):
     X = pd.DataFrame(rng.integers(4, size=(4000, 2)), columns=["a", "b"])
     rows = X.map("level {}".format).assign(y=drawn(1.5 * ((X.a < 2) == (X.b < 2)) - 0.7, rng))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, Self
 
-Kind = Literal["imputed", "blanks kept", "rows left out", "label missing", "dates", "other"]
+Kind = Literal["imputed", "blanks kept", "rows left out", "label missing", "dates", "leak", "other"]
 
 
 class Note(str):

@@ -19,6 +19,7 @@ from separatrix.models.effects import by_importance, plans_of
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
 from separatrix.models.results import Margin, Search
+from separatrix.readers.notes import of_kind
 from separatrix.readers.schema import Data, listed
 from separatrix.report import columns, estimates, scores, sections, shapes, study
 from separatrix.report.document import Picture, Section, as_html, printable
@@ -26,7 +27,6 @@ from separatrix.report.inference import Findings
 from separatrix.report.kkt import kkt_table
 from separatrix.workflow.assessment import Assessment
 from separatrix.workflow.evaluation import Evaluation
-from separatrix.workflow.importance import LEAK_WARNING
 
 try:
     import jinja2
@@ -211,7 +211,7 @@ def fit_page(
             *opening * (not facts.inference.analysis.request.is_survey),
         ]
     is_plain = facts.certificate.status in ("optimal", "stationary")
-    warnings = [note for note in facts.notes if LEAK_WARNING in note]
+    warnings = of_kind(facts.notes, "leak")
     brief = [*opening, *shapes.gain_over_lines(model), *result[: not is_plain]]
     verdict = Section("Result", [*(brief if opening else result), *warnings])
     has_margin = bool(model.result(Margin) or model.rule.has_support_vectors)

@@ -12,11 +12,11 @@ from separatrix.models.effects import column_sizes
 from separatrix.models.model import Model
 from separatrix.models.results import Typical
 from separatrix.models.schema import Schema
+from separatrix.readers.notes import Note
 
 MOST_TYPICAL_FEATURES = 1_000_000
 SEEN_ROWS, SEEN_FEATURES = 5_000, 300
 KERNEL_WORK, LEAST_KERNEL_ROWS, MOST_KERNEL_ROWS = 2e9, 10, 2_000
-LEAK_WARNING = "That is probably a leak"
 LEAK, LEAK_ROWS, LEAST_LEAK_ROWS, MOST_LEAK_COLUMNS = 0.975, 4_000, 30, 2_000
 
 
@@ -144,7 +144,8 @@ def _alone(values: Array, labels: Array, is_ordered: bool) -> float:
 
 def leaks(schema: Schema, X: Matrix, labels: Array, gaps: list[Array]) -> list[str]:
     """Notes on columns that predict the label almost alone. `gaps` marks their missing cells."""
-    rows, notes = np.flatnonzero(labels >= 0), []
+    rows = np.flatnonzero(labels >= 0)
+    notes: list[str] = []
     counts = np.bincount(labels[rows])
     if (
         schema.formula
@@ -161,11 +162,12 @@ def leaks(schema: Schema, X: Matrix, labels: Array, gaps: list[Array]) -> list[s
         if gaps:  # That a cell is missing may itself give the label away.
             values = np.where(gaps[place][rows], values.min() - 1 - np.ptp(values), values)
         if (share := _alone(values, labels, column.kind != "category")) >= LEAK:
-            notes.append(
+            text = (
                 f"Column {column.name!r} alone predicts the label, with a balanced accuracy of "
-                f"{share:.1%}. {LEAK_WARNING}: if it is not known before the outcome is, "
+                f"{share:.1%}. That is probably a leak: if it is not known before the outcome is, "
                 f"pass --drop {shlex.quote(column.name)}."
                 + " If it says whose row it is, pass it as --group."
                 * (len(column.levels) >= 4)
             )
+            notes.append(Note(text, "leak"))
     return notes

@@ -44,6 +44,23 @@ class Sample:
         curvatures = self.weights * np.maximum(squared_residuals, np.finfo(float).eps)
         return float(np.average(self.weights / self.observations, weights=curvatures))
 
+    def residual_variances(self, rows: Array, P: Array) -> Array:
+        """Of these rows' weighted residuals under the probabilities P, for each unit of weight.
+
+        Weights may follow the class, as where the common one was thinned out. So each class that
+        a row might have had counts with that class's usual weight.
+        """
+        each = self.weights / self.observations / self.unit
+        usual = np.bincount(self.labels, self.weights * each) / np.bincount(
+            self.labels, self.weights
+        )
+        every = np.hstack([1 - P, P]) if P.shape[1] == 1 else P
+        # Σ over classes c of P_c·usual_c·(1[c = s] − P_s)², for each score s.
+        own = P * usual[-P.shape[1] :]
+        others = np.maximum((every @ usual)[:, None] - own, 0)
+        variances = own * (1 - P) ** 2 + others * P**2
+        return (each / usual[self.labels])[rows, None] * variances
+
 
 def _chosen(labels: Array, weights: Array, chances: Array) -> Array:
     """Every so many rows of each class would follow any period in the file, so chance decides."""

@@ -168,14 +168,12 @@ class Trial:
         P = _probabilities(design.loss.at(self.theta))
         Y = rows.labels[:, None] == np.arange(catalogue.sample.n_classes)[-P.shape[1] :]
         weights = rows.weights[:, None] / catalogue.sample.unit
-        counts = catalogue.sample.observations[design.split.train] * design.split.train_share
-        variances = weights**2 / counts[:, None] * P * (1 - P)
         coarse = [catalogue.coarse[column] for column in columns]
         ranked = rank_pairs(
             [entries[design.split.train] for _, _, entries in coarse],
             [contrasts(axis, own) for axis, own, _ in coarse],
             weights * (Y - P),
-            variances,
+            weights * catalogue.sample.residual_variances(design.split.train, P),
         )
         places = ranked.pairs[: ranked.n_passed if must_pass else None]
         pairs = [(columns[first], columns[second]) for first, second in places]
