@@ -4,12 +4,26 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import cores, costs, everyday, gpu, inference, paths, races, storage, stress, tables
+from benchmarks import (
+    cores,
+    costs,
+    everyday,
+    gpu,
+    grids,
+    inference,
+    paths,
+    races,
+    storage,
+    stress,
+    tables,
+)
 from benchmarks.datasets import Sources
 
 SUITES = {
     "everyday": everyday.everyday,
     "svms": everyday.svms,
+    "nu": everyday.nu_svms,
+    "grid": grids.grid,
     "sizes": everyday.sizes,
     "tables": tables.tables,
     "other-tables": tables.other_tables,

@@ -21,6 +21,8 @@ PEER = SimpleNamespace(
     LogisticRegression=linear_model.LogisticRegression,
     LogisticRegressionCV=linear_model.LogisticRegressionCV,
     SVC=svm.SVC,
+    NuSVC=svm.NuSVC,
+    OneClassSVM=svm.OneClassSVM,
     LinearSVC=svm.LinearSVC,
     LinearDiscriminantAnalysis=discriminant_analysis.LinearDiscriminantAnalysis,
 )
@@ -31,6 +33,8 @@ MODELS = {
     "LogisticCV": lambda lib: lib.LogisticRegressionCV(),
     "SVC": lambda lib: lib.SVC(),
     "Linear SVC": lambda lib: lib.SVC(kernel="linear"),
+    "NuSVC": lambda lib: lib.NuSVC(),
+    "OneClassSVM": lambda lib: lib.OneClassSVM(),
     "LinearSVC": lambda lib: lib.LinearSVC(),
     "L1 LinearSVC": lambda lib: lib.LinearSVC(penalty="l1"),
     "Crammer-Singer": lambda lib: lib.LinearSVC(multi_class="crammer_singer"),
@@ -137,6 +141,14 @@ def svms(sources):
         (name, data, fits(name, *sources.load(data)))
         for name in sets
         for data in sets[name].split(", ")
+    )
+
+
+def nu_svms(sources):
+    return table(
+        (name, data, fits(name, *sources.load(data)))
+        for name in ("NuSVC", "OneClassSVM")
+        for data in FITS["SVC"].split(", ")
     )
 
 

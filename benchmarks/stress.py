@@ -2,10 +2,12 @@
 
 import multiprocessing
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx
@@ -15,6 +17,7 @@ from separatrix.estimators.likelihood import (
     OrderedLogisticRegression,
 )
 
+KERNELS = ["rbf", "poly", "linear"]
 NORMS = ["frobenius", "l1", "max", "group", "nuclear", "spectral"]
 # Rows, columns and the share of entries kept, to reach the routes that small problems never take.
 SHAPES = [(7_000, 5, 1), (3_000, 100, 1), (200, 1_500, 1), (1_500, 1_500, 0.01), (12_000, 40, 0.3)]
@@ -31,6 +34,25 @@ class Path(sx.LogisticRegression):
         options = {"standardize": self.standardize, "max_time": self.max_time}
         path = sx.logistic_path(X, y, 10, self.l1_ratio, sample_weight=weights, **options)
         return path.model(int(path.relative_gaps.argmax()))
+
+
+class FeasibleNuSVC(sx.NuSVC):
+    """Takes its ν as a share of the largest that the data allows."""
+
+    def fit(self, X, y, weights):
+        totals = np.bincount(y, weights)
+        self.nu *= 2 * totals.min() / (totals.min() + totals.max())
+        return super().fit(X, y, weights)
+
+
+class Search(sx.SVCCV):
+    """Falls short if any fit of the search does."""
+
+    def fit(self, X, y, weights):
+        super().fit(X, y, weights)
+        if self.path_gap_ > self.tol and self.certificate_.succeeded:
+            self.certificate_ = replace(self.certificate_, status="rounding limit")
+        return self
 
 
 SOLVERS = {
@@ -64,7 +86,10 @@ SOLVERS = {
     "Crammer-Singer": lambda C, rng: sx.LinearSVC(
         C=rng.choice([C, C, np.inf]), multi_class="crammer_singer", fit_intercept=rng.random() < 0.8
     ),
-    "SMO": lambda C, rng: sx.SVC(C, rng.choice(["rbf", "poly", "linear"]), solver="smo"),
+    "SMO": lambda C, rng: sx.SVC(C, rng.choice(KERNELS), solver="smo"),
+    "NuSVC": lambda C, rng: FeasibleNuSVC(nu=rng.uniform(0.05, 1), kernel=rng.choice(KERNELS)),
+    "one class": lambda C, rng: sx.OneClassSVM(nu=rng.uniform(0.01, 1), kernel=rng.choice(KERNELS)),
+    "SVCCV": lambda C, rng: Search([C / 30, C / 3, C], kernel=rng.choice(KERNELS), cv=KFold(3)),
     "LDA": lambda C, rng: sx.LinearDiscriminantAnalysis(
         shrinkage=[None, 0.1, "auto"][rng.integers(3)]
     ),
@@ -80,6 +105,9 @@ SLOW = (
     "hard margin",
     "Crammer-Singer",
     "SMO",
+    "NuSVC",
+    "one class",
+    "SVCCV",
     "lasso with options",
     "many targets",
 )
@@ -184,7 +212,8 @@ def attempt(solver, seed, shape=None):
                 ending = subject.certificate_.status
             except (sx.NotSeparableError, sx.SeparationError) as error:
                 # The lasso's proof is about its free columns alone, and the others are not kept.
-                if solver == "lasso with options":
+                # A ν-SVM's refusal comes with no proof, but with a bound on the margin.
+                if solver in ("lasso with options", "NuSVC", "one class"):
                     return "proved"
                 subject, ending = error.separability, "proved"
         assert ending != "time limit", f"{solver} hangs on seed {seed}"

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from separatrix.estimators.held_out import leave_one_out
     from separatrix.estimators.logistic import LogisticRegression
     from separatrix.estimators.multilabel import MultiLabelLogisticRegression
+    from separatrix.estimators.nu_svm import NuSVC, OneClassSVM
     from separatrix.estimators.path import logistic_path
     from separatrix.estimators.search import LogisticRegressionCV
     from separatrix.estimators.softmax import SoftmaxRegression
     from separatrix.estimators.svm import SVC, LinearSVC
+    from separatrix.estimators.svm_search import SVCCV
     from separatrix.fit.separability import separability
     from separatrix.readers.files import read_data
     from separatrix.storage import load, save
@@ -37,6 +39,9 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.search",
     "MultiLabelLogisticRegression": "estimators.multilabel",
+    "NuSVC": "estimators.nu_svm",
+    "OneClassSVM": "estimators.nu_svm",
+    "SVCCV": "estimators.svm_search",
     "Norm": "certificate",
     "NotSeparableError": "errors",
     "SeparationError": "errors",
@@ -54,6 +59,7 @@ _HOMES = {
 }
 __all__ = [
     "SVC",
+    "SVCCV",
     "AdditiveClassifier",
     "FirthLogisticRegression",
     "LinearDiscriminantAnalysis",
@@ -63,6 +69,8 @@ __all__ = [
     "MultiLabelLogisticRegression",
     "Norm",
     "NotSeparableError",
+    "NuSVC",
+    "OneClassSVM",
     "SeparationError",
     "SoftmaxRegression",
     "enclose",

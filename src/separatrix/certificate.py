@@ -127,6 +127,7 @@ class Claim:
 
     has_objective: ClassVar[bool] = True  # Otherwise its gap is the residual of some equations.
     loosest_tol: ClassVar[float] = 1e-2  # That a model may set for its own check.
+    has_labels: ClassVar[bool] = True  # Otherwise every row is in the second class.
     has_sets: ClassVar[bool] = False  # Whether each row ends in the number of its matched set.
     has_targets: ClassVar[bool] = False  # Whether the labels are a table, with one column a target.
     has_offset = False  # Whether each row comes with one more column a score, which is added to it.
@@ -448,6 +449,30 @@ class MarginClaim(Claim):
         loss = f"C = {self.C:.6g}{' and the squared hinge' * self.squared}"
         loss = "a hard margin" if np.inf == self.C else loss
         return f"an {'L1 ' * self.is_l1}SVM with {loss}{INTERCEPTS.get(self.intercept)}"
+
+
+@dataclass(frozen=True)
+class NuClaim(Claim):
+    """Each plane's multipliers, rescaled, minimise ‖Σ α y φ(x)‖²/2.
+
+    Each α lies between zero and its row's weight, and those of a class sum to ν/2 times the pair's
+    weight. The plane itself gives the bound from below, so the gap covers it too.
+    """
+
+    nu: float
+
+    def __str__(self) -> str:
+        return f"a ν-SVM with ν = {self.nu:.6g}"
+
+
+@dataclass(frozen=True)
+class OneClassClaim(NuClaim):
+    """The same for one class, whose multipliers sum to ν times its weight as they stand."""
+
+    has_labels = False
+
+    def __str__(self) -> str:
+        return f"a one-class SVM with ν = {self.nu:.6g}"
 
 
 @dataclass(frozen=True)

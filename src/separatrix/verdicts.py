@@ -121,7 +121,8 @@ def _as_fitted(model: Model, certificate: Certificate, pieces: Pieces) -> tuple[
         require(X.shape[1] == d, f"the data has {X.shape[1]} features and the model {d}")
         totals += soft.class_totals(labels, weights, k)
         n_rows += int(np.count_nonzero(weights))
-    require(totals, "one of the model's classes has no rows with any weight in this data")
+    present = totals if certificate.claim.has_labels else totals[1:]
+    require(present, "one of the model's classes has no rows with any weight in this data")
     wanted, factors = (
         np.ones(k) if values is None else values
         for values in (checks.class_factors(shown, model.classes, totals), certificate.class_weight)
@@ -204,6 +205,10 @@ def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[t
             return
 
 
+def _as_inliers(pieces: Pieces) -> Iterator[tuple[Any, Any, Any]]:
+    return ((X, np.ones(np.shape(X)[0], int), weights) for X, _, weights in pieces())
+
+
 def _model_verdict(
     model: Model, pieces: Pieces, exact: bool, tol: float | None, offset: Any, sets: Any
 ) -> Verdict:
@@ -217,6 +222,7 @@ def _model_verdict(
     claim = certificate.claim
     if exact and (part := model.user_code()):
         raise ValueError(f"exact=True cannot bound the rounding of this model, whose {part}.")
+    pieces = pieces if claim.has_labels else partial(_as_inliers, pieces)
     chunks, problem = evidence(model, certificate, pieces, offset, sets)
     tol = float(np.fmin(certificate.tol, claim.loosest_tol)) if tol is None else tol
     primal, dual = min(_bounds(model, chunks, tol, exact), key=lambda bounds: relative_gap(*bounds))
@@ -316,7 +322,7 @@ def _table_reader(
 def verify(
     subject: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     exact: bool = False,
     *,
@@ -399,6 +405,8 @@ def verify(
     ):
         X, y, sample_weight, offset, sets = _without_gaps(kept, X, y, sample_weight, offset, sets)
     X = X if is_proof else subject._as_rows(X)
+    if y is None and not (isinstance(held, Model) and not held.has_labels):
+        raise ValueError("verify needs the training labels y.")
     names = held.column_names if isinstance(held, Model) else held.feature_names
     if names is not None and list(map(str, getattr(X, "columns", names))) != list(names):
         return Verdict(False, None, "Not verified: the columns' names are not those of the fit.")

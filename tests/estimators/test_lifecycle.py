@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_outlier_detector
 from support import blobs
 from threadpoolctl import threadpool_limits
 
@@ -37,6 +37,9 @@ ESTIMATORS = [
     sx.SoftmaxRegression(norm="group", growth=1),
     sx.SVC(),
     sx.SVC(kernel="linear", probability=True),
+    sx.SVCCV([0.5, 4], [0.1, 1], cv=3),
+    sx.NuSVC(nu=0.45),
+    sx.OneClassSVM(nu=0.2),
     sx.LinearSVC(),
     sx.LinearSVC(loss="hinge"),
     sx.LinearSVC("l1"),
@@ -93,7 +96,8 @@ def test_every_copy_scores_alike_and_verifies(estimator, k, form, tmp_path):
         assert_array_equal(copy.decision_function(rows), model.decision_function(rows))
         assert copy.certificate_.status == model.certificate_.status
         assert sx.verify(copy, rows, y, weights, exact=True, **design).ok
-        assert not sx.verify(copy, rows, np.roll(y, 1, axis=0), weights, **design).ok
+        others = (y, weights[::-1]) if is_outlier_detector(copy) else (np.roll(y, 1, 0), weights)
+        assert not sx.verify(copy, rows, *others, **design).ok
 
 
 @pytest.mark.parametrize("estimator", [e for e in ESTIMATORS if hasattr(e, "max_time")], ids=repr)

@@ -28,6 +28,9 @@ ONE_LABEL_CHECKS = [
 def expected_failures(estimator):
     if isinstance(estimator, ZeroAndOne):
         return dict.fromkeys(ONE_LABEL_CHECKS, "It assumes one label a row, and a column a class.")
+    if isinstance(estimator, sx.NuSVC):  # scikit-learn's own fails these too.
+        names = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
+        return dict.fromkeys([*names, "check_class_weight_classifiers"], "ν is infeasible there.")
     if not isinstance(estimator, sx.AdditiveClassifier):
         return {}
     reason = "Its own folds keep a weighted row whole, and may part repeated rows."
@@ -45,6 +48,9 @@ def expected_failures(estimator):
         sx.SoftmaxRegression(),
         sx.SVC(),
         sx.SVC(kernel="linear"),
+        sx.SVCCV([0.5, 8], [0.1, 1], cv=3),
+        sx.NuSVC(),
+        sx.OneClassSVM(),
         sx.LinearSVC(),
         sx.LinearSVC(loss="hinge"),
         sx.LinearDiscriminantAnalysis(),

@@ -59,7 +59,6 @@ def test_recorded_labels():
 @pytest.mark.parametrize(
     ("name", "task"),
     [
-        (MODELS + "bob_heart_one_class.svmmodel", "one-class"),
         (MODELS + "ffsvm_m_e_svr_rbf.libsvm", "regression"),
         ("formats/liblinear_models/splice_one_class.model", "one-class"),
     ],
@@ -73,6 +72,29 @@ def tool(name, *arguments):
     if shutil.which(name) is None:
         pytest.skip(f"{name} is not installed")
     subprocess.run([name, *arguments], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize(("kind", "number"), [(sx.NuSVC, "1"), (sx.OneClassSVM, "2")])
+def test_nu_models_go_to_libsvm_and_back(cli, data, kind, number, kernel):
+    rows = sx.read_data(data)
+    later = rows.X.toarray() + 0.3 if hasattr(rows.X, "toarray") else rows.X + 0.3
+    dump_svmlight_file(later, rows.y, "later", zero_based=False)
+    ours = kind(nu=0.81, kernel=kernel, gamma=0.25).fit(rows.X, rows.y)
+    sx.save(ours, "m")
+    cli("export", "m", "--to", "libsvm", "-o", "exported")
+    flags = "-s", number, "-n", "0.81", "-t", "2" if kernel == "rbf" else "0", "-g", "0.25"
+    tool("svm-train", *flags, "-e", "1e-8", data, "theirs")
+    for name in ("exported", "theirs"):
+        tool("svm-predict", "later", name, "out")
+        voter = ours if name == "exported" else sx.load(name)  # Ties follow the file's order.
+        assert data.with_name("out").read_text().split() == list(map(str, voter.predict(later)))
+        assert type(sx.load(name)) is kind
+        assert_close(sx.load(name).decision_function(later), ours.decision_function(later), 1e-4)
+    cli("export", "m", "--to", "onnx", "--double", "-o", "m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
+    labels = session.run(None, {session.get_inputs()[0].name: later})[0]
+    assert labels.tolist() == ours.predict(later).tolist()
 
 
 def our_labels(cli, model, data="data"):

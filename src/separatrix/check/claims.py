@@ -23,6 +23,8 @@ CHECKERS: dict[type[Claim], str] = {
     certificate.MatchedClaim: "matched",
     certificate.NormClaim: "norms",
     certificate.MarginClaim: "margin",
+    certificate.NuClaim: "nu",
+    certificate.OneClassClaim: "nu",
     certificate.JointMarginClaim: "joint",
     certificate.DiscriminantClaim: "discriminant",
     certificate.SeparationProof: "separation",
@@ -44,6 +46,7 @@ def count_rows(claim: Claim, chunks: Chunks, parameters: Parameters) -> int:
         else:
             require(claim.takes_soft_labels, "the claim is not about soft labels")
             counts += np.count_nonzero(labels[weights > 0], axis=0)
+    counts = counts if claim.has_labels else counts[1:]
     require(counts, "one of the classes has no rows with any weight in this data")
     return n_rows
 

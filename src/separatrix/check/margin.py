@@ -4,8 +4,9 @@ primal = ‖w‖²/2 + C Σ hinge(y·f(x))
 dual   = Σ α − ‖Σ α y φ(x)‖²/2,   0 ≤ α ≤ C,   Σ α y = 0 if the intercept is free
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from separatrix.check.arithmetic import UNDERFLOW, Floats, dense, require, round
 from separatrix.check.parameters import Parameters, Plane
 
 MAX_FACE_WORK = 1e6
+STRETCH = 1e-5  # A plane may be longer than the optimum by this share, to clear its margin.
 KERNEL_TILE = 1 << 20
 LARGEST_COLUMNS = 64  # Of sparse rows: so many, and the well-filled ones, are subtracted directly.
 TESTED_ROWS = 2_000  # Of a user's kernel, for a negative eigenvalue.
@@ -41,16 +43,24 @@ def _positions(plane: Plane, numbers: Array) -> tuple[Array, Array]:
     return np.intersect1d(numbers, plane.rows, return_indices=True)[1:]
 
 
-def _feasible(ar: Floats, chunks: Chunks, claim: MarginClaim, plane: Plane) -> tuple[Any, Any]:
-    """The multipliers y·α, repaired to meet the constraints, and the dual's linear part."""
+def support_of(chunks: Chunks, plane: Plane) -> tuple[Array, Array, Array]:
+    """Each support vector's α, sign and weight."""
     signs, weights = np.zeros((2, len(plane.rows)))
     for _, y, w, numbers in members_of(chunks, plane):
         here, there = _positions(plane, numbers)
         signs[there], weights[there] = y[here], w[here]
     alpha = signs * plane.dual_coef
     require(alpha > 0, "a support vector is missing from this data, or is in another class")
+    return alpha, signs, weights
+
+
+def _feasible(ar: Floats, chunks: Chunks, claim: MarginClaim, plane: Plane) -> tuple[Any, Any]:
+    """The multipliers y·α, repaired to meet the constraints, and the dual's linear part."""
+    alpha, signs, weights = support_of(chunks, plane)
     if np.isfinite(claim.C) and not claim.squared:
-        alpha = np.minimum(alpha, ar.lower(ar.lift(weights) * claim.C))
+        upper = ar.lower(ar.lift(weights) * claim.C)
+        excess = np.max(alpha / upper, initial=1.0)
+        alpha = np.minimum(alpha / excess if excess < 1 + STRETCH else alpha, upper)
     alpha = ar.lift(alpha)
     if claim.intercept == "free":
         totals = [alpha[signs == sign].sum() + ar.lift(0.0) for sign in (1, -1)]
@@ -164,11 +174,27 @@ def _face_dual(ar: Floats, chunks: Chunks, claim: MarginClaim, plane: Plane, w: 
     return float(np.fmax(ar.lower(alpha.sum() - loss), 0.0))
 
 
-def plane_bounds(
-    ar: Floats, chunks: Chunks, claim: MarginClaim, kernel: Kernel, plane: Plane, theta: Array
-) -> tuple[float, float]:
-    """θ is [w b], or only [b] under a kernel."""
-    repaired, linear = _feasible(ar, chunks, claim, plane)
+class Sums(NamedTuple):
+    """What one pass over a plane's rows finds."""
+
+    hinge: Any
+    least_margin: float
+    square: Any  # ‖w‖² of the model's plane,
+    dual_square: Any  # and of the repaired multipliers'.
+    dual_weights: Any  # That plane's Σ α y x, without a kernel.
+
+
+def sums_over_rows(
+    ar: Floats,
+    chunks: Chunks,
+    kernel: Kernel,
+    plane: Plane,
+    theta: Array,
+    repaired: Array,
+    squared: bool = False,
+    edge: float = 1.0,
+) -> Sums:
+    """θ is [w b], or only [b] under a kernel. The hinge begins where y·f(x) is `edge`."""
     both = np.column_stack([ar.lift(plane.dual_coef), repaired])
     hinge, least, w = ar.lift(0.0), np.inf, theta[:-1]
     total: Any = 0.0  # Σ α y x without a kernel; both squared lengths with one.
@@ -182,12 +208,23 @@ def plane_bounds(
             require(is_own, "a stored support vector differs from its row in this data")
             scores = kernel_product(ar, kernel, X, plane, both)
             total = total + (both[there] * scores[here]).sum(axis=0)
-        slack = ar.upper(1 - y * (scores[:, 0] + theta[-1]))
-        least = np.min(ar.lower(1 - ar.lift(slack)), initial=least)
+        slack = ar.upper(edge - y * (scores[:, 0] + theta[-1]))
+        least = np.min(ar.lower(edge - ar.lift(slack)), initial=least)
         over = ar.lift(np.maximum(slack, 0))
-        hinge = hinge + (weights * (over * over if claim.squared else over)).sum()
+        hinge = hinge + (weights * (over * over if squared else over)).sum()
+    if len(w):
+        return Sums(hinge, least, (w * w).sum(), (total * total).sum(), total)
+    return Sums(hinge, least, total[0], total[1], None)
+
+
+def plane_bounds(
+    ar: Floats, chunks: Chunks, claim: MarginClaim, kernel: Kernel, plane: Plane, theta: Array
+) -> tuple[float, float]:
+    repaired, linear = _feasible(ar, chunks, claim, plane)
+    sums = sums_over_rows(ar, chunks, kernel, plane, theta, repaired, claim.squared)
+    hinge, least, w = sums.hinge, sums.least_margin, theta[:-1]
     if claim.is_l1:  # The dual needs ‖Σ α y x‖∞ ≤ 1, and is concave along the ray to zero.
-        largest = np.max(ar.upper(abs(total)), initial=1.0)
+        largest = np.max(ar.upper(abs(sums.dual_weights)), initial=1.0)
         dual = max(float(ar.lower(linear / ar.lift(largest))), 0.0)
         primal = float(ar.upper(abs(w).sum() + claim.C * hinge))
         face = w.astype(float)
@@ -195,34 +232,43 @@ def plane_bounds(
         if ar.tight and claim.squared and is_small and dual < primal * (1 - 1e-8):
             dual = max(dual, _face_dual(ar, chunks, claim, plane, face))
         return primal, dual
-    if len(w):
-        total = [(w * w).sum(), (total * total).sum()]
-    dual = max(float(ar.lower(linear - total[1] / 2)), 0.0)
+    dual = max(float(ar.lower(linear - sums.dual_square / 2)), 0.0)
     if np.isfinite(claim.C):
-        return float(ar.upper(total[0] / 2 + claim.C * hinge)), dual
+        return float(ar.upper(sums.square / 2 + claim.C * hinge)), dual
     require(least > 0.5, f"a row lies inside the hard margin, with y·f(x) = {least:.6g}")
     # Rescaled by its least margin, the plane is feasible. Its shortfall counts as a gap too.
-    primal = float(ar.upper(total[0] / 2 / ar.lift(min(least, 1.0)) ** 2))
+    primal = float(ar.upper(sums.square / 2 / ar.lift(min(least, 1.0)) ** 2))
     return primal, min(dual, primal * least)
+
+
+def worst_plane(
+    ar: Floats,
+    chunks: Chunks,
+    parameters: Parameters,
+    bounds_of: Callable[[Plane, Array], tuple[float, float]],
+) -> tuple[float, float]:
+    kernel, planes = parameters.kernel, list(parameters.planes())
+    is_linear = parameters.coef is not None
+    require(kernel.is_semidefinite, "the kernel is not positive semidefinite")
+    require(is_linear or kernel.name in ("rbf", "poly") or kernel.is_users, "no such kernel")
+    thetas = parameters.theta(ar) if is_linear else ar.lift(parameters.intercept[:, None])
+    require(len(thetas) == len(planes), "the model does not have one row a plane")
+    found = []
+    for plane, theta in zip(planes, thetas, strict=True):
+        found.append(bounds_of(plane, theta))
+        if kernel.is_users and len(plane.rows):
+            _test_users_kernel(chunks, kernel, plane)
+    return max(found, key=lambda pair: relative_gap(*pair))
 
 
 def bounds(
     ar: Floats, chunks: Chunks, claim: MarginClaim, parameters: Parameters, _tol: float
 ) -> tuple[float, float]:
-    """Those of the worst plane."""
-    kernel, planes = parameters.kernel, list(parameters.planes())
     is_linear = parameters.coef is not None
     require(claim.C > 0 and claim.intercept in ("free", "none"), "the claim is no SVM's")
     require(not claim.is_l1 or (is_linear and np.inf > claim.C), "no such L1 problem")
-    require(kernel.is_semidefinite, "the kernel is not positive semidefinite")
-    require(is_linear or kernel.name in ("rbf", "poly") or kernel.is_users, "no such kernel")
-    thetas = parameters.theta(ar) if is_linear else ar.lift(parameters.intercept[:, None])
-    require(len(thetas) == len(planes), "the model does not have one row a plane")
     has_none = claim.intercept == "free" or not parameters.intercept.any()
     require(has_none, "an intercept appears, but the claim has none")
-    found = []
-    for plane, theta in zip(planes, thetas, strict=True):
-        found.append(plane_bounds(ar, chunks, claim, kernel, plane, theta))
-        if kernel.is_users and len(plane.rows):
-            _test_users_kernel(chunks, kernel, plane)
-    return max(found, key=lambda pair: relative_gap(*pair))
+    return worst_plane(
+        ar, chunks, parameters, partial(plane_bounds, ar, chunks, claim, parameters.kernel)
+    )

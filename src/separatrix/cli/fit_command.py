@@ -158,11 +158,12 @@ def fit(
         flags.threshold(threshold),
         model == "logistic" and C == "inf",
     )
+    width = flags.number("--gamma", gamma, "scale", "auto", "cv") or "scale"
     params: dict[str, Any] = {
         "C": 1.0 if C == "cv" else float(C),
         "l1_ratio": l1_ratio or 0.0,
         "kernel": kernel or "linear",
-        "gamma": flags.number("--gamma", gamma, "scale", "auto") or "scale",
+        "gamma": "scale" if width == "cv" else width,
         "lam": 1.0 if chosen == "cv" else chosen,
         "norm": norm or "frobenius",
         "growth": flags.number("--growth", growth) or 2.0,
@@ -258,9 +259,10 @@ def fit(
     if inference in ("profile", "wald"):
         options = replace(options, most_features=MAX_INFERENCE_COEFFICIENTS)
     missing = options.missing or ("drop" if is_unpenalized else None)
-    has_folds = bool(searches or options.time or (report and not options.matched))
+    has_folds = bool(searches or width == "cv" or options.time or (report and not options.matched))
     has_folds = has_folds if folds is None else bool(folds)
-    uses_folds = has_folds or searches or isinstance(cut, str) or (model == "svm" and bool(cut))
+    uses_folds = has_folds or searches or width == "cv" or isinstance(cut, str)
+    uses_folds |= model == "svm" and bool(cut)
     if model == "additive":  # It searches by itself, on folds that only a cluster cannot group.
         spec = _additive_spec(strength, pairs, increasing or [], decreasing or [], steps)
         searches, uses_folds = False, uses_folds or not scheduler
@@ -277,7 +279,9 @@ def fit(
     training.fit(
         data,
         options,
-        Recipe(spec, searches, standardize, class_weight, 1, cut, n_folds, svmlight_spec),
+        Recipe(
+            spec, searches, standardize, class_weight, 1, cut, n_folds, svmlight_spec, width == "cv"
+        ),
         training.Job(
             test,
             positive,

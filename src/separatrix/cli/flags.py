@@ -359,7 +359,12 @@ Strength = Annotated[
 KernelName = Annotated[
     Literal["linear", "rbf", "poly", "sigmoid"] | None, _option("For svm [default: linear].")
 ]
-Gamma = Annotated[str | None, _option("For a kernel [default: scale].", metavar="G|scale|auto")]
+Gamma = Annotated[
+    str | None,
+    _option(
+        "For a kernel [default: scale]. cv chooses by cross-validation.", metavar="G|scale|auto|cv"
+    ),
+]
 Lam = Annotated[
     str | None,
     _option(

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -83,10 +84,14 @@ def verify(
     subject_path: Path, path: str, options: Options, exact: bool, tol: float | None, as_json: bool
 ) -> bool:
     subject = _with_one_label(subject_path)
-    parts = parts_for(subject, path, options, labelled=True)
+    has_labels = not isinstance(subject, Model) or subject.has_labels
+    parts = parts_for(subject, path, options, labelled=has_labels)
 
-    def pieces() -> Iterator[tuple[Matrix, Array, Array | None]]:
+    def pieces() -> Iterator[tuple[Matrix, Any, Array | None]]:
         for part in parts():
+            if not has_labels:
+                yield part.X, None, part.sample_weight
+                continue
             assert part.y is not None
             labels, weights = as_known_labels(part.y, subject.classes)[0], part.sample_weight
             strangers = (labels < 0) & (True if weights is None else weights > 0)

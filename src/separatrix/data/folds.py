@@ -31,6 +31,12 @@ class Split:
     train_share: Any = 1.0
     test_share: Any = 1.0
 
+    def on_all_rows(self, n_rows: int) -> "Split":
+        """The same, with the rows that are not trained on kept at a share of zero."""
+        shares = np.zeros(n_rows)
+        np.add.at(shares, self.train, self.train_share)
+        return replace(self, train=np.arange(n_rows), train_share=shares)
+
 
 def deal(labels: Array, count: int) -> Array:
     """Each row's fold, where rows stay whole."""
@@ -139,6 +145,17 @@ def fold_of(data: Dataset, part: Split) -> tuple[Dataset, Blocks]:
     return train, held_out_of(data, part)
 
 
+@dataclass(frozen=True)
+class SplitFold:
+    """A `Fold` of rows in memory, which a solver may take as weights on the whole data."""
+
+    data: Dataset
+    split: Split
+
+    def __call__(self) -> tuple[Dataset, Blocks]:
+        return fold_of(self.data, self.split)
+
+
 def held_out_of(data: Dataset, part: Split) -> Blocks:
     labels, weights = unweighted(data.labels[part.test], data.weights[part.test], data.class_weight)
     weights = weights * part.test_share * (top_classes(labels) >= 0)
@@ -153,7 +170,7 @@ def folds_of(
     """With `joins_copies`, and without `groups`, equal rows stay together too."""
     if data.in_memory:
         groups = data.copies if groups is None and joins_copies else groups
-        return [partial(fold_of, data, part) for part in stratified_splits(data, count, groups)]
+        return [SplitFold(data, part) for part in stratified_splits(data, count, groups)]
     found = data.blocks.sum(_repeats, data.class_weight, joins_copies)
     way: Way = "rows"
     if found.is_table_of_counts and not data.is_soft:

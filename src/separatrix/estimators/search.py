@@ -8,15 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
 
-from separatrix.certificate import Array
+from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import dense, is_sparse, side_by_side
 from separatrix.data.checks import ClassWeight, as_weights, take_rows
 from separatrix.data.dataset import Dataset
-from separatrix.data.folds import Split, fold_of, folds_of, stratified_splits
-from separatrix.data.soft import copies_of, is_table, labelled_as, top_classes, unweighted
+from separatrix.data.folds import Split, fold_of, folds_of
+from separatrix.data.soft import copies_of, is_table, labelled_as
 from separatrix.data.threads import own_threads
 from separatrix.estimators.logistic import (
     PENALTIES,
@@ -26,6 +25,7 @@ from separatrix.estimators.logistic import (
     reciprocal,
 )
 from separatrix.estimators.parameters import check_choice, check_number
+from separatrix.estimators.splitting import held_out_score, splits_for
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit.finish import finish, fit
 from separatrix.models.model import Model
@@ -195,45 +195,16 @@ class LogisticRegressionCV(WithOffset):
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         return get_scorer(self.scoring)(self, X, y, **extra)
 
-    def _splits(self, data: Dataset) -> list[Split]:
-        y, is_count = data.classes[top_classes(data.labels)], isinstance(self.cv, Integral | None)
-        splitter = check_cv(self.cv, y, classifier=True)
-        if is_count and (self._groups is not None or data.is_soft or data.counts is not None):
-            return stratified_splits(data, splitter.n_splits, self._groups, in_runs=True)
-        numbers, splits = np.arange(len(y)), splitter.split(np.zeros(len(y)), y, self._groups)
-        return [Split(numbers[train], numbers[test]) for train, test in splits]
-
     def _scored(self, data: Dataset, split: Split, model: Model) -> float:
-        """A scorer gets a row with soft labels as weighted copies, one in each class."""
         theta = for_all_classes(model, data.classes)
         model = replace(model, classes=data.classes, coef=theta[:, :-1], intercept=theta[:, -1])
         estimator = _for_scorers(model if data.offset is None else model.with_offsets())
 
-        def score(rows: Array, labels: Array, weights: Array) -> float:
-            X, extra = (
-                take_rows(data.X, rows),
-                {} if (weights == 1).all() else {"sample_weight": weights},
-            )
-            X = X if data.offset is None else side_by_side(X, data.offset[rows])
-            scorer = get_scorer(self._setting("scoring") or "accuracy")
-            return scorer(estimator, X, data.classes[labels], **extra)
+        def rows_of(numbers: Array) -> Matrix:
+            X = take_rows(data.X, numbers)
+            return X if data.offset is None else side_by_side(X, data.offset[numbers])
 
-        rows = split.test
-        labels, weights = unweighted(data.labels[rows], data.weights[rows], data.class_weight)
-        weights = weights * split.test_share
-        if data.is_soft:
-            places, labels, weights = copies_of(labels, weights)
-            rows = rows[places]
-        rows, labels, weights = (each[weights > 0] for each in (rows, labels, weights))
-        lacking = np.setdiff1d(np.arange(len(data.classes)), labels)
-        try:
-            return score(rows, labels, weights)
-        except ValueError:  # Some scorers need to see every class, if only without weight.
-            if not len(lacking):
-                raise
-            extra = (top_classes(data.labels) == lacking[:, None]).argmax(axis=1)
-            rows, labels = np.append(rows, extra), np.append(labels, lacking)
-            return score(rows, labels, np.append(weights, 0.0 * extra))
+        return held_out_score(self._setting("scoring"), estimator, data, split, rows_of)
 
     def _sweep(
         self, data: Dataset, specs: list[LogisticSpec], keeps: Keep, monitor: Monitor
@@ -250,7 +221,7 @@ class LogisticRegressionCV(WithOffset):
                     "and there can be no groups."
                 )
             return sweep(folds_of(data, int(self.cv or FOLDS)))
-        splits = self._splits(data)
+        splits = splits_for(data, self.cv, self._groups)
         folds = [partial(fold_of, data, split) for split in splits]
         if is_plain:
             return sweep(folds)

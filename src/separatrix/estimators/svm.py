@@ -1,35 +1,19 @@
 """Support vector machines."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, csr_matrix
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.arrays import dense, is_sparse
-from separatrix.data.checks import ClassWeight, as_labels, as_matrix, encode
-from separatrix.data.dataset import Dataset
-from separatrix.estimators.base import Classifier, SparseCoefficients
+from separatrix.data.checks import ClassWeight
+from separatrix.estimators.base import SparseCoefficients
+from separatrix.estimators.kernel_machine import PairMachine, kkt_of
 from separatrix.estimators.parameters import check_choice, check_number
-from separatrix.families.svm.machines import KERNELS, LinearSvcSpec, SvcSpec
-from separatrix.fit.finish import shortfall
-from separatrix.models.model import Model
-from separatrix.models.predictor import Predictor, Support
-from separatrix.models.results import Absent, Margin, TrainingInput
-from separatrix.models.rules import OneAgainstRest, Softmax
-from separatrix.report.kkt import kkt_table, pair_margins
-
-
-def _kkt(svm: Classifier, X: Any, y: Any) -> np.recarray:
-    model, X = svm._model(), svm._validated(svm._as_rows(X), reset=False)
-    labels = encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), model.classes, None)[0]
-    return kkt_table(model, X, labels)
+from separatrix.families.svm.machines import LinearSvcSpec, SvcSpec
+from separatrix.models.rules import OneAgainstRest
 
 
 def _is_joint(svm: "LinearSVC") -> bool:
@@ -38,37 +22,111 @@ def _is_joint(svm: "LinearSVC") -> bool:
     return True
 
 
-def _is_numeric(X: Any) -> bool:
-    try:
-        return len(as_matrix(X).shape) == 2
-    except (ValueError, TypeError):
-        return False
-
-
-def _has_probabilities(svc: "SVC") -> bool:
-    is_calibrated = hasattr(svc, "_fitted") and svc._fitted.has_probabilities
-    if is_calibrated or svc._setting("probability"):
-        return True
-    raise AttributeError("predict_proba is not available when probability=False")
-
-
 @dataclass(repr=False, eq=False)
-class SVC(Classifier):
+class SVC(PairMachine):
     """A support vector machine, one against one, fitted to a certified optimum.
 
-    Minimises ‖w‖²/2 + C·Σ hinge with a free intercept. `C=inf` is the hard margin, which
-    raises `NotSeparableError` if there is none.
+    It minimises ‖w‖²/2 + C·Σ hinge for each pair of classes, with a free intercept.
 
-    The parameters are scikit-learn's. `tol` is the relative duality gap and `max_time` is
-    in seconds. The linear kernel uses Newton's method unless `solver="smo"`. The sigmoid
-    kernel is not positive semidefinite, so its status is "uncertified".
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the penalty. ``np.inf`` asks for the hard margin.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        A callable takes two sets of rows and returns their kernel matrix. The sigmoid kernel is
+        not positive semidefinite, so its status is "uncertified".
+    degree : int, default=3
+        Of the polynomial kernel, (γ·x·z + coef0)^degree.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The γ of the RBF kernel exp(−γ‖x − z‖²), and of the polynomial and sigmoid kernels.
+        "scale" is 1 / (n_features · X.var()), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether a large fit sets aside the rows far from the margin. It changes only the time.
+    probability : bool, default=False
+        Whether to fit Platt's sigmoids on five folds, for ``predict_proba``.
+    tol : float, default=1e-6
+        The relative duality gap to reach. Small problems are solved further.
+    cache_size : float, default=200
+        Megabytes for kernel values, shared among the threads.
+    class_weight : dict or "balanced", optional
+        A factor on the weight of each class's rows. "balanced" makes the classes' totals equal.
+    verbose : int, default=0
+        Whether to print the route and each step's gap to standard error.
+    max_iter : int, default=-1
+        The most steps for each plane. -1 sets no limit.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether ``decision_function`` has a column for each class, or for each pair of classes.
+    break_ties : bool, default=False
+        Whether tied votes go to the class with the higher scores. Otherwise they go to the first.
+    random_state : object, optional
+        Ignored: the fit uses no chance.
+    solver : {"auto", "newton", "smo"}, default="auto"
+        "newton" serves only the linear kernel. "auto" chooses by the size of the problem.
+    max_time : float, optional
+        Seconds after which the fit stops, with the status "time limit".
 
-    It adds `margins_` and `kkt`; and with two classes `margin_` (the full width 2/‖w‖),
-    `intercept_interval_` (all optimal intercepts) and `distance`.
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    certificate_ : Certificate
+        The fit's ``status`` and ``relative_gap``, with its bounds on the optimum.
+    support_ : ndarray of shape (n_vectors,)
+        The support vectors' row numbers.
+    support_vectors_ : ndarray or sparse matrix of shape (n_vectors, n_features)
+        Those rows.
+    n_support_ : ndarray
+        Their number in each class.
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_vectors)
+        Their signed multipliers, in scikit-learn's layout.
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        The coefficients. Only the linear kernel has them.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant in each plane's score.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps.
+    fit_status_ : int
+        1 if the fit stopped at a limit, and otherwise 0.
+    shape_fit_ : tuple
+        The shape of the training rows.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a data frame.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor on each class's weights.
+    margins_ : ndarray of shape (n_pairs,)
+        The full width 2/‖w‖ of each pair's margin.
+    margin_ : float
+        The same, with two classes.
+    intercept_interval_ : ndarray of shape (2,)
+        With two classes, the least and the greatest optimal intercept.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        The sigmoids' slopes and offsets, with ``probability=True``.
+
+    Raises
+    ------
+    NotSeparableError
+        If ``C=np.inf`` and no hard margin exists.
+    ValueError
+        If a parameter is out of range, or X holds NaN or infinity.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit stops at a limit, short of ``tol``.
+
+    Examples
+    --------
+    >>> from separatrix import SVC
+    >>> model = SVC(kernel="linear", C=float("inf")).fit([[0.0], [1.0], [3.0]], ["a", "a", "b"])
+    >>> model.certificate_.status, round(float(model.margin_), 6)
+    ('optimal', 2.0)
     """
 
     _spec = SvcSpec
-    _rule = OneAgainstRest()
     C: float = 1.0
     kernel: str | Callable[[Matrix, Matrix], Matrix] = "rbf"
     _: KW_ONLY
@@ -90,189 +148,86 @@ class SVC(Classifier):
 
     def _check_parameters(self) -> None:
         check_number("C", self.C, 0)
-        check_number("degree", self.degree, 0, ends="[)", whole=True)
-        check_number("coef0", self.coef0, -np.inf, ends="()")
-        check_number("cache_size", self.cache_size, 0, ends="()")
-        if not callable(self.kernel):
-            check_choice("kernel", self.kernel, KERNELS)
-        if self.gamma not in ("scale", "auto"):
-            check_number("gamma, unless it is 'scale' or 'auto',", self.gamma, 0, ends="[)")
+        super()._check_parameters()
         check_choice("solver", self.solver, ("auto", "newton", "smo"))
-        check_choice("probability", self._setting("probability"), (False, True))
-        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         if self.solver == "newton" and self.kernel != "linear":
             raise ValueError("solver='newton' serves only the linear kernel; use 'auto' or 'smo'.")
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
-
-    def _fit(self, data: Dataset, start: Array | None = None) -> Model:
-        factors = np.ones(len(data.classes)) if data.class_weight is None else data.class_weight
-        shape = (data.n_used if data.X is None else data.X.shape[0], data.n_features)
-        model = (
-            super()
-            ._fit(data)
-            .with_results(TrainingInput(factors, shape, data.is_sparse, self._was_matrix))
-        )
-        return replace(model, **self._voting())
-
-    def _voting(self) -> dict[str, Any]:
-        shows_pairs = self.decision_function_shape == "ovo"
-        return {"break_ties": bool(self.break_ties), "shows_pairs": shows_pairs}
-
-    def _like_input(self, values: Matrix) -> Matrix:
-        given = self._fitted.result(TrainingInput)
-        if not (given and given.is_sparse):
-            return values
-        return csr_matrix(values) if given.is_matrix else csr_array(values)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Under a kernel of your own, X may hold any objects, such as strings."""
-        self.__dict__.pop("_objects", None)
-        if callable(self.kernel) and not _is_numeric(X):
-            self._objects = X
-        return super().fit(self._as_rows(X) if "_objects" in vars(self) else X, y, sample_weight)
-
-    def _as_rows(self, X: Any) -> Any:
-        return (
-            self.kernel(X, self._objects)
-            if "_objects" in vars(self) and callable(self.kernel)
-            else super()._as_rows(X)
-        )
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | ({"kernel": "precomputed"} if "_objects" in vars(self) else {})
-
-    def _adopt(self, model: Model) -> None:
-        self.__dict__.pop("_dual_coef", None)
-        super()._adopt(model)
-        if model.coef is not None:
-            self.coef_ = self._like_input(model.coef)
-
-    def _shown(self, model: Model) -> dict[str, Any]:
-        shown = super()._shown(model) | self._voting()
-        if "_dual_coef" in vars(self):
-            shown["held_support"] = replace(self._support, dual_coef=dense(self._dual_coef))
-        return shown
-
-    @property
-    def _support(self) -> Support:
-        check_is_fitted(self)
-        return self._fitted.support
-
-    @property
-    def fit_status_(self) -> int:
-        return int(shortfall(self.certificate_) is not None)
-
-    @property
-    def support_(self) -> Array:
-        return self._support.rows
-
-    @property
-    def n_support_(self) -> Array:
-        absent, counts = self._fitted.result(Absent), self._support.counts
-        return absent.spread(counts[None], 0)[0] if absent else counts
-
-    @property
-    def support_vectors_(self) -> Matrix:
-        vectors, scaling = self._support.vectors, self._fitted.scaling
-        if vectors is None and self._fitted.coef is not None and len(self.support_):
-            raise AttributeError("The support vectors were left on a cluster: use X[support_].")
-        if vectors is None or scaling is None:
-            return np.empty((0, 0)) if vectors is None else self._like_input(vectors)
-        return (
-            vectors * scaling.scale
-            if is_sparse(vectors)
-            else vectors * scaling.scale + scaling.centre
-        )
-
-    @property
-    def dual_coef_(self) -> Matrix:
-        return (
-            self._dual_coef
-            if "_dual_coef" in vars(self)
-            else self._like_input(self._support.dual_coef)
-        )
-
-    @dual_coef_.setter
-    def dual_coef_(self, values: Matrix) -> None:
-        self._dual_coef = values
-
-    def _two_class_model(self, what: str) -> Model:
-        model = self._model()
-        if len(model.classes) != 2:
-            raise ValueError(
-                f"{what} is defined for two classes, and this model has {len(model.classes)}."
-            )
-        return model
-
-    def distance(self, X: Any) -> Any:
-        """Signed distances to the plane, positive on the side of `classes_[1]`."""
-        model = self._two_class_model("distance")
-        known = model.result(Margin) if model.coef is None else None
-        length = 2 / known.margin_ if known else model.weight_norm()
-        return self.decision_function(X) / length
-
-    def kkt(self, X: Any, y: Any) -> np.recarray:
-        """For each training row: `row`, `multiplier`, `functional_margin`, `slackness`, `role`.
-
-        The result is a record array; `pandas.DataFrame` takes it as it is. With more than two
-        classes, a row appears once for each of its pairs, which `first` and `second` name.
-        """
-        return _kkt(self, X, y)
-
-    @property
-    def margins_(self) -> Array:
-        """The full width 2/‖w‖ for each pair of classes, in the order of `intercept_`."""
-        model = self._model()
-        return np.array([known.margin_]) if (known := model.result(Margin)) else pair_margins(model)
-
-    def _calibrated(self) -> Model:
-        model = self._predictor()
-        if not model.rule.has_pair_planes:  # One class had all the weight.
-            return replace(model, rule=Softmax())
-        if model.platt is None:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
-        return model
-
-    @property
-    def probA_(self) -> Array:
-        platt = self._predictor().platt
-        return np.empty(0) if platt is None else platt[0]
-
-    @property
-    def probB_(self) -> Array:
-        """LIBSVM's plane for two classes faces the other way."""
-        platt = self._predictor().platt
-        return np.empty(0) if platt is None else platt[1] * (-1 if platt.shape[1] == 1 else 1)
-
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> Any:
-        """With `probability=True`. The likeliest class need not be the one that wins the votes."""
-        return self._apply(X, Predictor.probabilities, self._calibrated(), 0.0)
-
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._apply(X, Predictor.log_probabilities, self._calibrated(), -np.inf)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        return tags
 
 
 @dataclass(repr=False, eq=False)
 class LinearSVC(SparseCoefficients):
     """A linear SVM, one class against the rest, fitted to a certified optimum.
 
-    Minimises ‖w‖²/2 + C·Σ loss, where `loss` is "hinge" or "squared_hinge". Unlike
-    scikit-learn's, the intercept is not penalised, so `intercept_scaling` changes nothing;
-    nor do `dual` and `random_state`. `tol` is the relative duality gap.
+    It minimises ‖w‖²/2 + C·Σ loss. Unlike in scikit-learn, the intercept is not penalised.
 
-    `penalty="l1"` puts ‖w‖₁ in the place of ‖w‖²/2. `multi_class="crammer_singer"` fits all
-    classes together, ignores `penalty` and `loss`, and adds `margin_`, `support_` and `kkt`;
-    there `C=inf` is the hard margin, which raises `NotSeparableError` if there is none.
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+        "l1" puts ‖w‖₁ in the place of ‖w‖²/2. It needs the squared hinge and a finite C.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The hinge is max(0, 1 − y·f(x)).
+    dual : bool or "auto", default="auto"
+        Ignored: the method follows the shape of the data.
+    tol : float, default=1e-6
+        The relative duality gap to reach. Small problems are solved further.
+    C : float, default=1.0
+        The weight of the loss against the penalty. ``np.inf`` asks for the hard margin.
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        "crammer_singer" fits all classes together, and ignores ``penalty`` and ``loss``.
+    fit_intercept : bool, default=True
+        Whether each plane has an intercept.
+    intercept_scaling : float, default=1
+        Ignored, since the intercept is not penalised.
+    class_weight : dict or "balanced", optional
+        A factor on the weight of each class's rows. "balanced" makes the classes' totals equal.
+    verbose : int, default=0
+        Whether to print the route and each step's gap to standard error.
+    random_state : object, optional
+        Ignored: the fit uses no chance.
+    max_iter : int, default=1000
+        The most steps for each plane.
+    max_time : float, optional
+        Seconds after which the fit stops, with the status "time limit".
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The coefficients.
+    intercept_ : ndarray of shape (n_classes,), or (1,)
+        The constant in each score.
+    certificate_ : Certificate
+        The fit's ``status`` and ``relative_gap``, with its bounds on the optimum.
+    n_iter_ : int
+        The most steps that a plane took.
+    margin_ : float
+        The width of the margin. Only Crammer and Singer's model has it.
+    support_ : ndarray of shape (n_vectors,)
+        The support vectors' row numbers. Only Crammer and Singer's model has them.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a data frame.
+
+    Raises
+    ------
+    NotSeparableError
+        If ``C=np.inf`` and no hard margin exists.
+    ValueError
+        If a parameter is out of range, or X holds NaN or infinity.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit stops at a limit, short of ``tol``.
+
+    Examples
+    --------
+    >>> from separatrix import LinearSVC
+    >>> model = LinearSVC().fit([[0.0], [1.0], [3.0], [4.0]], ["a", "a", "b", "b"])
+    >>> model.predict([[2.5]]).tolist(), model.certificate_.status
+    (['b'], 'optimal')
     """
 
     _spec = LinearSvcSpec
@@ -311,5 +266,20 @@ class LinearSVC(SparseCoefficients):
 
     @available_if(_is_joint)
     def kkt(self, X: Any, y: Any) -> np.recarray:
-        """As `SVC.kkt`. A row's functional margin is its lead over the best other class."""
-        return _kkt(self, X, y)
+        """Tabulate the Karush-Kuhn-Tucker conditions on the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows that the model was fitted on.
+        y : array-like of shape (n_samples,)
+            Their labels.
+
+        Returns
+        -------
+        numpy.recarray
+            The fields ``row``, ``multiplier``, ``functional_margin``, ``slackness`` and ``role``,
+            which ``pandas.DataFrame`` takes as they are. A row's functional margin is its
+            lead over the best other class.
+        """
+        return kkt_of(self, X, y)

@@ -14,6 +14,7 @@ from separatrix.families.logistic.targets import TargetsSpec
 from separatrix.families.matched import MatchedSpec
 from separatrix.families.ordered import OrderedSpec
 from separatrix.families.svm.machines import LinearSvcSpec, SvcSpec
+from separatrix.families.svm.nu import NuSvcSpec, OneClassSpec
 from separatrix.fit.spec import Spec
 from separatrix.models.model import Model
 
@@ -27,6 +28,9 @@ SPECS: dict[str, type[Spec]] = {
     "AdditiveClassifier": AdditiveSpec,
     "SoftmaxRegression": NormSpec,
     "SVC": SvcSpec,
+    "SVCCV": SvcSpec,
+    "NuSVC": NuSvcSpec,
+    "OneClassSVM": OneClassSpec,
     "LinearSVC": LinearSvcSpec,
     "LinearDiscriminantAnalysis": DiscriminantSpec,
 }
@@ -36,7 +40,7 @@ def spec_of(model: Model) -> Spec:
     """The problem that a model shows: its parameters, and what a search chose for the others."""
     chosen = {name.removesuffix("_"): value for name, value in model.attributes().items()}
     searched: dict[str, object] = {
-        name: chosen[name] for name in ("C", "l1_ratio") if name in chosen
+        name: chosen[name] for name in ("C", "l1_ratio", "gamma") if name in chosen
     }
     return SPECS[model.estimator].of({**searched, **model.params})
 

@@ -72,7 +72,7 @@ def finite_numbers(words: list[str], where: str) -> Array:
 def refuse_other_tasks(kind: str) -> None:
     task = "one-class" if "one" in kind.lower() else "regression" if "svr" in kind.lower() else None
     if task:
-        raise ValueError(f"This is a {task} model ({kind}), and separatrix reads only classifiers.")
+        raise ValueError(f"This is a {task} model ({kind}), which separatrix does not read.")
 
 
 def spelled(values: Array) -> str:

@@ -1,4 +1,4 @@
-"""LIBSVM's classification models.
+"""LIBSVM's classifiers and one-class models.
 
 The file has a plane for each pair of labels, in its own order of them. A positive score
 means the earlier label, and the intercept is −rho.
@@ -27,6 +27,7 @@ from separatrix.models.schema import Schema
 from separatrix.readers import svmlight
 
 KERNEL_NAMES = {"linear": "linear", "polynomial": "poly", "rbf": "rbf", "sigmoid": "sigmoid"}
+ESTIMATORS = {"c_svc": "SVC", "nu_svc": "NuSVC", "one_class": "OneClassSVM"}
 
 
 def _kernel(header: Header) -> Kernel:
@@ -67,9 +68,12 @@ def _relabelled(dual_coef: Array, counts: Array, order: Array) -> tuple[Array, A
 
 def read(text: str) -> Model:
     header = Header.parse(text, "SV")
-    refuse_other_tasks(header.word("svm_type"))
-    if header.word("svm_type") not in ("c_svc", "nu_svc"):
-        raise ValueError(f"The model file has the unknown svm_type {header.word('svm_type')!r}.")
+    kind = header.word("svm_type")
+    if kind not in ESTIMATORS:
+        refuse_other_tasks(kind)
+        raise ValueError(f"The model file has the unknown svm_type {kind!r}.")
+    if kind == "one_class":  # The file leaves these lines out.
+        header.fields.update(label=["1", "-1"], nr_sv=[header.word("total_sv"), "0"])
     kernel, (classes, order) = _kernel(header), header.classes()
     k, total = len(classes), header.size("total_sv", 1, MAX_COEFFICIENTS)
     rho, counts = header.numbers("rho", k * (k - 1) // 2), header.numbers("nr_sv", k)
@@ -109,7 +113,7 @@ def read(text: str) -> Model:
     }
     model = Model(
         classes, vectors.shape[1], OneAgainstOne(), None, -rho[numbers] * signs, kernel, support,
-        file_order=order, platt=platt, estimator="SVC", params=params,
+        file_order=order, platt=platt, estimator=ESTIMATORS[kind], params=params,
         schema=Schema(index_base=base),
     )  # fmt: skip
     return (
@@ -176,7 +180,8 @@ def write(model: Model, base: int) -> tuple[str, list[str]]:
         support.dual_coef * (-1 if k == 2 else 1), support.counts, listing
     )
     in_file = np.argsort(numbers)
-    lines = ["svm_type c_svc", f"kernel_type {names[kernel.name]}"]
+    kind = {ours: theirs for theirs, ours in ESTIMATORS.items()}.get(model.estimator, "c_svc")
+    lines = [f"svm_type {kind}", f"kernel_type {names[kernel.name]}"]
     lines += [f"degree {kernel.degree}"] * (kernel.name == "poly")
     lines += [f"gamma {float(kernel.gamma)!r}"] * (kernel.name != "linear")
     lines += [f"coef0 {float(kernel.coef0)!r}"] * (kernel.name in ("poly", "sigmoid"))
@@ -185,11 +190,12 @@ def write(model: Model, base: int) -> tuple[str, list[str]]:
         f"total_sv {len(places)}",
         f"rho {spelled((-model.intercept * signs)[in_file])}",
     ]
-    lines.append(f"label {spelled(integer_labels(model, notes)[listing])}")
+    has_labels = kind != "one_class"
+    lines += [f"label {spelled(integer_labels(model, notes)[listing])}"] * has_labels
     if model.platt is not None:
         slope, offset = model.platt
         lines += [f"probA {spelled(slope[in_file])}", f"probB {spelled((offset * signs)[in_file])}"]
-    lines += [f"nr_sv {spelled(support.counts[listing])}", "SV"]
+    lines += [f"nr_sv {spelled(support.counts[listing])}"] * has_labels + ["SV"]
     vectors = _vector_lines(support.vectors[places], base)
     lines += [
         f"{spelled(column)} {vector}" for column, vector in zip(dual_coef.T, vectors, strict=True)

@@ -39,6 +39,7 @@ RESULTS: dict[str, tuple[Any, str]] = {
     "Profile": (results.Profile, "axes counts n_rows"),
     "Absent": (results.Absent, "all_classes present"),
     "Search": (results.Search, "C_ Cs_ scores_ path_gap_"),
+    "SearchedKernels": (results.SearchedKernels, "gamma_ gammas_"),
     "SearchedPaths": (results.SearchedPaths, "l1_ratio_ l1_ratios_ coefs_paths_"),
 }
 LOGISTIC_FIELDS = "ridge lasso intercept dual_point aliases terms has_offset"
@@ -107,6 +108,8 @@ RECORDS: dict[str, tuple[Any, str]] = RESULTS | {
     ),
     "Floor": (certificate.Floor, "fit classes rows"),
     "MarginClaim": (certificate.MarginClaim, "C squared intercept is_l1"),
+    "NuClaim": (certificate.NuClaim, "nu"),
+    "OneClassClaim": (certificate.OneClassClaim, "nu"),
     "JointMarginClaim": (certificate.JointMarginClaim, "C intercept"),
     "DiscriminantClaim": (
         certificate.DiscriminantClaim,

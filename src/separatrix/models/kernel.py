@@ -51,6 +51,12 @@ class KernelEvaluator:
         power = self.kernel.degree if self.kernel.name == "poly" else 1
         return min(self.exponent_size, MAX_EXPANDED_EXPONENT) + power
 
+    @property
+    def is_inner_product(self) -> bool:
+        """Whether each value is a function of two dense points' inner product."""
+        is_direct = self.kernel.name == "rbf" and not self.expands
+        return self.centre is not None and not (self.kernel.is_users or is_direct)
+
     def prepare(self, X: Matrix) -> Matrix:
         if self.table is not None:
             return np.arange(X.shape[0])
@@ -101,6 +107,19 @@ class KernelEvaluator:
         for _ in range(kernel.degree):
             power *= values
         return power
+
+    def table_of(self, points: Matrix) -> Array:
+        """K among the points. A sparse product of them all would take twice as much again."""
+        n = points.shape[0]
+        if self.kernel.function is not None or n * n <= TILE_ENTRIES:
+            return self.tile(self.as_left(points), points)
+        table = np.empty((n, n))
+
+        def fill(part: slice) -> None:
+            table[part] = self.tile(self.as_left(points[part]), points)
+
+        parallel_map(fill, slices(n, TILE_ENTRIES // n))
+        return table
 
     def diagonal(self, points: Matrix) -> Array:
         if self.kernel.name == "rbf":

@@ -46,6 +46,11 @@ class Model(Predictor):
     def claim(self) -> Claim | None:
         return self.certificate.claim if self.certificate else None
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether its training rows had any."""
+        return self.claim is None or self.claim.has_labels
+
     def with_claim(self, claim: Claim) -> "Model":
         assert self.certificate is not None
         return replace(self, certificate=replace(self.certificate, claim=claim))

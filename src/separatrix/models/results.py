@@ -92,7 +92,7 @@ class Covariance(Result):
 
 @dataclass(frozen=True)
 class Search(Result):
-    """`scores_` has the shape (folds, L1 ratios, Cs)."""
+    """`scores_` has the shape (folds, L1 ratios or γs, Cs)."""
 
     C_: float
     Cs_: Array
@@ -105,6 +105,12 @@ class SearchedPaths(Result):
     l1_ratio_: float
     l1_ratios_: Array
     coefs_paths_: Array
+
+
+@dataclass(frozen=True)
+class SearchedKernels(Result):
+    gamma_: float
+    gammas_: Array
 
 
 @dataclass(frozen=True)

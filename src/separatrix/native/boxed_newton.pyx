@@ -4,7 +4,7 @@ An active-set method (Nocedal and Wright, 2006, chapter 16) that never releases 
 step stops at the first bound that it meets, and that variable leaves the factor.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 
 from separatrix.native.linalg cimport cholesky, drop_variable, solve_factored
 from separatrix.native.vectors cimport add_dots, add_scaled, clear, copy, dot, padded
@@ -37,6 +37,7 @@ cdef void keep_sums(BoxedNewton newton, intp size) noexcept nogil:
     """Project the step onto the equalities, in H's metric."""
     cdef double[MOST_GROUPS * MOST_GROUPS] schur
     cdef double[MOST_GROUPS] excess
+    cdef intp[MOST_GROUPS] longest
     cdef double* normal
     cdef intp group, i, _
     clear(&schur[0], MOST_GROUPS * MOST_GROUPS)
@@ -55,6 +56,19 @@ cdef void keep_sums(BoxedNewton newton, intp size) noexcept nogil:
         solve_factored(&schur[0], MOST_GROUPS, newton.n_groups, &excess[0])
         for group in range(newton.n_groups):
             add_scaled(newton.step, -excess[group], newton.normals + group * size, size)
+    # Where H's diagonal spans many powers of ten, the longest entry may be all rounding. The others fix it.
+    for group in range(newton.n_groups):
+        excess[group], longest[group] = 0, -1
+    for i in range(size):
+        group = newton.groups[i]
+        if longest[group] < 0 or fabs(newton.step[i]) > fabs(newton.step[longest[group]]):
+            longest[group] = i
+    for i in range(size):
+        if i != longest[newton.groups[i]]:
+            excess[newton.groups[i]] += newton.step[i]
+    for group in range(newton.n_groups):
+        if longest[group] >= 0:
+            newton.step[longest[group]] = -excess[group]
 
 
 cdef class BoxedNewton(Scratch):

@@ -13,6 +13,7 @@ class PairFacts(NamedTuple):
     noise: Array
     steps: Array
     free_width: Array
+    margin: Array
 
 class Points:
     def __init__(
@@ -26,10 +27,14 @@ class Points:
     ) -> None: ...
 
 class PairSolver:
-    def __init__(self, points: Points, upper: Array, cache_bytes: float, team: Team) -> None: ...
+    def __init__(
+        self, points: Points, nu: float, cache_bytes: float, spare_bytes: float, team: Team
+    ) -> None: ...
     def solve(
         self,
         sides: Array,
+        weights: Array,
+        Cs: Array,
         targets: Array,
         patience: float,
         dual_coef: Array,

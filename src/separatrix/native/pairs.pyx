@@ -6,15 +6,15 @@ move. A point's values against its own class serve all of that class's pairs.
 
 from collections import namedtuple
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t, uint8_t
 
-from separatrix.native.boxed_newton cimport BoxedNewton
 from separatrix.native.kernels cimport RBF, TABLE, Kernel, apply_kernel, kernel_of
 from separatrix.native.scratch cimport Scratch, require, within
-from separatrix.native.smo cimport PLACES, Dual, KernelRows, Measures, Smo
+from separatrix.native.smo cimport PLACES, Dual, Goal, Intercept, KernelRows, Measures, Smo
 from separatrix.native.team cimport Part, Span, Task, Team, share_of
-from separatrix.native.vectors cimport LINE, add_product, claim, clear, copy, dot, intp, is_published, padded, publish
+from separatrix.native.vectors cimport (LINE, add_product, claim, clear, copy, dot, intp, is_published, padded, publish,
+                                        total_of)
 from separatrix.native.watch cimport Watch
 
 cdef enum:
@@ -25,7 +25,10 @@ cdef enum:
     HUGE_PAGE = 1 << 18  # Doubles.
     SMALL_PAGE = 512
 
-PairFacts = namedtuple("PairFacts", "intercept least greatest square dual gap noise steps free_width")
+# Of the held-out score nearest to zero. A KKT violation this small cannot be expected to change its sign.
+cdef double SETTLED = 0.01
+
+PairFacts = namedtuple("PairFacts", "intercept least greatest square dual gap noise steps free_width margin")
 
 
 cdef class Points(Scratch):
@@ -48,7 +51,7 @@ cdef class Points(Scratch):
 
     def __init__(self, left, right, kernel, const int64_t[::1] counts, double amplification, double spare_bytes):
         cdef const double[:, ::1] other = left if right is None else right
-        cdef intp k = counts.shape[0], n = other.shape[0], D = other.shape[1], c, i, j, place
+        cdef intp k = counts.shape[0], n = other.shape[0], D = other.shape[1], widest = 0, c, i, j, place
         self.kernel, self.left, self.amplification = kernel_of(kernel), left, amplification
         self.k, self.D = k, D
         # A batch saves reading the points again, and wastes the rows that turn out not to move.
@@ -57,11 +60,12 @@ cdef class Points(Scratch):
         self.padded_starts = self.integers(k + 1)
         self.own_starts = self.integers(k + 1)
         for c in range(k):
-            require(0 < counts[c] <= min(n, PLACES // 2 - LINE))
+            require(0 <= counts[c] <= min(n, PLACES // 2 - LINE))
             self.starts[c + 1] = self.starts[c] + counts[c]
             self.padded_starts[c + 1] = self.padded_starts[c] + padded(counts[c])
             self.own_starts[c + 1] = self.own_starts[c] + counts[c] * padded(counts[c])
-            self.longest = max(self.longest, 2 * padded(counts[c]))
+            self.longest = max(self.longest, widest + padded(counts[c]))
+            widest = max(widest, padded(counts[c]))
         require(self.left.shape[0] == self.starts[k] == n)
         require(self.left.shape[1] == D and (right is not None or D == n))
         self.diagonal = self.unset(n)
@@ -203,11 +207,12 @@ cdef class PairRows(KernelRows):
     cdef void _copy_from_table(self, int64_t i) noexcept nogil:
         cdef double* row = self._take_slots(&i, 1)
         cdef const int64_t* starts = self.points.starts
-        cdef intp side, c
+        cdef intp side, c, count
         for side in range(2):
             c = self.classes[side]
-            clear(row + self.offsets[side] + self.points.width(c) - LINE, LINE)
-            copy(row + self.offsets[side], &self.points.left[self.point(i), starts[c]], starts[c + 1] - starts[c])
+            count = starts[c + 1] - starts[c]
+            copy(row + self.offsets[side], &self.points.left[self.point(i), starts[c]], count)
+            clear(row + self.offsets[side] + count, self.points.width(c) - count)
 
     cdef void fetch(self, const Dual* dual, intp wanted) noexcept nogil:
         cdef int64_t[MOST_BATCH] members
@@ -239,64 +244,140 @@ cdef class PairRows(KernelRows):
 
 
 cdef class PairSolver(Scratch):
-    """One team's memory for solving pairs. `upper` is each point's bound on α."""
+    """One team's memory for solving pairs: C-SVMs, or with `nu` above zero, ν-SVMs.
+
+    A ν-SVM's dual has no linear term, and the α of each class sum to an equal share of ν times the
+    pair's bounds. Where the second class has no points, that is the one-class SVM.
+    """
 
     cdef PairRows rows
     cdef Smo smo
-    cdef const double[::1] upper
+    cdef double nu
     cdef double* low
     cdef double* high
-    cdef int64_t[2] starts
+    cdef int64_t[3] starts
 
-    def __init__(self, Points points not None, upper, double cache_bytes, Team team not None):
-        cdef intp most = points.longest
-        self.upper = upper
-        require(self.upper.shape[0] == points.starts[points.k])
-        self.rows = PairRows(points, cache_bytes, team)
-        self.smo = Smo(self.rows, most, 1, team)
-        self.smo.newton = BoxedNewton(min(most, MOST_FREE), 1, team)
+    def __init__(self, Points points not None, double nu, double cache_bytes, double spare_bytes, Team team not None):
+        cdef intp most = points.longest, n_groups = 2 if nu > 0 and points.width(0) > 0 else 1
+        cdef intp most_free = <intp>min(max(sqrt(spare_bytes / 24), 100), MOST_FREE)  # Three matrices of this size.
+        self.nu, self.rows = nu, PairRows(points, cache_bytes, team)
+        self.smo = Smo(self.rows, most, n_groups, team)
         self.low, self.high = self.unset(most), self.unset(most)
-        self.smo.dual = Dual(0, 1, &self.starts[0], self.rows.signs, self.low, self.high, self.unset(most),
+        self.smo.dual = Dual(0, n_groups, &self.starts[0], self.rows.signs, self.low, self.high, self.unset(most),
                              self.unset(most))
+        if nu > 0:
+            self.smo.dual.linear = self.doubles(most)
+        self.smo.reserve(most_free, most_free)
 
-    cdef void _pose(self, intp first, intp second) noexcept nogil:
-        """The C-SVM's dual: the linear term is y, there is one group, and β starts at zero."""
+    cdef void _set_bounds(self, const double* weights, double C) noexcept nogil:
         cdef intp i
-        self.rows.choose(first, second)
-        self.smo.dual.size = self.starts[1] = self.rows.size
         for i in range(self.rows.size):
-            self.high[i] = self.upper[self.rows.point(i)] if self.rows.signs[i] > 0 else 0
-            self.low[i] = -self.upper[self.rows.point(i)] if self.rows.signs[i] < 0 else 0
-            self.smo.dual.beta[i] = 0
+            self.high[i] = C * weights[self.rows.point(i)] if self.rows.signs[i] > 0 else 0
+            self.low[i] = -C * weights[self.rows.point(i)] if self.rows.signs[i] < 0 else 0
 
-    def solve(self, const int64_t[:, ::1] sides, const double[::1] targets, double patience,
-              double[:, ::1] dual_coef, double[:, ::1] facts, monitor):
-        """Fills `dual_coef` in LIBSVM's layout, and for each pair a row of `facts` in PairFacts' order.
+    cdef void _start(self) noexcept nogil:
+        """From zero. A ν-SVM starts with as few points as can carry its sums."""
+        cdef Dual* dual = &self.smo.dual
+        cdef double[2] totals
+        cdef double share, wanted, alpha
+        cdef intp group, i
+        dual.size = self.starts[dual.n_groups] = self.rows.size
+        clear(dual.beta, dual.size)
+        if self.nu > 0:
+            self.starts[1] = self.rows.offsets[1]
+            totals[0], totals[1] = total_of(self.high, dual.size), -total_of(self.low, dual.size)
+            share = min(self.nu * (totals[0] + totals[1]) / dual.n_groups, totals[0], totals[dual.n_groups - 1])
+            for group in range(dual.n_groups):
+                wanted = share
+                for i in range(self.starts[group], self.starts[group + 1]):
+                    alpha = min(self.high[i] - self.low[i], wanted)
+                    dual.beta[i] = self.rows.signs[i] * alpha
+                    wanted -= alpha
+        self.smo.find_gradient()
 
-        A pair is given up once its steps times its rows pass `patience`.
+    cdef void _grow(self, const double* weights, double before, double C, const Measures* found) noexcept nogil:
+        """Start a larger C from the best multiple of the last β. Without a multiplier at its bound, that is β."""
+        cdef Dual* dual = &self.smo.dual
+        cdef double gain = found.dual + found.square / 2, factor = C / before
+        cdef bint is_capped = gain >= factor * found.square
+        cdef intp i
+        factor = factor if is_capped else max(gain / found.square, 1.0)
+        for i in range(dual.size):
+            if is_capped and dual.beta[i] != 0 and (dual.beta[i] == self.high[i] or dual.beta[i] == self.low[i]):
+                dual.beta[i] = self.rows.signs[i] * C * weights[self.rows.point(i)]  # Exactly on its new bound.
+            else:
+                dual.beta[i] *= factor
+            dual.g[i] = dual.linear[i] - factor * (dual.linear[i] - dual.g[i])
+        self._set_bounds(weights, C)
+
+    cdef double _nearest_held_out(self) noexcept nogil:
+        """The least size of a score among the points without weight."""
+        cdef double nearest = INFINITY
+        cdef intp i
+        for i in range(self.rows.size):
+            if self.low[i] == self.high[i] and self.rows.signs[i] != 0:
+                nearest = min(nearest, fabs(self.rows.signs[i] - self.smo.dual.g[i] + self.smo.intercepts[0].value))
+        return nearest
+
+    cdef intp _solve(self, Measures* found, Goal goal, Watch watch, bint reports) except -1 nogil:
+        """To the goal, and further while a held-out point's side is in doubt. Returns the steps."""
+        cdef intp steps = 0
+        while True:
+            self.smo.solve(found, Goal(goal.gap, goal.most_steps - steps), watch, reports)
+            steps += self.smo.steps
+            if found.gap > goal.gap * fabs(found.dual) or goal.gap < 1e-15 or self.nu > 0:
+                return steps
+            if found.violation <= max(SETTLED * self._nearest_held_out(), found.noise):
+                return steps
+            goal.gap = 0.01 * found.gap / fabs(found.dual)
+
+    cdef void _record(self, const Measures* found, intp steps, double* row) noexcept nogil:
+        """A ν-SVM's two groups have the intercepts b − ρ and b + ρ."""
+        cdef const Intercept* ends = self.smo.intercepts
+        cdef intp last = self.smo.dual.n_groups - 1
+        cdef double shift = (ends[last].value - ends[0].value) / 2
+        row[0] = ends[0].value + shift
+        row[1] = max(ends[0].least + shift, ends[last].least - shift)
+        row[2] = min(ends[0].greatest + shift, ends[last].greatest - shift)
+        row[3], row[4], row[5] = found.square, found.dual, found.gap
+        row[6], row[7], row[8], row[9] = found.noise, steps, found.free_width, found.margin
+
+    def solve(self, const int64_t[:, ::1] sides, const double[:, ::1] weights, const double[::1] Cs,
+              const double[::1] targets, double patience, double[:, :, :, ::1] dual_coef, double[:, :, :, :] facts,
+              monitor):
+        """Solves each pair under each row of weights, at each of the rising Cs. A point's bound is C times its weight.
+
+        Both results are indexed by those two first. Then `dual_coef` has LIBSVM's layout, and `facts` a
+        row for each pair, in PairFacts' order. A fit is given up once its steps times its rows pass `patience`.
         """
         cdef Watch watch = Watch(monitor)
-        cdef intp k = self.rows.points.k, p, i, own, other
+        cdef intp k = self.rows.points.k, n = self.rows.points.starts[k], p, fold, c, i, own, other, steps
+        cdef bint is_alone = k == 2 and weights.shape[0] == Cs.shape[0] == 1
         cdef Measures found
-        cdef double* row
-        require(sides.shape[1] == 2 and facts.shape[0] == targets.shape[0] == sides.shape[0])
-        require(facts.shape[1] == len(PairFacts._fields))
-        require(dual_coef.shape[0] == k - 1 and dual_coef.shape[1] == self.upper.shape[0])
+        cdef Goal goal
+        require(sides.shape[1] == 2 and facts.shape[2] == targets.shape[0] == sides.shape[0])
+        require(facts.shape[3] == len(PairFacts._fields) and facts.strides[3] == sizeof(double))
+        require(facts.shape[0] == dual_coef.shape[0] == weights.shape[0])
+        require(facts.shape[1] == dual_coef.shape[1] == Cs.shape[0] and (self.nu == 0 or Cs.shape[0] == 1))
+        require(dual_coef.shape[2] == k - 1 and dual_coef.shape[3] == weights.shape[1] == n)
         for p in range(sides.shape[0]):
-            require(within(sides[p], k) and sides[p, 0] != sides[p, 1])
+            require(within(sides[p], k) and sides[p, 0] != sides[p, 1] and self.rows.points.width(sides[p, 0]) > 0)
         with nogil:
             for p in range(sides.shape[0]):
-                self._pose(sides[p, 0], sides[p, 1])
-                self.smo.solve(&found, targets[p], min(watch.most_steps, patience / (self.rows.size + 100)), watch,
-                               k == 2)
-                watch.report(found.gap / (fabs(found.dual) + found.gap))
-                row = &facts[p, 0]
-                row[0], row[1], row[2] = (self.smo.intercepts[0].value, self.smo.intercepts[0].least,
-                                          self.smo.intercepts[0].greatest)
-                row[3], row[4], row[5] = found.square, found.dual, found.gap
-                row[6], row[7], row[8] = found.noise, self.smo.steps, found.free_width
-                for i in range(self.rows.size):
-                    own, other = sides[p, self.rows.signs[i] < 0], sides[p, self.rows.signs[i] > 0]
-                    if self.rows.signs[i] != 0:
-                        dual_coef[other - (other > own), self.rows.point(i)] = self.smo.dual.beta[i]
+                self.rows.choose(sides[p, 0], sides[p, 1])
+                goal = Goal(targets[p], min(watch.most_steps, patience / (self.rows.size + 100)))
+                for fold in range(weights.shape[0]):
+                    for c in range(Cs.shape[0]):
+                        if c == 0:
+                            self._set_bounds(&weights[fold, 0], Cs[0])
+                            self._start()
+                        else:
+                            self._grow(&weights[fold, 0], Cs[c - 1], Cs[c], &found)
+                        steps = self._solve(&found, goal, watch, is_alone)
+                        watch.report(found.gap / (fabs(found.dual) + found.gap))
+                        self._record(&found, steps, &facts[fold, c, p, 0])
+                        for i in range(self.rows.size):
+                            own, other = sides[p, self.rows.signs[i] < 0], sides[p, self.rows.signs[i] > 0]
+                            if self.rows.signs[i] != 0:
+                                dual_coef[fold, c, other - (other > own), self.rows.point(i)] = self.smo.dual.beta[i]
         watch.deliver(0)

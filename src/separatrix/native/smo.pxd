@@ -25,6 +25,7 @@ cdef struct Intercept:
 cdef struct Measures:
     double dual, gap, square  # The last is βᵀKβ = ‖w‖².
     double violation  # Of the KKT conditions: the most that two ends cross.
+    double margin  # The unit of g: 1 for a C-SVM, and ρ for a ν-SVM.
     double noise  # A generous guess at the error in g.
     double free_width  # Σ (high − low) over the free points: what an error in g costs.
 
@@ -39,13 +40,22 @@ cdef class KernelRows(Scratch):
     cdef void fetch(self, const Dual* dual, intp i) noexcept nogil
 
 
+cdef struct Goal:
+    double gap  # Relative to the dual's value.
+    double most_steps
+
+
 cdef class Smo(Scratch):
+    cdef Smo inner  # For the points near the margin.
+    cdef int64_t* members  # Which those are.
+    cdef const Measures* outer  # The whole problem's, if this is an inner one.
     cdef Dual dual
     cdef KernelRows K
     cdef BoxedNewton newton
     cdef Team team
     cdef PerPart findings
-    cdef intp parts, steps, n_free
+    cdef intp most, parts, steps, n_free
+    cdef double credit  # Multiplications that pairs have cost, towards a Newton step.
     cdef double least_curvature
     cdef double* rise_masks
     cdef double* fall_masks
@@ -53,4 +63,6 @@ cdef class Smo(Scratch):
     cdef intp[MOST_GROUPS] risers
     cdef Intercept[MOST_GROUPS] intercepts
 
-    cdef int solve(self, Measures* found, double target, double most_steps, Watch watch, bint reports) except -1 nogil
+    cdef int reserve(self, intp most_free, intp most_near) except -1
+    cdef void find_gradient(self) noexcept nogil
+    cdef int solve(self, Measures* found, Goal goal, Watch watch, bint reports) except -1 nogil

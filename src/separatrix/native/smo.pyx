@@ -21,6 +21,8 @@ cdef enum:
     COST_OF_A_VISIT = 25  # To one point in one pair's step, in multiplications.
     POINTS_FOR_A_THREAD = 2500  # A pass over fewer takes under 2 µs.
     FIRST_CREDIT = 20_000  # Multiplications. A tiny problem tries a Newton step at once.
+    LEAST_TO_SHRINK = 400  # Points. With fewer, a step's fixed cost is most of it.
+    CRAWL = 5  # Steps for each point. Past them, Newton steps are tried even far from the optimum.
 
 # Of the largest multiplier. Keeping Σβ leaves one up to this far from a bound that it is on.
 cdef double ON_BOUND = 1e-11
@@ -100,8 +102,8 @@ cdef intp find_intercepts(const Dual* dual, Intercept* out, int64_t* free) noexc
 
 cdef Measures measure(Smo smo) noexcept nogil:
     cdef const Dual* dual = &smo.dual
-    cdef Measures found = Measures(0, 0, 0, -INFINITY, 0, 0)
-    cdef double largest = 0, squares = 0, r, gain
+    cdef Measures found = Measures(0, 0, 0, -INFINITY, 0, 0, 0)
+    cdef double largest = 0, squares = 0, mass = 0, linear = 0, r, gain
     cdef intp group, place, i
     smo.n_free = find_intercepts(dual, smo.intercepts, smo.free)
     for place in range(smo.n_free):
@@ -113,10 +115,17 @@ cdef Measures measure(Smo smo) noexcept nogil:
             found.gap += r * ((dual.high[i] if r > 0 else dual.low[i]) - dual.beta[i])
             largest = max(largest, fabs(smo.K.diagonal[i]))
             squares += fabs(smo.K.diagonal[i]) * dual.beta[i] * dual.beta[i]
+            found.margin += dual.beta[i] * (dual.linear[i] - smo.intercepts[group].value)
+            mass += fabs(dual.beta[i])
+            linear = max(linear, fabs(dual.linear[i]))
+    if smo.outer != NULL:
+        found.dual, found.margin, found.noise = smo.outer.dual, smo.outer.margin, smo.outer.noise
+        return found
+    found.margin = found.margin / mass if mass > 0 else linear
     gain = dot(dual.beta, dual.linear, dual.size)
     found.square = gain - dot(dual.beta, dual.g, dual.size)
     found.dual = gain - found.square / 2
-    found.noise = 2.3e-16 * smo.K.amplification * (1 + sqrt(largest * squares))
+    found.noise = 2.3e-16 * smo.K.amplification * (linear + fabs(found.margin) + sqrt(largest * squares))
     return found
 
 
@@ -275,14 +284,6 @@ cdef inline const double* row_of(Smo smo, intp i) noexcept nogil:
     return <const double*>smo.K.values + smo.K.slots[i] * smo.dual.size
 
 
-cdef void find_gradient(Smo smo) noexcept nogil:
-    cdef intp i
-    copy(smo.dual.g, smo.dual.linear, smo.dual.size)
-    for i in range(smo.dual.size):
-        if smo.dual.beta[i] != 0:
-            add_scaled(smo.dual.g, -smo.dual.beta[i], row_of(smo, i), smo.dual.size)
-
-
 cdef double solve_free(Smo smo) noexcept nogil:
     """Newton steps on the free multipliers. Returns the multiplications that they took, the factor's aside."""
     cdef const Dual* dual = &smo.dual
@@ -307,23 +308,109 @@ cdef double solve_free(Smo smo) noexcept nogil:
     return work
 
 
+cdef inline bint is_near(Smo smo, intp group, intp i, double window) noexcept nogil:
+    """Whether the point would move if its intercept shifted by so much."""
+    cdef double r = smo.dual.g[i] - smo.intercepts[group].value
+    return (r + smo.rise_masks[i] >= -window) | (r - smo.fall_masks[i] <= window)
+
+
+cdef intp list_near(Smo smo, double window, intp most) noexcept nogil:
+    """Fills `members` and the inner problem's groups. Returns the count, or 0 if it is past `most`."""
+    cdef int64_t* starts = <int64_t*>smo.inner.dual.starts
+    cdef intp count = 0, group, i
+    for group in range(smo.dual.n_groups):
+        for i in range(smo.dual.starts[group], smo.dual.starts[group + 1]):
+            smo.members[count] = i
+            count += is_near(smo, group, i, window)
+        starts[group + 1] = count
+    return count if count <= most else 0
+
+
+cdef intp choose_near(Smo smo, double violation) noexcept nogil:
+    """The widest window that leaves few enough points, as `list_near` has it."""
+    cdef intp most = min(smo.inner.most, smo.dual.size // 3, 3 * smo.n_free + 150), count = 0, _
+    for _ in range(4):
+        if smo.n_free < most and (count := list_near(smo, violation, most)) > 0:
+            break
+        violation /= 4
+    return count
+
+
+cdef int solve_near(Smo smo, intp size, const Measures* found, Goal goal, Watch watch) except -1 nogil:
+    """Shrinking: solve for the `members` alone, on a copy of their kernel, and then update every g."""
+    cdef const Dual* dual = &smo.dual
+    cdef Dual* near = &smo.inner.dual
+    cdef const double* row
+    cdef double* values = <double*>smo.inner.K.values
+    cdef Measures result
+    cdef intp a, b, i
+    near.size, smo.inner.outer = size, found
+    for a in range(size):
+        i = smo.members[a]
+        row = row_of(smo, i)
+        for b in range(size):
+            values[a * size + b] = row[smo.members[b]]
+        smo.inner.K.diagonal[a], near.beta[a], near.g[a] = smo.K.diagonal[i], dual.beta[i], dual.g[i]
+        (<double*>near.low)[a], (<double*>near.high)[a] = dual.low[i], dual.high[i]
+    # Points that were left out may turn out to matter, so the last digits wait for the next round.
+    goal = Goal(max(goal.gap / 2, 1e-4 * found.gap / fabs(found.dual)), goal.most_steps - smo.steps)
+    smo.inner.solve(&result, goal, watch, False)
+    smo.steps += smo.inner.steps
+    for a in range(size):
+        i = smo.members[a]
+        if near.beta[a] != dual.beta[i]:
+            add_scaled(dual.g, dual.beta[i] - near.beta[a], row_of(smo, i), dual.size)
+            dual.beta[i] = near.beta[a]
+    note_all_bounds(smo)
+    return 0
+
+
 cdef class Smo(Scratch):
-    """Memory for problems of up to `most` points. Its owner sets `dual`, and for `solve`, `newton`."""
+    """Memory for problems of up to `most` points. Its owner sets `dual`, and calls `reserve` before `solve`."""
 
     def __init__(self, KernelRows K not None, intp most, intp n_groups, Team team not None):
         require(0 < most <= PLACES and 0 < n_groups <= MOST_GROUPS)
-        self.K, self.team = K, team
+        self.K, self.team, self.most, self.dual.n_groups = K, team, most, n_groups
         self.findings = PerPart(min(team.size, 1 + most // POINTS_FOR_A_THREAD), 2 * n_groups)
         self.rise_masks = self.unset(most)
         self.fall_masks = self.unset(most)
         self.free = self.integers(most)
 
-    cdef int solve(self, Measures* found, double target, double most_steps, Watch watch, bint reports) except -1 nogil:
-        """From the dual's β, on float64 rows. A Newton step is taken once pairs have cost as much as it will."""
-        cdef intp size = self.dual.size, stalls = 0, before, last, wanted
-        cdef double credit = FIRST_CREDIT, best = INFINITY, free, tolerance
-        self.steps = 0
-        find_gradient(self)
+    cdef int reserve(self, intp most_free, intp most_near) except -1:
+        """For Newton steps, and for shrinking. Each takes memory for the square of its points."""
+        cdef intp n_groups = self.dual.n_groups, i
+        cdef KernelRows K = KernelRows()
+        self.newton = BoxedNewton(min(self.most, most_free), n_groups, self.team)
+        if self.most < LEAST_TO_SHRINK:
+            return 0
+        most_near = min(self.most // 3, most_near)
+        K.values, K.diagonal, K.slots = K.unset(most_near * most_near), K.unset(most_near), K.integers(most_near)
+        for i in range(most_near):
+            K.slots[i] = i
+        self.members = self.integers(self.most + 1)
+        self.inner = Smo(K, most_near, n_groups, self.team)
+        self.inner.newton = self.newton
+        self.inner.dual = Dual(0, n_groups, K.integers(n_groups + 1), K.doubles(most_near), K.unset(most_near),
+                               K.unset(most_near), K.unset(most_near), K.unset(most_near))
+        return 0
+
+    cdef void find_gradient(self) noexcept nogil:
+        cdef Dual wanted = self.dual
+        cdef intp i
+        wanted.g = wanted.beta  # So rows are fetched together with others that have a multiplier.
+        copy(self.dual.g, self.dual.linear, self.dual.size)
+        for i in range(self.dual.size):
+            if self.dual.beta[i] != 0:
+                if self.K.slots[i] < 0:
+                    self.K.fetch(&wanted, i)
+                add_scaled(self.dual.g, -self.dual.beta[i], row_of(self, i), self.dual.size)
+
+    cdef int solve(self, Measures* found, Goal goal, Watch watch, bint reports) except -1 nogil:
+        """From the dual's β and g, on float64 rows. A Newton step is taken once pairs have cost as much as it will."""
+        cdef intp size = self.dual.size, stalls = 0, before, last, wanted, n_near
+        cdef double best = INFINITY, free, tolerance
+        cdef bint is_close
+        self.steps, self.credit = 0, FIRST_CREDIT
         note_all_bounds(self)
         while True:
             found[0] = measure(self)
@@ -331,26 +418,30 @@ cdef class Smo(Scratch):
                 watch.report(found.gap / (fabs(found.dual) + found.gap))
             stalls += not found.gap < best and found.violation < 1e3 * found.noise
             best = min(best, found.gap)
-            if found.gap <= target * fabs(found.dual) or not found.violation > found.noise or stalls > 2:
+            if found.gap <= goal.gap * fabs(found.dual) or not found.violation > found.noise or stalls > 2:
                 break
-            if self.steps >= most_steps or watch.is_over():
+            if self.steps >= goal.most_steps or watch.is_over():
                 return 0
-            free = self.n_free
-            if (1 < free <= self.newton.most and found.violation < 0.5
-                    and credit > free * (free * (free / 6 + 40) + 4 * size)):
-                credit = -solve_free(self)
+            before, free = self.steps, self.n_free
+            if self.inner is not None and size >= LEAST_TO_SHRINK and found.dual != 0:
+                if (n_near := choose_near(self, found.violation)) > 0:
+                    solve_near(self, n_near, found, goal, watch)
+                    stalls += self.steps == before
+                    continue
+            is_close = found.violation < 0.5 * found.margin or self.steps > CRAWL * size
+            if 1 < free <= self.newton.most and is_close and self.credit > free * (free * (free / 6 + 40) + 4 * size):
+                self.credit = -solve_free(self)
                 continue
-            before = self.steps
-            last = <intp>min(before + 50 + size // 4, most_steps)
+            last = <intp>min(before + 50 + size // 4, goal.most_steps)
             tolerance = (0.2 if size > 64 else 0.02) * found.violation
             while (wanted := step_pairs(self, <const double*>self.K.values, tolerance, last)) >= 0:
                 if watch.is_over():
                     break
                 self.K.fetch(&self.dual, wanted)
-            credit += (self.steps - before) * <double>COST_OF_A_VISIT * (size + 50)
+            self.credit += (self.steps - before) * <double>COST_OF_A_VISIT * (size + 50)
             stalls += self.steps == before
-        if self.steps > 4 * size:  # Rounding has built up in g.
-            find_gradient(self)
+        if self.steps > 4 * size and self.outer == NULL:  # Rounding has built up in g.
+            self.find_gradient()
             found[0] = measure(self)
         return 0
 

@@ -21,6 +21,7 @@ class Optimality(NamedTuple):
     top: float  # The greatest residual of a point that can rise,
     bottom: float  # and the least of one that can fall.
     violation: float  # The most by which those cross within a group.
+    margin: float  # The unit of g: 1 for a C-SVM, and ρ for a ν-SVM.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class Dual:
         low, high = np.where(y > 0, 0.0, -upper), np.where(y > 0, upper, 0.0)
         return cls(y, low, high, np.zeros(len(y)), np.array([0, len(y)], np.int64))
 
+    @classmethod
+    def of_nu(cls, y: Array, upper: Array, nu: float) -> Self:
+        """The ν-SVM's, for one class or two, each in one run. They share ν·Σ upper equally."""
+        starts = np.array([0, *(np.flatnonzero(np.diff(y)) + 1), len(y)], np.int64)
+        runs = np.split(upper, starts[1:-1])
+        share = min(nu * upper.sum() / len(runs), *(run.sum() for run in runs))
+        alpha = np.concatenate([np.clip(share - (np.cumsum(run) - run), 0, run) for run in runs])
+        box = cls.of_svm(y, upper)
+        return cls(np.zeros(len(y)), box.low, box.high, y * alpha, starts)
+
     def __getitem__(self, points: Array) -> "Dual":
         """On some points, in rising order."""
         starts = np.searchsorted(points, self.group_starts).astype(np.int64)
@@ -49,6 +60,10 @@ class Dual:
         """Each point's."""
         return np.repeat(np.arange(len(self.group_starts) - 1), np.diff(self.group_starts))
 
+    @cached_property
+    def linear_size(self) -> float:
+        return float(abs(self.linear).max(initial=0))
+
     @property
     def is_hard(self) -> bool:
         return bool(np.isinf(self.high[0] - self.low[0]))
@@ -60,7 +75,10 @@ class Dual:
         b = smo.intercepts(self, beta, g)
         residuals = g - (b.value[0] if len(b.value) == 1 else b.value[self.groups])
         top, bottom = (b.least - b.value).max(), (b.greatest - b.value).min()
-        return Optimality(b, residuals, top, bottom, (b.least - b.greatest).max())
+        violation, margin = (b.least - b.greatest).max(), self.linear_size
+        if not margin:
+            margin = abs(float(beta @ (residuals - g)) / abs(beta).sum())
+        return Optimality(b, residuals, top, bottom, violation, margin)
 
     def near(self, beta: Array, residuals: Array, top: float, bottom: float) -> Array:
         """The points that would move if the intercepts shifted by something in [bottom, top]."""

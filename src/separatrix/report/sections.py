@@ -9,7 +9,7 @@ from separatrix.certificate import Array, Certificate, JointMarginClaim
 from separatrix.fit.separability import Separability
 from separatrix.models.metrics import Tally
 from separatrix.models.model import Model
-from separatrix.models.results import Margin, Search, Separating, Shapes
+from separatrix.models.results import Margin, Search, SearchedKernels, Separating, Shapes
 from separatrix.models.rules import pairs
 from separatrix.readers.schema import Data, counted, listed
 from separatrix.report import columns, monitoring, scores, shapes
@@ -67,6 +67,8 @@ def _setup(facts: FitFacts) -> str:
         gamma = "" if model.coef is not None else f", γ = {model.kernel.gamma:.4g}"
         name, unbounded = f"SVM, {model.kernel.name} kernel{gamma}", "hard margin"
     strength = unbounded if np.isinf(params["C"]) else f"C = {params['C']:.4g}"
+    if search and (kernels := model.result(SearchedKernels)) and len(kernels.gammas_) > 1:
+        chosen = f", {'both' if len(search.Cs_) > 1 else 'γ'}{chosen}"
     chosen += f", L1 ratio {params['l1_ratio']:g}" if params.get("l1_ratio") else ""
     return f"{name}, {strength}{chosen}"
 

@@ -15,6 +15,7 @@ from separatrix.families.additive.spec import refitted
 from separatrix.families.logistic.design import is_within_size
 from separatrix.families.logistic.limit import LimitSpec
 from separatrix.families.logistic.spec import LogisticSpec
+from separatrix.families.svm.machines import SvcSpec
 from separatrix.families.table import spec_of
 from separatrix.fit import finish
 from separatrix.fit.spec import Spec
@@ -26,6 +27,7 @@ from separatrix.models.schema import Schema
 from separatrix.readers.direct import kinds_of
 from separatrix.readers.schema import Data
 from separatrix.selection.cross_validation import FOLDS, fit_best, held_out, stratified_folds
+from separatrix.selection.svm_grid import Grid, fit_best_svm, sweep
 from separatrix.solvers.monitor import Monitor
 from separatrix.workflow.thresholds import Budget, Costs, Criterion, best_cut
 
@@ -49,6 +51,7 @@ class Recipe:
     threshold: float | Criterion | None = None
     n_folds: int = FOLDS
     svmlight_spec: Spec | None = None  # It takes the place of `spec` where the data is no table.
+    searches_gamma: bool = False
 
     @property
     def has_kernel(self) -> bool:
@@ -106,12 +109,22 @@ class Recipe:
         cut = best_cut(found.ranking(self.positive), wanted)
         return float(1 / (1 + np.exp(-np.clip(cut, -700, 36)))) if model.has_probabilities else cut
 
+    def _best_svm(
+        self, spec: SvcSpec, data: Dataset, groups: Array | None, monitor: Monitor
+    ) -> Model:
+        Cs = None if self.searches else spec.C
+        grid = Grid.of(spec, data, Cs, None if self.searches_gamma else spec.kernel_for(data).gamma)
+        found = sweep(spec, data, stratified_folds(data, self.n_folds, groups), grid, monitor)
+        return fit_best_svm(spec, data, grid, found, monitor)
+
     def fit(
         self, data: Dataset, schema: Schema, monitor: Monitor, groups: Array | None = None
     ) -> Model:
         if self.spec.takes_cells:
             data = replace(data, groups=groups, kinds=kinds_of(schema))
-        if self.searches:
+        if isinstance(self.spec, SvcSpec) and (self.searches or self.searches_gamma):
+            model = self._best_svm(self.spec, data, groups, monitor)
+        elif self.searches:
             model = fit_best(self.spec, data, stratified_folds(data, self.n_folds, groups), monitor)
         else:
             model = finish.fit(self.spec, data, monitor)

@@ -1,147 +1,86 @@
 """Planes that are solved in compiled calls, side by side. What falls short is left."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from itertools import pairwise
 
 import numpy as np
 
-from separatrix.certificate import Array, Kernel, Matrix
-from separatrix.data.arrays import dense, is_sparse
+from separatrix.certificate import Array, Kernel
 from separatrix.data.dataset import Dataset
-from separatrix.data.threads import (
-    ALONE,
-    own_threads,
-    parallel_map,
-    slices,
-    team_for,
-    threads_to_come,
-)
 from separatrix.families.svm import routes
 from separatrix.families.svm.linear_plane import PlaneFit, dual_rounding
-from separatrix.families.svm.planes import Planes, by_class
-from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.rules import Sides, pairs
+from separatrix.families.svm.pair_rows import PairRows, Problems
+from separatrix.families.svm.planes import Planes
+from separatrix.models.rules import Sides
 from separatrix.native import predict
 from separatrix.native.losses import SquaredHinge
-from separatrix.native.pairs import PairFacts, PairSolver, Points
+from separatrix.native.pairs import PairFacts
 from separatrix.native.rows import Rows
 from separatrix.solvers.compiled_newton import CompiledNewton, Prepared
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton.method import AIM
 
-POLISHED = 1e-13
+BRIEF_CACHE = 1e7  # Bytes. It holds the whole kernel of a few rows.
 LINEAR_NOISE = 1e-10  # In a score. Past it, the rows hold digits that their inner products lose.
 
 
-def _points(
-    X: Matrix, rows: Array, kernel: Kernel, spare: float
-) -> tuple[Array, Array | None, float] | None:
-    """Two tables whose inner products give the kernel, or its matrix; and its rounding."""
-    if kernel.name == "precomputed":
-        return np.ascontiguousarray(dense(X[:, rows])), None, 1.0
-    evaluator = KernelEvaluator.around(kernel, X, spare)
-    points = evaluator.prepare(X)
-    if not (
-        is_sparse(points) or kernel.is_users or (kernel.name == "rbf" and not evaluator.expands)
-    ):
-        points = np.ascontiguousarray(points)
-        return np.ascontiguousarray(evaluator.as_left(points)), points, evaluator.amplification
-    if len(rows) > routes.MOST_ROWS_TO_TABULATE:
-        return None
-    return evaluator.tile(points, points), None, evaluator.amplification
+def _clear_of_the_margin(
+    rows: PairRows, dual_coef: Array, found: PairFacts, tol: float
+) -> tuple[Array, PairFacts, Array]:
+    """With a huge C, a free row that rounding leaves just inside the margin costs C times that.
+
+    Stretching the plane by δ, the most that any such row falls short, puts them all outside. Since
+    Σα is under twice the objective, that and the rounding itself cost under 8δ of it.
+    """
+    short = np.maximum(found.least - found.greatest, 0) + found.noise
+    is_doubtful = found.gap + found.noise * found.free_width > tol * found.dual
+    stretches = is_doubtful & (8 * short < AIM * tol)
+    if not stretches.any():
+        return dual_coef, found, stretches
+    dual_coef, found = rows.scaled(dual_coef, found, 1 / (1 - short * stretches))
+    gap = np.where(stretches, 8 * short * found.dual, found.gap)
+    return dual_coef, found._replace(gap=gap, free_width=found.free_width * ~stretches), stretches
 
 
-def _weights(dual_coef: Array, X: Matrix, counts: Array, sides: Array) -> Array:
-    """w = Σ β x for each pair, from one product a class."""
-    groups = [slice(*ends) for ends in pairwise([0, *np.cumsum(counts).tolist()])]
-    parts = np.array([dual_coef[:, group] @ X[group] for group in groups])
-    first, second = sides.T
-    return parts[first, second - (second > first)] + parts[second, first - (first > second)]
-
-
-def solve_pairs(planes: Planes, cache_bytes: float, monitor: Monitor, may_polish: bool) -> None:
+def solve_pairs(
+    planes: Planes, C: float, cache_bytes: float, monitor: Monitor, may_polish: bool
+) -> None:
     """One-against-one planes with a soft margin, by SMO."""
-    data, kernel, C = planes.data, planes.kernel, planes.claim.C
-    rows = by_class(data.labels, data.weights)
-    X, counts, sides = data.rows(rows), np.bincount(data.labels[rows]), np.array(planes.sides)
-    centre = np.zeros(data.n_features)
-    if planes.coef is not None and not is_sparse(X):
-        X -= (centre := X.mean(axis=0))
-    points = _points(X, rows, kernel, cache_bytes / 2)
+    kernel, rows = planes.kernel, PairRows.of(planes.data, planes.kernel)
+    points = rows.points(kernel, cache_bytes / 2)
     if points is None:
         return
     monitor.route("SMO on each pair in one compiled call")
-    problem = Points(*points[:2], kernel, counts, points[2], cache_bytes / 2)
-    sizes, table = counts[sides].sum(axis=1), np.empty((len(sides), len(PairFacts._fields)))
-    polishes = sizes <= routes.MOST_ROWS_TO_POLISH_KERNEL
-    if planes.coef is not None:
-        polishes |= sizes * data.width <= routes.MOST_ENTRIES_TO_POLISH
-    targets = np.where(polishes & may_polish, min(POLISHED, monitor.tol), AIM * monitor.tol)
-    dual_coef = planes.dual_coef = np.zeros((len(counts) - 1, len(rows)))
-    threads = (
-        min(threads_to_come(), len(sides)) if len(rows) >= routes.LEAST_ROWS_FOR_THREADS else 1
-    )
-    parts = iter(slices(len(sides), -(-len(sides) // (16 * threads - 15))))
-    patience = routes.patience(kernel, int(sizes.max()), data.width)
-
-    def work(_: int) -> None:
-        own_bytes, team = cache_bytes / (1 + (len(sides) > 1)) / threads, team_for(sizes.max() * 40)
-        solver = PairSolver(problem, C * data.weights[rows], own_bytes, team)
-        for part in parts:
-            solver.solve(
-                sides[part], targets[part], patience, dual_coef, table[part], monitor.part()
-            )
-
-    with own_threads(takes_blas=False) if threads > 1 else nullcontext():
-        parallel_map(work, range(threads))
-    found = PairFacts(*table.T)
-    b, low, high, gap, noise = found.intercept, found.least, found.greatest, found.gap, found.noise
-    planes.square, planes.dual, planes.steps = found.square, found.dual, found.steps
-    planes.primal, is_precise = planes.dual + gap, np.ones(len(sides), dtype=bool)
-    is_flat = (high - low > 1e-9) & (high - low < np.inf)
-    low, high = np.where(is_flat, low, b), np.where(is_flat, high, b)
-    if planes.coef is not None:
-        planes.coef = _weights(dual_coef, X, counts, sides)
-        b, low, high = np.array([b, low, high]) - planes.coef @ centre
-        noise = noise + 2.0**-52 * (abs(planes.coef) @ data.given_reach[:-1])
-        is_precise = noise < LINEAR_NOISE
-    planes.intercept, planes.low, planes.high = b, low, high
+    targets = rows.targets(kernel, monitor.tol, may_polish)
+    problem = Problems(rows.weights[None], np.array([C], float), targets)
+    dual_coef, found = rows.solve(points, kernel, problem, cache_bytes, monitor)
+    is_stretched = np.zeros(len(targets), bool)
+    if planes.coef is None:  # A linear plane has a route that works on w itself.
+        dual_coef, found, is_stretched = _clear_of_the_margin(rows, dual_coef, found, monitor.tol)
+    planes.place(rows, dual_coef, found)
+    gap, noise = found.gap, planes.noise(found)
+    planes.primal, planes.dual = found.dual + gap, found.dual
     size, pad = abs(planes.primal), noise * found.free_width
     planes.is_doubtful = ~(gap + pad <= monitor.tol * size)
-    is_done = (gap <= targets * size + 10 * pad) & is_precise & ~planes.is_doubtful
+    is_done = ((gap <= targets * size + 10 * pad) | is_stretched) & ~planes.is_doubtful
+    is_done &= planes.coef is None or noise < LINEAR_NOISE
     planes.is_solved = is_done | (planes.steps >= monitor.max_iter) | monitor.out_of_time
 
 
 def fold_scorer(
-    data: Dataset, rows: Array, kernel: Kernel, C: float, monitor: Monitor
+    data: Dataset, kernel: Kernel, C: float, monitor: Monitor
 ) -> Callable[[Array, Array], Array | None]:
     """Fits some of a few rows, listed by class, and scores others, without making a model."""
-    X, labels, bounds = data.rows(rows), data.labels[rows], C * data.weights[rows]
-    X = X - X.mean(axis=0) if kernel.name == "linear" and not is_sparse(X) else X
-    points, sides = _points(X, rows, kernel, np.inf), np.array(pairs(len(data.classes)))
-    targets, patience = (
-        np.full(len(sides), monitor.tol),
-        routes.patience(kernel, len(rows), data.width),
-    )
+    rows = PairRows.of(data, kernel)
+    points, targets = rows.points(kernel, np.inf), np.full(len(rows.sides), monitor.tol)
+    assert points is not None
 
     def score(train: Array, test: Array) -> Array | None:
-        if points is None or points[1] is None:
-            return None
-        counts, table = np.bincount(labels[train]), np.empty((len(sides), len(PairFacts._fields)))
-        dual_coef, cache_bytes = np.zeros((len(counts) - 1, counts.sum())), 8.0 * len(rows) ** 2
-        tables = points[0][train], points[1][train]
-        problem = Points(*tables, kernel, counts, points[2], cache_bytes)
-        PairSolver(problem, bounds[train], cache_bytes, ALONE).solve(
-            sides, targets, patience, dual_coef, table, monitor.part()
-        )
-        found = PairFacts(*table.T)
+        problem = Problems((rows.weights * train)[None], np.array([C], float), targets)
+        dual_coef, found = rows.solve(points, kernel, problem, BRIEF_CACHE, monitor)
         if not (found.gap <= 2 * monitor.tol * (found.dual + found.gap)).all():
             return None
-        return (
-            predict.pair_scores(Rows(X[test]), Rows(X[train]), kernel, dual_coef, counts)
-            + found.intercept
-        )
+        tables = Rows(rows.X[test]), Rows(rows.X)
+        return predict.pair_scores(*tables, kernel, dual_coef, rows.counts) + found.intercept
 
     return score
 

@@ -10,6 +10,7 @@ from separatrix.data.blocks import split
 from separatrix.errors import NotSeparableError
 from separatrix.families.svm import routes
 from separatrix.families.svm.linear_plane import PlaneFit
+from separatrix.families.svm.pair_rows import POLISHED
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.problems.dual import Dual
 from separatrix.problems.hinge import HingeProblem
@@ -18,7 +19,6 @@ from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.smo import low_rank, refinement
 from separatrix.solvers.smo.decomposition import Decomposition
 
-POLISHED = 1e-13
 NEWTON_STEPS = 60  # A typical count, for weighing Newton's cost against SMO's work so far.
 STREAMED_COST = 40  # Of a multiplication in making the factor, which is bound by memory.
 

@@ -7,15 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from separatrix.certificate import Array, Kernel, MarginClaim
+from separatrix.certificate import Array, Claim, Kernel, Matrix
+from separatrix.data.arrays import host_rows
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads, parallel_map
 from separatrix.families.svm.linear_plane import PlaneFit
+from separatrix.families.svm.pair_rows import PairRows, by_class
 from separatrix.fit.spec import Draft
 from separatrix.models.model import Model
 from separatrix.models.predictor import Deferred, Support
 from separatrix.models.results import Margin, Result, Steps
 from separatrix.models.rules import Rule, Sides
+from separatrix.native.pairs import PairFacts
 from separatrix.solvers.monitor import Monitor
 
 MOST_ENTRIES_TO_FETCH = 8_000_000
@@ -26,11 +29,11 @@ def members(labels: Array, weights: Array, sides: Sides) -> Array:
     return np.flatnonzero((weights > 0) & is_member)
 
 
-def by_class(labels: Array, weights: Array) -> Array:
-    """The rows with weight, in the order of the support vectors."""
-    used = np.flatnonzero(weights)
-    narrow = labels[used].astype(np.min_scalar_type(labels.max()))  # NumPy sorts these by radix.
-    return used[np.argsort(narrow, kind="stable")]
+def points_of(data: Dataset, rows: Array, kernel: Kernel) -> Matrix:
+    """Some rows, as the kernel takes them. A precomputed one keeps only their columns."""
+    if np.array_equal(rows, np.arange(len(data.labels))):
+        return host_rows(data.X)
+    return data.rows(rows)[:, rows] if kernel.name == "precomputed" else data.rows(rows)
 
 
 def with_stretch(draft: Draft, tol: float) -> Draft:
@@ -53,7 +56,7 @@ def with_stretch(draft: Draft, tol: float) -> Draft:
 class Planes:
     """Each array has one entry a plane. One that time does not reach stays at zero."""
 
-    def __init__(self, data: Dataset, rule: Rule, claim: MarginClaim, kernel: Kernel) -> None:
+    def __init__(self, data: Dataset, rule: Rule, claim: Claim, kernel: Kernel, C: float) -> None:
         self.data, self.rule, self.claim, self.kernel = data, rule, claim, kernel
         self.sides = rule.sides(len(data.classes))
         count = len(self.sides)
@@ -61,7 +64,7 @@ class Planes:
         self.intercept, self.low, self.high, self.square, self.dual, self.steps = np.zeros(
             (6, count)
         )
-        self.primal = np.full(count, claim.C * data.total_weight)
+        self.primal = np.full(count, C * data.total_weight)
         self.is_solved, self.is_doubtful = np.zeros((2, count), dtype=bool)
         self.dual_coef: Array | None = None  # For all rows with weight, by class.
         self._multipliers: dict[int, Callable[[], Array]] = {}
@@ -76,6 +79,23 @@ class Planes:
         self.steps[index], self._multipliers[index] = fit.iterations, fit.multipliers
         if fit.retry:
             self._retries[index] = fit.retry
+
+    def place(self, rows: PairRows, dual_coef: Array, found: PairFacts) -> None:
+        """Take every pair's plane from the compiled solver. The bounds are left to the caller."""
+        b, low, high = found.intercept, found.least, found.greatest
+        is_flat = (high - low > 1e-9) & (high - low < np.inf)
+        low, high = np.where(is_flat, low, b), np.where(is_flat, high, b)
+        if self.coef is not None:
+            self.coef = rows.coefficients(dual_coef)
+            b, low, high = np.array([b, low, high]) - self.coef @ rows.centre
+        self.intercept, self.low, self.high = b, low, high
+        self.dual_coef, self.square, self.steps = dual_coef, found.square, found.steps
+
+    def noise(self, found: PairFacts) -> Array:
+        """In each plane's scores, which a linear model finds from w."""
+        if self.coef is None:
+            return found.noise
+        return found.noise + 2.0**-52 * (abs(self.coef) @ self.data.given_reach[:-1])
 
     def solve_rest(
         self,

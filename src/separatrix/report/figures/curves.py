@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from separatrix.certificate import Array
 from separatrix.models.model import Model
-from separatrix.models.results import Search, SearchedPaths
+from separatrix.models.results import Search, SearchedKernels, SearchedPaths
 from separatrix.report.document import short
 from separatrix.report.figures import style
 from separatrix.report.figures.style import COLOURS, INK
@@ -75,10 +75,41 @@ def validation(ax: Axes, grid: Array, scores: Array, chosen: float, name: str) -
     return ax
 
 
+def validation_grid(ax: Axes, search: Search, kernels: SearchedKernels) -> Axes:
+    """The mean held-out score at each C and γ."""
+    columns, rows = np.argsort(search.Cs_), np.argsort(kernels.gammas_)
+    scores = search.scores_[~np.isnan(search.scores_).all(axis=(1, 2))]
+    means = (scores.sum(axis=0) / max(len(scores), 1))[np.ix_(rows, columns)]
+    known = means[np.isfinite(means)]
+    # The hopeless corners would otherwise take up the whole scale of colours.
+    least = np.quantile(known, 0.35) if len(known) else 0.0
+    image = ax.imshow(means, origin="lower", aspect="auto", cmap="viridis", vmin=least)
+    extend = "min" if (known < least).any() else "neither"
+    ax.figure.colorbar(image, ax=ax, label="mean held-out score", extend=extend)
+    for axis, values in ((ax.xaxis, search.Cs_[columns]), (ax.yaxis, kernels.gammas_[rows])):
+        places = np.arange(len(values))[:: -(-len(values) // 12)]
+        axis.set_ticks(places, [f"{value:.3g}" for value in values[places]])
+    ax.tick_params("x", labelrotation=45)
+    x, y = (
+        np.argmax(search.Cs_[columns] == search.C_),
+        np.argmax(kernels.gammas_[rows] == kernels.gamma_),
+    )
+    ax.plot(x, y, "*", ms=15, color="white", mec=INK)
+    title = f"Cross-validation chose C = {search.C_:.3g} and γ = {kernels.gamma_:.3g}"
+    style.caption(ax, title, "C", "γ")
+    return ax
+
+
 def stored_validation(ax: Axes, model: Model) -> Axes:
     search, paths = model.result(Search), model.result(SearchedPaths)
     if search is None:
-        raise ValueError("This model was not cross-validated; use LogisticRegressionCV or -C cv.")
+        raise ValueError(
+            "This model was not cross-validated; use LogisticRegressionCV, SVCCV or -C cv."
+        )
+    if (kernels := model.result(SearchedKernels)) and len(kernels.gammas_) > 1:
+        if len(search.Cs_) > 1:
+            return validation_grid(ax, search, kernels)
+        return validation(ax, kernels.gammas_, search.scores_[..., 0], kernels.gamma_, "γ")
     ratio = int(np.argmin(abs(paths.l1_ratios_ - paths.l1_ratio_))) if paths else 0
     if model.estimator == "SoftmaxRegression":
         return validation(ax, 1 / search.Cs_, search.scores_[:, ratio], 1 / search.C_, "λ")

@@ -73,6 +73,7 @@ class Decomposition:
         self._work = self._work_at_newton = 0.0
         self._next_rescue = 2e7 + PAIR_COST * CRAWL * self.n * min(self.n, working_set.SIZE)
         self._is_rescued, self._rng = False, np.random.default_rng(0)
+        self._margin = dual.linear_size  # The unit of g, as last seen.
         self._blur = 0.0  # What float32 may have left in the support vectors' g.
         self._is_rough = np.zeros(self.n, dtype=bool)  # Whose g there came from float32,
         self._roughness = 0.0  # and by how much it may be wrong.
@@ -98,9 +99,10 @@ class Decomposition:
         while not self.monitor.limit and self.value < self.ceiling:
             kkt, size = dual.optimality(beta, g), abs(self.value)
             previous, gap = gap, dual.gap(beta, kkt.residuals, self.value)
+            self._margin = kkt.margin
             self.monitor.report(relative_gap(size + gap, size))
             best, waited = (gap, 0) if gap < 0.9 * best else (best, waited + 1)
-            is_noise = kkt.violation < 1e-15 * (1 + abs(kkt.intercepts.value).max())
+            is_noise = kkt.violation < 1e-15 * (dual.linear_size + abs(kkt.intercepts.value).max())
             is_noise |= waited > 30 and kkt.violation < self.noise
             if gap < 1e-3 * size and not dual.is_hard:  # Stop where rounding would mislead.
                 self.beta[active], widths = beta, (dual.high - dual.low)[dual.is_free(beta)]
@@ -112,7 +114,7 @@ class Decomposition:
                 continue
             residuals, kept = kkt.residuals, dual.near(beta, kkt.residuals, kkt.top, kkt.bottom)
             is_worth_it = len(g) > 1.5 * working_set.SIZE and len(kept) < 0.6 * len(g)
-            if shrinks and is_worth_it and kkt.violation < 1:
+            if shrinks and is_worth_it and kkt.violation < kkt.margin:
                 self.beta[active] = beta
                 if len(active) == self.n:
                     self._before_shrinking = Snapshot(beta.copy(), g.copy(), self.value)
@@ -120,7 +122,7 @@ class Decomposition:
                 chosen = np.searchsorted(kept, chosen[np.isin(chosen, kept, kind="table")])
                 active, dual, beta, g = active[kept], dual[kept], beta[kept], g[kept]
                 residuals = residuals[kept]
-            chosen = working_set.choose(dual, beta, residuals, chosen, self._rng)
+            chosen = working_set.choose(dual, beta, residuals, kkt.margin, chosen, self._rng)
             if not self._improve(cache, np.sort(chosen), dual, beta, g, kkt.violation):
                 break
             if self._work > self._next_rescue:
@@ -181,7 +183,7 @@ class Decomposition:
     @property
     def noise(self) -> float:
         """A generous guess at the rounding error in g."""
-        return self._noise(self.beta, 1.0) + self._blur
+        return self._noise(self.beta, self._margin) + self._blur
 
     def _noise(self, beta: Array, linear: float) -> float:
         amplified = self.evaluator.amplification
@@ -252,7 +254,9 @@ class Decomposition:
         if is_lazy:
             intercepts = np.bincount(groups, self.g * (free & moved)) / counts
             room = self._room(self.g - intercepts[groups])
-            stale &= free | (room <= 2 * drift + 1e-3 + self._roughness * self._is_rough)
+            stale &= free | (
+                room <= 2 * drift + 1e-3 * self._margin + self._roughness * self._is_rough
+            )
         self._sharpen(stale)
         self.g[stale] -= self._times(np.flatnonzero(stale), change)
         if not is_lazy:

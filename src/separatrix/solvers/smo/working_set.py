@@ -12,7 +12,12 @@ PLAIN_VIOLATION = 0.1  # In units of the margin.
 
 
 def choose(
-    dual: Dual, beta: Array, residuals: Array, previous: Array, rng: np.random.Generator
+    dual: Dual,
+    beta: Array,
+    residuals: Array,
+    margin: float,
+    previous: Array,
+    rng: np.random.Generator,
 ) -> Array:
     """Each group's violators on each side, and the free part of the last set, against zigzag.
 
@@ -22,8 +27,9 @@ def choose(
     if len(beta) <= SIZE + SIZE // 4:
         return np.arange(len(beta))
     kept, residuals = previous[dual.is_free(beta)[previous]][-SIZE // 2 :], residuals.copy()
-    plain = np.flatnonzero(abs(residuals) > PLAIN_VIOLATION)
-    residuals[plain] = np.sign(residuals[plain]) * (PLAIN_VIOLATION + rng.random(len(plain)))
+    plain = np.flatnonzero(abs(residuals) > PLAIN_VIOLATION * margin)
+    shuffled = margin * (PLAIN_VIOLATION + rng.random(len(plain)))
+    residuals[plain] = np.sign(residuals[plain]) * shuffled
     count, fresh = (SIZE - len(kept)) // (2 * (len(dual.group_starts) - 1)), [kept[:0]]
     for can_move, sign in ((beta < dual.high, -1), (beta > dual.low, 1)):
         scores = np.where(can_move, sign * residuals, np.inf)
