@@ -86,9 +86,15 @@ class SvcSpec(KernelSpec):
             )
         variances = data.moments()[1]
         spread = variances.sum() or 1.0
-        # The narrowest column needs the largest C, but past 1e8 the widest leaves too few digits.
-        reach = 2**7 * spread / variances[variances > 0].min(initial=spread)
-        return unit * np.geomspace(2**-5, np.clip(reach, 2**11, 1e8), 11) / spread
+        # The widest column sets the least C that matters, and the narrowest the greatest.
+        narrowest = variances[variances > 0].min(initial=spread)
+        if data.is_sparse:  # A column that is nearly always zero is rare, and not narrow.
+            narrowest = max(
+                narrowest, (data.high - data.low)[variances > 0].min(initial=0) ** 2 / 4
+            )
+        top = np.clip(2**7 * spread / narrowest, 2**11, 2**56)
+        count = int(np.clip(np.log10(top * 2**5) + 2, 9, 17))
+        return unit * np.geomspace(2**-5, top, count) / spread
 
     def gammas(self, data: Dataset) -> Array:
         """Rising values of γ for cross-validation to choose among."""

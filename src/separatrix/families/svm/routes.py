@@ -43,7 +43,9 @@ def pairs_are_compiled(data: Dataset, C: float, kernel: Kernel) -> bool:
 
 def patience(kernel: Kernel, n_rows: int, width: int) -> float:
     """SMO's steps times rows that cost about as much as the route that would take over."""
-    return 3e7 + 20.0 * n_rows * width if kernel.name == "linear" else 3e7 + 30.0 * n_rows**2
+    return (
+        5e6 + 20.0 * n_rows * (width + 200) if kernel.name == "linear" else 3e7 + 30.0 * n_rows**2
+    )
 
 
 def rest_is_compiled(data: Dataset, C: float) -> bool:
