@@ -433,7 +433,32 @@ def effects(model: Any, *, most: int = additive.MOST_PANELS) -> "Figure":
 
 
 def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":
-    """The held-out scores of a fitted `LogisticRegressionCV` against C."""
+    """Draw the held-out scores against C, or as a map over C and γ.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted `LogisticRegressionCV` or `SVCCV`, or a model from ``-C cv``.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on; by default, new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Raises
+    ------
+    ValueError
+        If the model was not cross-validated.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import SVCCV, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plot.cv_curve(SVCCV().fit(X, y))
+    """
     return curves.stored_validation(_axes(ax), model_of(estimator))
 
 

@@ -342,7 +342,7 @@ def verify(
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The training rows.
     y : array-like of shape (n_samples,)
-        Their labels.
+        Their labels. A `OneClassSVM` ignores them, and needs none.
     sample_weight : array-like of shape (n_samples,), optional
         The weights that the fit was given.
     exact : bool, default=False

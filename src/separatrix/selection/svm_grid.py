@@ -79,6 +79,7 @@ class SharedSweep:
         self.scores, self.steps = np.full(shape, np.nan), np.zeros(shape, int)
         self.gaps, self.is_solved = np.zeros(shape), np.zeros(shape, bool)
         self.is_short = np.zeros(shape, bool)
+        self.cache_size_alone = spec.cache_size / thread_count()
         self._scoring = threading.Lock()  # A user's scorer may not be safe on threads.
 
     def _kernel(self, g: int) -> Kernel:
@@ -176,7 +177,8 @@ class SharedSweep:
         if self.monitor.out_of_time or self.steps[fold, g, c] >= self.monitor.max_iter:
             return
         (train, test), at = self.folds[fold](), (fold, g, c)
-        model = fit(self.grid.spec_at(self.spec, g, c), train, self.monitor.part())
+        spec = replace(self.grid.spec_at(self.spec, g, c), cache_size=self.cache_size_alone)
+        model = fit(spec, train, self.monitor.part())
         assert model.certificate is not None
         self.gaps[at] = model.certificate.relative_gap
         self.is_solved[at] = model.certificate.status != "time limit"
@@ -214,8 +216,8 @@ class SharedSweep:
 
         self.monitor.route("SMO along C, on one kernel for all folds")
         parallel_map(work, range(threads))
-        for at in np.argwhere(self.is_short & ~np.isnan(self.scores)).tolist():
-            self._solve_alone(*at)
+        short = np.argwhere(self.is_short & ~np.isnan(self.scores)).tolist()
+        parallel_map(lambda at: self._solve_alone(*at), short)
         if np.isnan(self.scores).all() and self.is_solved.any() and self.score is None:
             raise ValueError("Every fold trains on one class alone, so nothing can be compared.")
         scores, steps, is_solved = (
