@@ -18,7 +18,7 @@ voters = pd.DataFrame(
         "dole": survey.vote.astype(int),  # Expects to vote for Dole, not Clinton.
         "conservatism": survey.selfLR,  # Self-placement, from 1 to 7.
         "decades": survey.age / 10,
-        "college": survey.educ.ge(5).map({False: "no", True: "yes"}),  # Has a college degree.
+        "college": survey.educ.ge(5).map({False: "no", True: "yes"}),
     }
 )
 fit = logit("dole ~ conservatism * college + decades", voters)

@@ -76,13 +76,14 @@ def test_one_sparse_row_copies_no_coefficients(name, tmp_path):
 
 
 @pytest.mark.parametrize("n", [1, 3, 600])
+@pytest.mark.parametrize("k", [5, 11])
 @pytest.mark.parametrize("dense_rows", [False, True])
 @pytest.mark.parametrize(
     "store",
     [np.array, np.asfortranarray, np.float32, sparse.csr_array, sparse.csc_matrix],
 )
-def test_every_storage_gives_the_dense_product(n, dense_rows, store, rng):
-    coef = np.round(4 * rng.normal(size=(5, 300))) * (rng.random((5, 300)) < 0.5)
+def test_every_storage_gives_the_dense_product(n, k, dense_rows, store, rng):
+    coef = np.round(4 * rng.normal(size=(k, 300))) * (rng.random((k, 300)) < 0.5)
     coef[2] = 0
     rows = rng.normal(size=(n, 300)) * (rng.random((n, 300)) < 0.03)
     scores = linear_scores(rows if dense_rows else sparse.csr_array(rows), store(coef))

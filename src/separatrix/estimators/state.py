@@ -14,6 +14,7 @@ from separatrix.estimators import pickles
 from separatrix.estimators.bases import BaseEstimator
 from separatrix.estimators.parameters import meaning
 from separatrix.fit.spec import Spec
+from separatrix.models.linear import layout
 from separatrix.models.model import Model
 from separatrix.models.results import Absent, Result
 from separatrix.models.rules import Rule, Softmax
@@ -53,6 +54,8 @@ class ModelState(BaseEstimator):
     def _adopt(self, model: Model) -> None:
         for name in ("coef_", *(self._fitted.attributes() if "_fitted" in vars(self) else ())):
             self.__dict__.pop(name, None)
+        if model.is_linear:
+            model = replace(model, coef=np.asarray(model.coef, order=layout(model.n_features)))
         self._fitted, self.classes_, self.certificate_ = model, model.classes, model.certificate
         self.n_features_in_, self.intercept_ = model.n_features, model.intercept
         if model.coef is not None:

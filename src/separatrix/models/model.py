@@ -8,6 +8,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Certificate, Claim
 from separatrix.data.scaling import Scaling
+from separatrix.models.linear import layout
 from separatrix.models.predictor import Predictor
 from separatrix.models.predictor import Support as Support  # The first release's pickles look here.
 from separatrix.models.results import Absent, Result
@@ -82,7 +83,8 @@ class Model(Predictor):
         """This model, which was fitted on some of d columns, for all of them."""
 
         def spread(table: Array) -> Array:
-            wide = np.zeros((len(table), d + table.shape[1] - len(columns)))  # Untouched, so free.
+            shape = len(table), d + table.shape[1] - len(columns)
+            wide = np.zeros(shape, order=layout(d))  # Untouched, so free.
             wide[:, columns], wide[:, d:] = table[:, : len(columns)], table[:, len(columns) :]
             return wide
 

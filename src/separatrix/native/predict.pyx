@@ -9,10 +9,11 @@ from separatrix.native.exponential cimport exp_double
 from separatrix.native.kernels cimport RBF, Kernel, apply_kernel, kernel_of
 from separatrix.native.rows cimport Matrix, Rows
 from separatrix.native.scratch cimport Scratch, require
-from separatrix.native.vectors cimport dot, intp, real
+from separatrix.native.vectors cimport add_scaled, dot, intp, prefetch, real
 
 cdef enum:
     TILE = 256  # Rows that stay in the first-level cache.
+    AHEAD = 8  # Entries of a sparse row. Their coefficients are fetched early.
     GROUP = 4  # Classes that share a pass over sparse rows. Their common columns stay in the cache.
 
 
@@ -72,6 +73,22 @@ def pair_scores(Rows rows not None, Rows vectors not None, given, const double[:
                     out[i, plane] = dot(values + starts[a], &dual_coef[b - 1, starts[a]], counts[a])
                     out[i, plane] += dot(values + starts[b], &dual_coef[a, starts[b]], counts[b])
                     plane += 1
+    return out.base
+
+
+def column_scores(Rows rows not None, const double[:, ::1] table):
+    """X·table for sparse X, where each column of X has its coefficients side by side."""
+    cdef const Matrix* X = &rows.X
+    cdef const double* values = <const double*>X.values
+    cdef intp k = table.shape[1], last = rows.entries - 1, i, c, e
+    cdef double[:, ::1] out = np.zeros((X.n, k))
+    require(rows.is_sparse_of(8) and table.shape[0] == X.d)
+    with nogil:
+        for i in range(X.n):
+            for e in range(X.indptr[i], X.indptr[i + 1]):
+                for c from 0 <= c < k by 8:
+                    prefetch(&table[X.indices[min(e + AHEAD, last)], c])
+                add_scaled(&out[i, 0], values[e], &table[X.indices[e], 0], k)
     return out.base
 
 
