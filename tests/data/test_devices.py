@@ -43,6 +43,41 @@ def test_a_table_of_labels(make, k, on_device):
     assert sx.verify(model, X, Y).ok
 
 
+@estimators
+def test_rows_on_a_device_without_float64_are_copied_to_the_host(make):
+    rows, device = X.astype(np.float32), xp.Device("no_float64")
+    given, labels = xp.asarray(rows, device=device), xp.asarray(y, device=device)
+    model, expected = make().fit(given, labels), make().fit(rows, y)
+    assert_same_fit(model, expected)
+    assert (model.predict(given) == expected.predict(rows)).all()
+    assert model.score(given, labels) == expected.score(rows, y)
+    assert sx.verify(model, given, labels).ok
+
+
+class Pinned:
+    """As a writable array in memory that CUDA has pinned."""
+
+    def __array_namespace__(self, api_version=None):
+        raise AssertionError("NumPy can read it.")
+
+    def __dlpack_device__(self):
+        return 3, 0
+
+    def __array__(self, dtype=None, copy=None):
+        return X
+
+
+def test_pinned_rows_are_on_the_host():
+    assert_same_fit(sx.LinearSVC().fit(Pinned(), y), sx.LinearSVC().fit(X, y))
+
+
+@estimators
+def test_jax_arrays_on_a_gpu_are_copied_to_the_host(make, monkeypatch):
+    given = pytest.importorskip("jax.numpy").asarray(X)
+    monkeypatch.setattr(type(given), "__dlpack_device__", lambda _: (2, 0))
+    assert_same_fit(make().fit(given, y), make().fit(np.asarray(given), y))
+
+
 @pytest.mark.parametrize("make", [sx.LogisticRegression, lambda: sx.SVC(kernel="linear")])
 @pytest.mark.parametrize("k", [2, 5])
 def test_at_a_size_that_samples(make, k, on_device):

@@ -10,7 +10,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.threads import team_for
 from separatrix.native.rows import Rows, sorted_entries, squared_lengths
 
-CPU = 1  # In DLPack's numbering of devices.
+HOST_MEMORY = (1, 3, 11)  # In DLPack's numbering: plain, pinned by CUDA, and pinned by ROCm.
 
 
 def is_sparse(X: Any) -> bool:
@@ -25,13 +25,29 @@ def is_dask(X: Any) -> bool:
 
 
 def is_device_array(X: Any) -> bool:
-    """Whether X lives where NumPy cannot read it. array-api-strict stands in for such a place."""
+    """Whether X lives where NumPy cannot read it. array-api-strict stands in for such a place.
+
+    JAX's arrays do not count. The solvers could not write to them, and NumPy can fetch them.
+    """
     if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__"):
         return False
-    library = type(X).__module__.partition(".")[0]
-    return library == "array_api_strict" or (
-        library != "pyarrow" and X.__dlpack_device__()[0] != CPU
-    )
+    if is_torch(X):
+        return X.device.type != "cpu"
+    from array_api_compat import is_writeable_array
+
+    is_stand_in = type(X).__module__.partition(".")[0] == "array_api_strict"
+    return is_writeable_array(X) and (is_stand_in or X.__dlpack_device__()[0] not in HOST_MEMORY)
+
+
+def _has_float64(X: Any) -> bool:
+    return "float64" in namespace(X).__array_namespace_info__().dtypes(device=X.device)
+
+
+def _fetched(X: Any) -> Any:
+    from array_api_compat import is_array_api_strict_namespace, to_device
+
+    xp = namespace(X)
+    return to_device(X, xp.Device("CPU_DEVICE") if is_array_api_strict_namespace(xp) else "cpu")
 
 
 def is_torch(X: Any) -> bool:
@@ -41,6 +57,7 @@ def is_torch(X: Any) -> bool:
 def unwrapped(X: Any) -> Any:
     """A tensor without its gradient and in a type that NumPy has; on the CPU, as NumPy's array.
 
+    So is one on a device without float64, such as Apple's, where nothing could be certified.
     A masked cell is missing, so it becomes NaN or None and is refused as those are.
     """
     if type(X) is not np.ndarray and hasattr(X, "_mask") and isinstance(X, np.ma.MaskedArray):
@@ -50,8 +67,10 @@ def unwrapped(X: Any) -> Any:
     if is_torch(X):
         X = X.detach()
         X = X.float() if X.is_floating_point() and X.element_size() < 4 else X
-    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__") or is_device_array(X):
+    if isinstance(X, np.ndarray) or not hasattr(X, "__dlpack_device__"):
         return X
+    if is_device_array(X):
+        return X if _has_float64(X) else np.asarray(_fetched(X))
     X = np.asarray(X)
     return X.astype(np.float32) if X.dtype.kind == "V" else X  # JAX's bfloat16.
 
@@ -74,13 +93,7 @@ def namespace(X: Any) -> Any:
 
 def to_host(values: Any) -> Array:
     values = unwrapped(values)
-    if not is_device_array(values):
-        return np.asarray(values)
-    from array_api_compat import is_array_api_strict_namespace, to_device
-
-    xp = namespace(values)
-    host = xp.Device("CPU_DEVICE") if is_array_api_strict_namespace(xp) else "cpu"
-    return np.asarray(to_device(values, host))
+    return np.asarray(_fetched(values) if is_device_array(values) else values)
 
 
 def dense(X: Matrix) -> Array:
