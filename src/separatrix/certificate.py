@@ -114,7 +114,7 @@ class Kernel:
         return self.name in ("precomputed", "callable")
 
     def __str__(self) -> str:
-        gamma = f", γ = {self.gamma:.6g}" * (self.name in ("rbf", "poly", "sigmoid"))
+        gamma = f", gamma = {self.gamma:.6g}" * (self.name in ("rbf", "poly", "sigmoid"))
         shape = f", degree {self.degree}, coef0 = {self.coef0:g}" * (self.name == "poly")
         return f"{self.name} kernel{gamma}{shape}"
 
@@ -416,7 +416,7 @@ class NormClaim(Claim):
     def __str__(self) -> str:
         norm = f"the {self.norm} norm" if isinstance(self.norm, str) else "your norm"
         growth = "under your growth" if callable(self.growth) else f"to the power {self.growth:g}"
-        penalty = f"λ = {self.lam:.6g} and {norm} {growth}"
+        penalty = f"lam = {self.lam:.6g} and {norm} {growth}"
         return f"softmax regression with {penalty}{INTERCEPTS.get(self.intercept)}"
 
     def assumptions(self) -> list[str]:

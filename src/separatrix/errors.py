@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from separatrix.printing import for_stdout
+
 MAX_FEATURES = 50_000_000
 MAX_CLASSES = 5_000
 MAX_COEFFICIENTS = 200_000_000
@@ -20,6 +22,9 @@ class _Proved(ValueError):
     def __init__(self, message: str, separability: Any = None) -> None:
         super().__init__(message)
         self.separability = separability
+
+    def __str__(self) -> str:
+        return for_stdout(super().__str__())
 
 
 class NotSeparableError(_Proved):

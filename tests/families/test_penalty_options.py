@@ -161,7 +161,7 @@ def test_an_unpenalised_fit_takes_an_offset_and_bounds():
         ({"penalty_factors": [1, 2]}, "6 columns"),
         ({"penalty_factors": -FACTORS}, "not negative"),
         ({"penalty_factors": FACTORS, "feature_groups": [0] * 6}, "agree within a group"),
-        ({"bounds": (1, 2)}, "lower ≤ 0"),
+        ({"bounds": (1, 2)}, "lower <= 0"),
         ({"bounds": 3}, "a pair"),
     ],
 )

@@ -13,6 +13,7 @@ from separatrix.data.threads import own_threads
 from separatrix.errors import MAX_SEPARATION_ENTRIES
 from separatrix.forking import cached_property
 from separatrix.models.schema import Schema
+from separatrix.printing import for_stdout
 from separatrix.readers.schema import listed
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.separation import exact
@@ -273,13 +274,13 @@ class Separability:
                 "This verdict rests on the last digits of the stored numbers: "
                 "rounding them differently could reverse it."
             )
-        return "\n".join(lines)
+        return for_stdout("\n".join(lines))
 
     def __str__(self) -> str:
         return self.explain()
 
     def __repr__(self) -> str:
-        return f"Separability(separable={self.separable}, kind={self.proof.kind or '…'!r})"
+        return f"Separability(separable={self.separable}, kind={self.proof.kind or '...'!r})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -173,7 +173,7 @@ def column_terms(d: int, factors: Any, groups: Any, bounds: Any) -> ColumnTerms:
             for side in given
         )
         if not ((lower <= 0) & (upper >= 0)).all():
-            raise ValueError("bounds must have lower ≤ 0 ≤ upper in every column.")
+            raise ValueError("bounds must have lower <= 0 <= upper in every column.")
         if np.isinf(lower).all() and np.isinf(upper).all():
             lower = upper = None
     return ColumnTerms(factors, groups, lower, upper)

@@ -10,6 +10,7 @@ from separatrix.certificate import Array
 from separatrix.inference.student import two_sided_p, two_sided_quantile
 from separatrix.models.model import Model
 from separatrix.models.results import Inference
+from separatrix.printing import for_stdout
 from separatrix.readers.levels import as_known_labels
 from separatrix.readers.schema import listed
 
@@ -106,7 +107,7 @@ class Summary:
             for term, *cells in table:
                 lines.append("  ".join([term.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
             lines.append("")
-        return "\n".join([*lines, self.footer])
+        return for_stdout("\n".join([*lines, self.footer]))
 
     __repr__ = __str__
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from separatrix.printing import for_stdout
 from separatrix.readers.schema import clipped
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -46,7 +47,7 @@ def short(name: object, most: int = 28) -> str:
 def _grid_lines(grid: Grid) -> Iterator[str]:
     from rich.cells import cell_len
 
-    rows = [[short(cell, 120) for cell in row] for row in [grid.headings, *grid.rows]]
+    rows = [[for_stdout(short(cell, 120)) for cell in row] for row in [grid.headings, *grid.rows]]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if grid.caption:
         yield f"  {printable(grid.caption)}"
@@ -68,7 +69,7 @@ def as_text(sections: Sequence[Section]) -> str:
                 lines += _grid_lines(item)
             elif isinstance(item, str):
                 lines.append(("  " if index else "") + printable(item))
-    return "\n".join(lines)
+    return for_stdout("\n".join(lines))
 
 
 def as_html(item: str | Grid) -> str:

@@ -108,7 +108,8 @@ class PaperTable:
         head, *body = self._lines(_markdown, "&emsp;")
         rule = [":--", *["--:"] * (len(head) - 1)]
         lines = [f"| {' | '.join(cells)} |" for cells in (head, rule, *body)]
-        return "\n".join([*lines, "", _markdown(" ".join(self.notes))]) + "\n"
+        text = "\n".join([*lines, "", _markdown(" ".join(self.notes))]) + "\n"
+        return text.replace("∞", "&infin;")  # Windows' usual encoding lacks it.
 
 
 FORMATS: dict[str, Callable[[PaperTable], str]] = {

@@ -252,13 +252,13 @@ class NormFitter:
                     return lam, replace(draft, limit="time limit")
                 if not result.separable:
                     raise NotSeparableError(
-                        "The classes are not linearly separable, so no λ separates them. "
+                        "The classes are not linearly separable, so no lam separates them. "
                         "Give lam a number instead.",
                         result,
                     )
             previous = loss
         raise ValueError(
-            f"The classes are separable, but so narrowly that λ = {lam:.0e} does not separate "
+            f"The classes are separable, but so narrowly that lam = {lam:.0e} does not separate "
             "them in float64. separability() gives an exact separator."
         )
 
