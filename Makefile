@@ -1,36 +1,85 @@
 # Each target makes its own virtual environment, and needs Python 3.11 or later and a C compiler.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
+# `make test VENV=packaged` runs on the wheel, and not on a build in place.
+VENV = test
+PIP = pip install --quiet --disable-pip-version-check --no-compile
 DATA ?= ../shared/data
 LOOPS = setup.py $(wildcard $(addprefix src/separatrix/native/*.,pyx pxd h))
 
-.PHONY: demo test lint oldest bench mutate sanitize races compatible
+.PHONY: demo test lint wheel oldest newest clang arm workflows bench mutate sanitize races compatible
 
 demo: .venv-demo/ready
 	.venv-demo/bin/separatrix fit example:breast-cancer --model svm -C inf -o .venv-demo/model.sx
 	.venv-demo/bin/separatrix verify .venv-demo/model.sx example:breast-cancer --exact
 
-test: .venv-test/ready
-	.venv-test/bin/pytest -q -n 2 --dist worksteal
+test: .venv-$(VENV)/ready
+	.venv-$(VENV)/bin/pytest -q -n 2 --dist worksteal
 
-lint: .venv-test/ready
-	.venv-test/bin/ruff check .
-	.venv-test/bin/ruff format --check .
-	PATH="$(CURDIR)/.venv-test/bin:$$PATH" cython-lint $(filter %.pyx %.pxd,$(LOOPS))
-	.venv-test/bin/mypy
-	.venv-test/bin/lint-imports
+lint: .venv-$(VENV)/ready
+	.venv-$(VENV)/bin/ruff check .
+	.venv-$(VENV)/bin/ruff format --check .
+	PATH="$(CURDIR)/.venv-$(VENV)/bin:$$PATH" cython-lint $(filter %.pyx %.pxd,$(LOOPS))
+	.venv-$(VENV)/bin/mypy
+	PYTHONPATH=src .venv-$(VENV)/bin/lint-imports
 
-# It borrows the compiled core that .venv-test built in place.
-LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
-SLICE = test_docs.py inference/test_logit.py formats/test_releases.py readers solvers/test_hard_cases.py \
-  estimators/test_their_parameters.py estimators/test_logistic.py
-.venv-oldest/ready: pyproject.toml
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --no-compile $(LOWEST) \
-	  cvxpy duckdb hypothesis openpyxl pytest-xdist statsmodels
+# One wheel for Python 3.11 and later, built from the source archive. auditwheel refuses it if it
+# needs a C library newer than 2.17.
+SOURCES = pyproject.toml MANIFEST.in $(LOOPS) $(shell find src/separatrix -name '*.py*' -o -name '*.html' | grep -v pyc)
+BUILD_WHEEL = SEPARATRIX_STABLE_ABI=1 .venv-tools/bin/python -m build --quiet --outdir
+WHEEL = $$(echo wheelhouse/*.whl)
+wheelhouse/ready: .venv-tools/ready $(SOURCES)
+	rm -rf build/wheel wheelhouse
+	$(BUILD_WHEEL) build/wheel
+	PATH="$(CURDIR)/.venv-tools/bin:$$PATH" auditwheel repair --only-plat --plat manylinux_2_17_$$(uname -m) build/wheel/*.whl
+	.venv-tools/bin/abi3audit $(WHEEL)
 	touch $@
 
-oldest: .venv-test/ready .venv-oldest/ready
-	PYTHONPATH=$(CURDIR)/src .venv-oldest/bin/pytest -q -n 2 --dist worksteal $(SLICE:%=tests/%)
+# The main job, in an empty folder and with only the packages that the wheel requires.
+wheel: .venv-bare/ready
+	PATH="$(CURDIR)/.venv-bare/bin:$$PATH" && folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && cd "$$folder" && \
+	  separatrix fit example:wine -o model.sx && separatrix verify model.sx example:wine --exact && \
+	  separatrix predict model.sx example:wine -o labels.csv && \
+	  python -c 'import separatrix as sx; print(sx.SVC().fit([[0], [1]], [0, 1]).certificate_.status)'
+
+# A slice of the tests, on the wheel, at each end of the versions that pyproject.toml allows.
+SLICE = test_docs.py formats/test_releases.py solvers/test_hard_cases.py \
+  estimators/test_their_parameters.py estimators/test_logistic.py estimators/test_sklearn_checks.py
+oldest: SLICE += inference/test_logit.py readers
+newest: SLICE += native/test_team.py readers/test_survey_files.py
+PEERS = cvxpy duckdb hypothesis openpyxl pytest-xdist statsmodels
+LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
+# Without this, scikit-learn 1.6 cannot import its own checks beside array-api-compat.
+oldest: export SCIPY_ARRAY_API = 1
+oldest newest: %: .venv-%/ready
+	.venv-$@/bin/pytest -q -n 2 --dist worksteal $(SLICE:%=tests/%)
+
+# The core's tests, on other compilers and processors. docs/install.md lists what they need.
+CORE = $(addprefix tests/,native solvers/test_compiled.py solvers/test_hard_cases.py data/test_blocks.py)
+clang: .venv-$(VENV)/ready .venv-tools/ready
+	rm -rf build/clang
+	CC=clang $(BUILD_WHEEL) build/clang
+	.venv-tools/bin/$(PIP) --no-deps --target build/clang/site build/clang/*.whl
+	PYTHONPATH=$(CURDIR)/build/clang/site .venv-$(VENV)/bin/pytest -q -n 2 --dist worksteal $(CORE) \
+	  tests/cli/test_process.py::test_the_narrower_builds
+
+ARM_CC ?= aarch64-linux-gnu-gcc
+ARM_PYTHON = $(CURDIR)/.venv-arm
+ARM_WHEELS = --python-version 3.12 --only-binary :all: --platform linux_aarch64 --platform manylinux2014_aarch64 \
+  $(patsubst %,--platform manylinux_2_%_aarch64,$(shell seq 17 28))
+build/arm/ready: .venv-arm/ready .venv-tools/ready $(SOURCES)
+	rm -rf build/arm
+	CC="$(ARM_CC)" CPPFLAGS=-I$(ARM_PYTHON)/include/python3.12 _PYTHON_HOST_PLATFORM=linux-aarch64 $(BUILD_WHEEL) build/arm
+	.venv-tools/bin/$(PIP) $(ARM_WHEELS) --target build/arm/site build/arm/*.whl pytest hypothesis matplotlib pandas
+	touch $@
+
+arm: build/arm/ready
+	$(PYTHON) tests/native/neon.py build/arm/site
+	PYTHONPATH=$(CURDIR)/build/arm/site qemu-aarch64 -L /usr/aarch64-linux-gnu $(ARM_PYTHON)/bin/python -m pytest -q $(CORE)
+
+workflows: .venv-tools/ready .venv-actionlint/ready
+	.venv-actionlint/bin/actionlint
+	for system in linux macos windows; do .venv-tools/bin/cibuildwheel --platform $$system --print-build-identifiers || exit; done
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks --data $(DATA) $(SUITES)
@@ -82,5 +131,28 @@ EXTRAS_mutate = [test,mutate]
 
 .venv-%/ready: pyproject.toml $(LOOPS)
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --disable-pip-version-check --no-compile --editable '.$(EXTRAS_$*)'
+	.venv-$*/bin/$(PIP) --editable '.$(EXTRAS_$*)'
+	touch $@
+
+.venv-tools/ready:
+	$(PYTHON) -m venv .venv-tools
+	.venv-tools/bin/$(PIP) abi3audit auditwheel 'build>=1.4' cibuildwheel patchelf
+	touch $@
+
+CONDA_arm = --platform linux-aarch64 python=3.12
+CONDA_actionlint = actionlint
+CONDA_python3.14 = python=3.14
+
+$(patsubst %,.venv-%/ready,arm actionlint python3.14): .venv-%/ready:
+	micromamba create --quiet --yes --channel conda-forge --prefix $(CURDIR)/.venv-$* $(CONDA_$*)
+	touch $@
+
+WANTED_bare = "$(WHEEL)"
+WANTED_packaged = "$(WHEEL)[test]"
+WANTED_oldest = "$(WHEEL)" $(LOWEST) $(PEERS)
+WANTED_newest = "$(WHEEL)[all]" "scikit-learn>=1.10" $(PEERS)
+
+$(patsubst %,.venv-%/ready,bare packaged oldest newest): .venv-%/ready: wheelhouse/ready
+	$(if $(filter newest,$*),$(NEWEST_PYTHON),$(PYTHON)) -m venv --clear .venv-$*
+	.venv-$*/bin/$(PIP) $(WANTED_$*)
 	touch $@

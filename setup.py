@@ -24,6 +24,7 @@ DIRECTIVES = {
 # No fast-math: only fusing a multiplication with an addition may change a result.
 FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-wrapv"]
 FLAGS += os.environ.get("SEPARATRIX_CFLAGS", "").split()  # These come last, so they win.
+MSVC_FLAGS = ["/experimental:c11atomics"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [
     *AVX2,
@@ -31,8 +32,10 @@ AVX512 = [
     "-mprefer-vector-width=512",
 ]
 BUILDS = {"portable": []}
-if sysconfig.get_platform().endswith("x86_64"):
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     BUILDS |= {"avx2": AVX2, "avx512": AVX512}
+# On the stable ABI, one wheel serves Python 3.11 and later. Each call costs microseconds more.
+IS_STABLE = os.environ.get("SEPARATRIX_STABLE_ABI") == "1"
 
 
 class BuildCore(build_ext):
@@ -56,10 +59,20 @@ class BuildCore(build_ext):
             stub = source.with_name(f"{extension.name}.c")
             stub.write_text(f'#include "{source.name}"\n')
             extension.sources = [str(stub)]
-            if self.compiler.compiler_type == "msvc":
-                extension.extra_compile_args = ["/std:c11", "/experimental:c11atomics"]
+        if self.compiler.compiler_type == "msvc":
+            self.adapt_to_windows()
         self.parallel, self.force = os.cpu_count(), True
         super().build_extensions()
+
+    def adapt_to_windows(self):
+        """MSVC has no vector types, so CC=clang-cl puts Clang in its place."""
+        is_clang = "clang-cl" in os.environ.get("CC", "")
+        self.compiler.initialize()
+        if is_clang:
+            self.compiler.cc = os.environ["CC"]
+        for extension in self.extensions:
+            flags = [f"/clang:{flag}" for flag in extension.extra_compile_args]
+            extension.extra_compile_args = ["/std:c11", *(flags if is_clang else MSVC_FLAGS)]
 
     def copy_extensions_to_source(self):
         for build in BUILDS:
@@ -69,13 +82,19 @@ class BuildCore(build_ext):
 
 def extension(name, flags):
     return Extension(
-        f"{PACKAGE}.{name}", [], include_dirs=[str(NATIVE)], extra_compile_args=FLAGS + flags
+        f"{PACKAGE}.{name}",
+        [],
+        include_dirs=[str(NATIVE)],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if IS_STABLE else [],
+        extra_compile_args=FLAGS + flags,
+        py_limited_api=IS_STABLE,
     )
 
 
 if __name__ == "__main__":  # Cython's processes may import this file.
     setup(
         cmdclass={"build_ext": BuildCore},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}} if IS_STABLE else {},
         ext_modules=[extension(name, []) for name in MODULES if name in BUILT_ONCE]
         + [
             extension(f"_{build}.{name}", flags)

@@ -462,7 +462,7 @@ class NuClaim(Claim):
     nu: float
 
     def __str__(self) -> str:
-        return f"a ν-SVM with ν = {self.nu:.6g}"
+        return f"a nu-SVM with nu = {self.nu:.6g}"
 
 
 @dataclass(frozen=True)
@@ -472,7 +472,7 @@ class OneClassClaim(NuClaim):
     has_labels = False
 
     def __str__(self) -> str:
-        return f"a one-class SVM with ν = {self.nu:.6g}"
+        return f"a one-class SVM with nu = {self.nu:.6g}"
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def _delimited(scored: Scored, file: IO[bytes], delimiter: str = ",") -> None:
             )
             file.write(heading.getvalue().encode())
         frame.write_csv(text := io.BytesIO(), include_header=False, separator=delimiter)
-        file.write(text.getbuffer())
+        file.write(text.getvalue())
 
 
 class _Sink(io.RawIOBase):
@@ -120,7 +120,7 @@ def _columnar(scored: Scored, file: IO[bytes], method: str) -> None:
         parts = []
         for number, frame in enumerate(scored.frames()):
             frame.write_ipc(packed := io.BytesIO())
-            (path := Path(folder, f"{number}.arrow")).write_bytes(packed.getbuffer())
+            (path := Path(folder, f"{number}.arrow")).write_bytes(packed.getvalue())
             parts.append(pl.scan_ipc(path))
         sink = _Sink(file)
         try:

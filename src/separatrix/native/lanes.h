@@ -13,14 +13,22 @@
 #else
 #define BYTES 16
 #endif
-/* A block of DOWN by ACROSS vectors fills the registers. */
+/* A block of DOWN by ACROSS vectors fills the registers: 32 of them, or 16. */
 #define DOWN 6
-#define ACROSS (BYTES == 64 ? 4 : 2)
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define ACROSS 4
+#else
+#define ACROSS 2
+#endif
 
-#if defined(__GNUC__) && !defined(SEPARATRIX_SCALAR)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(SEPARATRIX_SCALAR)
 #define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(4), may_alias))
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* Given a count, it unrolls before the bounds are known, and the sums stay in memory. */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 /* Without the empty statement, GCC drops calls to a function that only prefetches. */
 #define prefetch(address) ({ __builtin_prefetch(address); __asm__ volatile(""); })
 #else /* Any C11 compiler: a vector has one lane. */
@@ -37,16 +45,6 @@ static inline int claim(uint8_t *flag) {
 }
 #define publish(flag) atomic_store((atomic_uchar *)(flag), 2)
 #define is_published(flag) (atomic_load((atomic_uchar *)(flag)) == 2)
-
-static inline int widest_vectors(void) {
-#if defined(__GNUC__) && defined(__x86_64__)
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-    return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"));
-#else
-    return 0;
-#endif
-}
 
 #define CAST(name, From, To) \
     INLINE To name(From x) { To y; memcpy(&y, &x, sizeof y); return y; }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.bytearray cimport PyByteArray_AsString, PyByteArray_FromStringAndSize
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
@@ -33,7 +33,7 @@ cdef void* allocate(Scratch owner, intp size, bint zeroed) except NULL:
     size += ALIGNMENT
     if size < LARGE:
         block = PyByteArray_FromStringAndSize(NULL, size)
-        start = PyByteArray_AS_STRING(block)
+        start = PyByteArray_AsString(block)
         if zeroed:
             memset(start, 0, size)
     else:

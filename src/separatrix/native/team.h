@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 #define yield_core() SwitchToThread()
 #define relax() YieldProcessor()
@@ -22,6 +23,7 @@
 #endif
 
 #define MOST_THREADS 256
+#define NO_THREAD ((unsigned long)-1) /* PYTHREAD_INVALID_THREAD_ID, which the stable ABI lacks. */
 #define APART 128 /* Bytes. Processors fetch cache lines in pairs. */
 /* A look takes about 25 ns. Waking a thread takes 50 µs, so it pays to look for a few times that. */
 #define LOOKS_BETWEEN_YIELDS 200
@@ -128,7 +130,7 @@ static void hire_workers(ptrdiff_t wanted) {
         if (!worker->wake || !worker->done) return;
         PyThread_acquire_lock(worker->wake, NOWAIT_LOCK);
         PyThread_acquire_lock(worker->done, NOWAIT_LOCK);
-        if (PyThread_start_new_thread(serve, worker) == PYTHREAD_INVALID_THREAD_ID) return;
+        if (PyThread_start_new_thread(serve, worker) == NO_THREAD) return;
         n_workers++;
     }
 }

@@ -10,7 +10,10 @@ import numpy as np
 
 from libc.stdint cimport uintptr_t
 
-from separatrix.native.vectors cimport LINE, add_scaled, clear, round_up, widest_vectors
+from separatrix.native.vectors cimport LINE, add_scaled, clear, round_up
+
+cdef extern from "processor.h":
+    int widest_vectors()
 
 cdef extern from "team.h" nogil:
     enum: MOST_THREADS

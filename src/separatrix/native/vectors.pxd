@@ -13,7 +13,6 @@ cdef enum:
     SINGLE_LINE = 16  # Floats in one.
 
 cdef extern from "lanes.h" nogil:
-    int widest_vectors()
     void prefetch(const void*)
     bint claim(uint8_t*)
     void publish(uint8_t*)

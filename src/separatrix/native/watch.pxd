@@ -6,10 +6,11 @@ cdef enum:
 
 cdef class Watch:
     cdef object monitor
-    cdef double deadline, next_poll, most_steps
+    cdef double origin, deadline, next_poll, most_steps
     cdef double[MOST_REPORTS] times, gaps
     cdef intp n_reports
 
+    cdef double now(self) noexcept nogil
     cdef bint is_over(self) except -1 nogil
     cdef void report(self, double gap) noexcept nogil
     cdef int deliver(self, intp steps) except -1

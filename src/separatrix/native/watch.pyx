@@ -1,7 +1,11 @@
 """A monitor's limits and record, for code that runs without the GIL. Only a team's leader asks it."""
 
+from time import perf_counter
+
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport perf_counter
+
+cdef extern from "clock.h" nogil:
+    double steady_seconds()
 
 cdef double POLL_SECONDS = 0.05  # Ctrl-C feels prompt, and taking the GIL this seldom costs nothing.
 
@@ -10,12 +14,18 @@ cdef class Watch:
     def __init__(self, monitor):
         self.monitor = monitor
         self.deadline = monitor.deadline
-        self.next_poll = perf_counter() + POLL_SECONDS
+        self.origin = perf_counter()
+        self.origin -= steady_seconds()
+        self.next_poll = self.now() + POLL_SECONDS
         self.most_steps = monitor.max_iter - monitor.iterations
+
+    cdef double now(self) noexcept nogil:
+        """On the clock of `perf_counter`, which the monitor reads."""
+        return self.origin + steady_seconds()
 
     cdef bint is_over(self) except -1 nogil:
         """Whether time is up. Ctrl-C raises from here."""
-        cdef double now = perf_counter()
+        cdef double now = self.now()
         if now >= self.next_poll:
             with gil:
                 PyErr_CheckSignals()
@@ -26,7 +36,7 @@ cdef class Watch:
 
     cdef void report(self, double gap) noexcept nogil:
         cdef intp place = min(self.n_reports, MOST_REPORTS - 1)
-        self.times[place] = perf_counter()
+        self.times[place] = self.now()
         self.gaps[place] = gap
         self.n_reports = place + 1
 
