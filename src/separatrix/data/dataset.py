@@ -147,9 +147,12 @@ class Dataset:
         if 2 * len(columns) > d:
             return self, None
         places[columns] = np.arange(len(columns))
-        indices = places[X.indices]
-        X, scaling = type(X)((X.data, indices, X.indptr), (X.shape[0], len(columns))), self.scaling
-        narrow = surveyed(
+        X = type(X)((X.data, places[X.indices], X.indptr), (X.shape[0], len(columns)))
+        return self._on_columns(X, columns), columns
+
+    def _on_columns(self, X: Matrix, columns: Array) -> "Dataset":
+        d, scaling = self.n_features, self.scaling
+        return surveyed(
             split(X, self.labels, self.weights, len(self.classes) - 1),
             array_chunks(X, self.labels, self.weights),
             **{name: getattr(self, name) for name in ("classes", "totals", "class_weight")},
@@ -157,7 +160,6 @@ class Dataset:
             offset=self.offset,
             scaling=scaling and Scaling(scaling.centre[columns], scaling.scale[columns]),
         )  # fmt: skip
-        return narrow, columns
 
     def name(self, column: int) -> str:
         return f"column {column}" if self.names is None else str(self.names[column])

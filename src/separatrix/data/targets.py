@@ -72,6 +72,9 @@ class TargetDataset(Dataset):
     def total_weight(self) -> float:
         return float(self.totals[0].sum())
 
+    def _on_columns(self, X: Matrix, columns: Array) -> Dataset:
+        return target_dataset(X, self.pieces.parts[0][1], self.weights, self.classes, None)
+
     def one(self, target: int) -> Dataset:
         """The two-class data of a single target."""
         pieces = self.pieces.derive(_one_target, target, self.has_fractions[target])

@@ -1,5 +1,8 @@
 """Which method fits a softmax model, and why. docs/benchmarks.md has the measurements."""
 
+import numpy as np
+
+from separatrix.certificate import Array
 from separatrix.data.arrays import dense, is_device_array, row_squares
 from separatrix.data.dataset import Dataset
 from separatrix.problems.penalties import Ridge
@@ -32,7 +35,10 @@ MOST_CONDITION_TO_INVERT = 1e7
 MOST_TARGETS_TO_POLISH = 16
 # A batch is as wide as matrix products need, within limits on its labels and on its coefficients.
 MOST_IN_A_BATCH, LEAST_IN_A_BATCH = 128, 16
-MOST_BATCH_LABELS, MOST_BATCH_COEFFICIENTS = 1 << 25, 1 << 19
+MOST_BATCH_LABELS, CACHED_BATCH_COEFFICIENTS, MOST_BATCH_COEFFICIENTS = 1 << 25, 1 << 19, 1 << 22
+# On sparse rows a batch's passes grow with the root of C·‖x‖², and each also costs as much as a few
+# entries in every column. Past these, one fit at a time is the faster.
+MOST_SPARSE_STIFFNESS_IN_BATCHES, LEAST_ENTRIES_A_COLUMN_IN_BATCHES = 200, 4
 # The principal axes save each target about so many passes. An eigendecomposition takes as long as
 # this many times d³ multiplications in a pass.
 PASSES_SAVED_BY_AXES, DECOMPOSITION_COST, MOST_COLUMNS_TO_ROTATE = 30, 15, 5_000
@@ -112,22 +118,30 @@ def sweeps_rows(data: Dataset, n_scores: int, ridge: Ridge) -> bool:
     return stiffness * COLUMNS_A_UNIT_OF_STIFFNESS * (3 if n_scores == 1 else 1) <= data.width
 
 
-def takes_batches(data: Dataset, n_targets: int) -> bool:
-    """Whether many targets should share their passes, and not be fitted one by one."""
-    if n_targets < 2 or is_device_array(data.X):
-        return False
-    is_small = data.n_entries * n_targets <= MOST_WORK_TO_POLISH and forms_hessian(data, 1)
-    return not (data.in_memory and is_small and n_targets <= MOST_TARGETS_TO_POLISH)
+def takes_batches(data: Dataset, ridges: Array) -> Array:
+    """Which of these targets should share their passes, and not be fitted one by one."""
+    m, chosen = len(ridges), np.ones(len(ridges), bool)
+    if is_device_array(data.X):
+        return ~chosen
+    if data.in_memory and data.is_sparse and not rotates(data):
+        lengths = data.weights * row_squares(data.X)
+        mean = lengths.sum() / data.n_used
+        chosen = mean / ridges <= MOST_SPARSE_STIFFNESS_IN_BATCHES
+        chosen &= lengths.max() <= UNEVEN * mean
+        chosen &= data.n_entries >= LEAST_ENTRIES_A_COLUMN_IN_BATCHES * data.width
+    is_small = data.n_entries * m <= MOST_WORK_TO_POLISH and forms_hessian(data, 1)
+    if data.in_memory and is_small and m <= MOST_TARGETS_TO_POLISH:
+        return ~chosen
+    return chosen & (chosen.sum() > 1)
 
 
 def batch_size(data: Dataset, n_targets: int, n_threads: int) -> int:
     """So that each of the threads gets as many batches."""
-    size = min(MOST_BATCH_LABELS // data.n_used, MOST_BATCH_COEFFICIENTS // data.width)
-    size = min(
-        max(size, LEAST_IN_A_BATCH), MOST_IN_A_BATCH, 1 + 8 * MOST_BATCH_COEFFICIENTS // data.width
-    )
+    size = min(MOST_BATCH_LABELS // data.n_used, CACHED_BATCH_COEFFICIENTS // data.width)
+    size = min(max(size, LEAST_IN_A_BATCH), MOST_IN_A_BATCH)
+    size = min(size, MOST_BATCH_COEFFICIENTS // data.width + 1)
     rounds = -(-n_targets // (size * n_threads))
-    return max(-(-n_targets // (rounds * n_threads)), min(size, LEAST_IN_A_BATCH))
+    return max(-(-n_targets // (rounds * n_threads)), min(size, LEAST_IN_A_BATCH // 2))
 
 
 def rotates(data: Dataset) -> bool:

@@ -72,7 +72,9 @@ class TargetsSpec(Spec):
         ridges = 1 / self.Cs(len(data.classes))
         progress = Progress.at_start(data, self.fit_intercept)
         targets = np.flatnonzero(~progress.is_settled)
-        if monitor.out_of_time or not routes.takes_batches(data, len(targets)):
+        data, columns = data.without_empty_columns()
+        targets = targets[routes.takes_batches(data, ridges[targets])]
+        if monitor.out_of_time or not len(targets):
             return progress
         data = data.centred() if self.fit_intercept else data
         assert isinstance(data, TargetDataset)
@@ -91,7 +93,8 @@ class TargetsSpec(Spec):
             found = solver.solve(batch, progress.intercept[batch], ridges[batch], part)
             rows, is_sound = data.to_user(found.theta.T), np.isfinite(found.primal)
             kept = batch[is_sound]
-            progress.coef[kept], progress.intercept[kept] = rows[is_sound, :-1], rows[is_sound, -1]
+            progress.coef[kept if columns is None else np.ix_(kept, columns)] = rows[is_sound, :-1]
+            progress.intercept[kept] = rows[is_sound, -1]
             progress.primal[kept], progress.dual[kept] = (
                 found.primal[is_sound],
                 found.dual[is_sound],
