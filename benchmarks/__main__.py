@@ -16,6 +16,7 @@ from benchmarks import (
     storage,
     stress,
     tables,
+    targets,
 )
 from benchmarks.datasets import Sources
 
@@ -38,6 +39,7 @@ SUITES = {
     "paths": paths.paths,
     "groups": paths.groups,
     "cv": paths.cross_validation,
+    "targets": targets.run,
     "inference": inference.inference,
     "loo": inference.leave_one_out,
     "scoring": inference.scoring,

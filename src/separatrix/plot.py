@@ -8,7 +8,7 @@ import numpy as np
 from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import as_labels, as_matrix, encode
 from separatrix.data.dataset import dataset
-from separatrix.data.soft import is_table, labelled_as
+from separatrix.data.soft import is_table
 from separatrix.data.threads import own_threads
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
@@ -214,11 +214,13 @@ def _trace(subject: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Model, tra
     model = one_label_model_of(subject)
     if X is None or y is None:
         raise ValueError("An estimator is refitted along its path, so pass X and y too.")
+    if is_table(y):
+        raise ValueError(
+            "This needs one label for each row. For soft labels, pass a logistic_path."
+        )
     X = X if model.scaling is None else model.scaling.apply(as_matrix(X))
     with own_threads():
         class_weight = getattr(subject, "class_weight", None)
-        if model.claim and model.claim.takes_soft_labels and is_table(y):
-            y = labelled_as(subject.classes_, y)(y, np.shape(X)[0])
         return model, trace.trace(model, dataset(X, y, sample_weight, class_weight))
 
 

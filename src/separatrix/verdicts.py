@@ -341,8 +341,9 @@ def verify(
         A fitted estimator, a pipeline that ends in one, or a result of `separability`.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The training rows.
-    y : array-like of shape (n_samples,)
-        Their labels. A `OneClassSVM` ignores them, and needs none.
+    y : array-like of shape (n_samples,) or (n_samples, n_classes)
+        Their labels, or the table of soft labels or of targets that the fit was given.
+        A `OneClassSVM` ignores them, and needs none.
     sample_weight : array-like of shape (n_samples,), optional
         The weights that the fit was given.
     exact : bool, default=False

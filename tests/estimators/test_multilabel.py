@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_matrix, csr_array
 from scipy.special import expit
 from skl2onnx import to_onnx
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,6 +25,7 @@ import separatrix as sx
 from separatrix.check import targets as checker
 from separatrix.check.arithmetic import Balls, Floats
 from separatrix.families.logistic import routes
+from separatrix.native.secants import two_loops
 from separatrix.native.targets import evaluate_targets
 from separatrix.precision import high_precision
 from separatrix.solvers.targets import batches
@@ -108,12 +111,13 @@ def test_other_forms_of_the_table(form):
     assert model.score(X, form(Y)) == accuracy_score(Y, model.predict(X))
 
 
-def test_a_frame_names_the_targets():
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_a_frame_names_the_targets(kind):
     X, Y = tagged(m=3)
     frame = pd.DataFrame(Y, columns=["red", "big", "old"])
-    model = Multi().fit(X, frame)
+    model = Multi().fit(X, kind(frame))
     assert model.classes_.tolist() == ["red", "big", "old"]
-    assert sx.verify(model, X, frame).ok
+    assert sx.verify(model, X, kind(frame)).ok
     assert "names" in sx.verify(model, X, frame[["big", "red", "old"]]).reason
     with pytest.raises(ValueError, match="columns of y"):
         model.score(X, frame[["big", "red", "old"]])
@@ -197,6 +201,30 @@ def test_the_compiled_loss_keeps_its_digits(dtype, rtol, rng):
         evaluate_targets(Z, Y, np.array([2, 0]), 6, weights, None, sums)
 
 
+def test_empty_columns_stay_at_zero():
+    X, Y = tagged()
+    narrow = csr_array(X)
+    wide = csr_array((narrow.data, narrow.indices * 1000 + 7, narrow.indptr), (200, 6000))
+    model = Multi().fit(wide, Y)
+    assert_close(model.coef_[:, 7::1000], Multi().fit(X, Y).coef_, 1e-2)
+    assert np.count_nonzero(model.coef_) == 20 * 6
+    assert sx.verify(model, wide, Y).ok
+
+
+def test_the_compiled_memory_is_that_of_bfgs(rng):
+    steps, A = rng.normal(size=(3, 4, 5)), np.diag(np.arange(1.0, 6))
+    changes, diagonal, vector = steps @ A, rng.random(5) + 1, rng.normal(size=5)
+    inverses, slots = 1 / (steps * changes).sum(axis=2), np.array([3, 0, 1])
+    s, y = steps[2, 1], changes[2, 1]
+    H = np.diag(1 / diagonal) * (s @ y) / (y @ (y / diagonal))
+    for s, y in zip(steps[2, slots], changes[2, slots], strict=True):
+        V = np.eye(5) - np.outer(y, s) / (s @ y)
+        H = V.T @ H @ V + np.outer(s, s) / (s @ y)
+    found = vector[None].copy()
+    two_loops(steps, changes, inverses, np.array([2]), slots, diagonal[None], found)
+    assert_allclose(found[0], H @ vector, 1e-12)
+
+
 def test_a_limit_on_steps_is_reported_with_true_gaps():
     X, Y = tagged()
     with pytest.warns(ConvergenceWarning, match="iteration limit"):
@@ -218,12 +246,14 @@ def test_memory_does_not_grow_with_the_targets(rng):
     assert peaks[1] - peaks[0] < 2000 * 1024  # Less than a byte for each further label.
 
 
-def test_a_grid_search_and_a_pipeline():
-    X, Y = tagged(m=3)
+@pytest.mark.parametrize("m", [2, 3])
+def test_a_grid_search_and_a_pipeline(m):
+    X, Y = tagged(m=m)
     steps = make_pipeline(StandardScaler(), Multi())
     grid = {"multilabellogisticregression__C": [1e-6, 1]}
     search = GridSearchCV(steps, grid, scoring="roc_auc", cv=2).fit(X, Y)
-    assert search.best_score_ > 0.6
+    expected = roc_auc_score(Y, search.predict_proba(X))
+    assert search.score(X, Y) == pytest.approx(expected)
     assert sx.verify(search.best_estimator_, X, Y).ok
 
 

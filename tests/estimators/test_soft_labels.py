@@ -140,8 +140,10 @@ def test_a_frames_columns_are_the_classes_in_its_order(tmp_path):
     assert model.score(X, frame[["fig", "apple", "pear"]]) == pytest.approx(expected)
 
 
-def test_a_class_without_any_share_is_never_predicted():
+@pytest.mark.parametrize("is_one_hot", [False, True])
+def test_a_class_without_any_share_is_never_predicted(is_one_hot):
     X, Y = taught()
+    Y = np.eye(3)[Y.argmax(axis=1)] if is_one_hot else Y
     padded = np.insert(Y, 1, 0, axis=1)
     model = sx.LogisticRegression().fit(X, padded)
     expected = np.insert(sx.LogisticRegression().fit(X, Y).predict_proba(X), 1, 0, axis=1)
@@ -221,7 +223,7 @@ def test_no_other_claim_takes_soft_labels():
 def test_what_needs_hard_labels_says_so():
     X, Y = taught()
     model = sx.LogisticRegression().fit(X, Y)
-    for call in (sx.leave_one_out, sx.enclose):
+    for call in (sx.leave_one_out, sx.enclose, sx.plot.loss_path):
         with pytest.raises(ValueError, match="soft"):
             call(model, X, Y)
     with pytest.raises(ValueError, match="soft labels, use LogisticRegression"):

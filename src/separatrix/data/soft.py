@@ -29,8 +29,8 @@ class SoftLabels:
         return len(self.shares)
 
     def simplest(self) -> "SoftLabels | Array":
-        """One-hot rows are hard labels, unless sorting those would reorder the classes."""
-        if np.count_nonzero(self.shares) > len(self):
+        """One-hot rows are hard labels, unless those would lose a class or their order."""
+        if np.count_nonzero(self.shares) > len(self) or not self.shares.any(axis=0).all():
             return self
         is_sorted = (self.classes[:-1] < self.classes[1:]).all()
         return self.classes[top_classes(self.shares)] if is_sorted else self
@@ -59,7 +59,7 @@ def column_names(Y: Any) -> Array:
     """A frame's own, or the numbers from zero."""
     if not hasattr(Y, "columns"):
         return np.arange(shape_of(Y)[1])
-    names = list(Y.columns)
+    names = list(getattr(Y, "column_names", Y.columns))  # Arrow's `columns` are the values.
     if len(set(names)) < len(names):
         raise ValueError("The columns of y must all have different names.")
     if all(isinstance(name, str) for name in names):

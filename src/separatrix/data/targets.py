@@ -19,7 +19,7 @@ from separatrix.data.checks import (
 )
 from separatrix.data.dataset import Dataset, dataset, has_room_to_copy, surveyed
 from separatrix.data.pieces import Piece, piece_dataset
-from separatrix.data.soft import SoftLabels, as_fractions, shape_of
+from separatrix.data.soft import SoftLabels, as_fractions, column_names, shape_of
 from separatrix.data.threads import slices
 from separatrix.errors import MAX_COEFFICIENTS, MAX_FEATURES
 
@@ -43,7 +43,9 @@ def as_targets(Y: Any, n_rows: int) -> Matrix:
 def has_names_of(targets: Array, Y: Any) -> bool:
     """False only if both name their targets, and differently."""
     names, numbers = targets.tolist(), list(range(len(targets)))
-    return names == numbers or list(getattr(Y, "columns", names)) in (names, numbers)
+    if names == numbers or not hasattr(Y, "columns"):
+        return True
+    return column_names(Y).tolist() in (names, numbers)
 
 
 def by_target(Y: Matrix, rows: Array, targets: Array, dtype: Any = float) -> Array:

@@ -57,7 +57,37 @@ class WithOffset(SparseCoefficients, Probabilistic):
     """An offset is added to the scores: one number a row, or with k > 2 classes, k of them."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Fit to rows X with labels y. A weight means that many copies of its row."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. A memory map is read in place, and a Dask array stays on its workers.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            A label for each row; or soft labels, with a column for each class and rows that sum
+            to 1. Firth's fit takes no soft labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight means that many copies of its row.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, and else one for each class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, or the data is invalid or past a limit.
+        SeparationError
+            If columns with no penalty separate the classes, so that there is no finite optimum.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit stops at a limit before it is within `tol`.
+        """
         return self._fit_rows(X, y, sample_weight, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -68,8 +98,8 @@ class WithOffset(SparseCoefficients, Probabilistic):
         if not (self._spec.takes_soft_labels and is_table(y)):
             return super().score(X, y, sample_weight)
         labels = to_host(self.predict(X))
-        soft, weights = labelled_as(self.classes_, y)(y, len(labels)), sample_weight
-        weights = as_weights(weights, len(labels))
+        soft = labelled_as(self.classes_, y)(y, len(labels))
+        weights = as_weights(sample_weight, len(labels))
         places, hits = encode(labels, weights, soft.classes, None)
         return float(hits @ soft.shares[np.arange(len(labels)), places] / weights.sum())
 
@@ -92,18 +122,91 @@ class LogisticRegression(WithOffset):
     """Softmax regression, fitted to a certified optimum.
 
     Minimises L + ((1 − l1_ratio)·‖W‖²/2 + l1_ratio·‖W‖₁) / C, where L is the summed log-loss
-    and the intercept is free. `C=inf` is the plain maximum-likelihood fit, which raises
-    `SeparationError` if it has no finite optimum.
+    and the intercept is free. The labels may be soft, and L is then the cross-entropy.
 
-    The parameters are scikit-learn's. `tol` is the relative duality gap, `max_iter` counts
-    Newton steps and `max_time` is in seconds. `alpha` is another way to give C, as 1/C, and
-    `penalty` overrides `l1_ratio`. `solver`, `dual`, `intercept_scaling`, `random_state` and
-    `n_jobs` are accepted and change nothing. After fitting, `certificate_` bounds the distance
-    to the optimum.
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse strength of the penalty. With `inf` it is the maximum-likelihood fit, which
+        raises `SeparationError` if it has no finite optimum.
+    l1_ratio : float, default=0.0
+        The L1 term's share of the penalty: 0 is the ridge, and 1 the lasso.
+    alpha : float, optional
+        Another way to give C, as 1/C.
+    penalty : {"l1", "l2", "elasticnet", None}, optional
+        scikit-learn's earlier way to choose the penalty. If it is given, it overrides `l1_ratio`.
+    multi_class : {"auto", "multinomial"}, optional
+        Accepted as in scikit-learn. The model is always the softmax, so "ovr" is refused.
+    dual : bool, default=False
+        Accepted as in scikit-learn, and ignored.
+    tol : float, default=1e-6
+        The relative duality gap to reach.
+    fit_intercept : bool, default=True
+        Whether each score has an intercept, which is never penalised.
+    intercept_scaling : float, default=1
+        Accepted as in scikit-learn, and ignored.
+    class_weight : dict or "balanced", optional
+        A factor on each class's rows. "balanced" gives the classes equal total weights.
+    random_state : int or RandomState, optional
+        Accepted as in scikit-learn, and ignored.
+    solver : str, default="lbfgs"
+        Accepted as in scikit-learn, and ignored.
+    max_iter : int, default=100
+        The most Newton steps, or -1 for no limit.
+    verbose : int, default=0
+        If not zero, the route and the gaps go to standard error.
+    warm_start : bool, default=False
+        Whether to start from the coefficients of the last fit.
+    n_jobs : int, optional
+        Accepted as in scikit-learn, and ignored. A fit uses as many threads as BLAS has.
+    max_time : float, optional
+        The most seconds for the fit.
+    penalty_factors : array-like of shape (n_features,), optional
+        A factor on each column's penalty. Zero leaves the column unpenalised.
+    feature_groups : array-like of shape (n_features,), optional
+        A label for each column, which makes the L1 term the group lasso.
+    bounds : pair of float or array-like, optional
+        The least and the greatest coefficient, for all columns or for each. Zero must be allowed.
+    standardize : bool, default=False
+        Whether the penalty is on columns of unit variance. `coef_` stays in the units of X.
 
-    `penalty_factors` multiplies each column's penalty, and 0 lifts it. `feature_groups` labels
-    the columns, and makes the L1 term the group lasso. `bounds` is (lower, upper), each a number
-    or one for each column. With `standardize`, the penalty is on columns of unit variance.
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted. With soft labels, a frame's column names or the numbers from zero.
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The coefficients. With two classes, they give the log-odds of `classes_[1]`.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercepts.
+    certificate_ : Certificate
+        Bounds on the optimum, their relative gap, and the status of the fit.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame whose columns are named by text.
+    n_iter_ : ndarray of shape (1,)
+        The steps taken.
+
+    See Also
+    --------
+    LogisticRegressionCV : The same model, with C chosen by cross-validation.
+    MultiLabelLogisticRegression : Many yes-or-no targets on the same rows.
+    FirthLogisticRegression : An unpenalised fit that stays finite under separation.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression().fit(X, y)
+    >>> model.certificate_.status, model.predict(X[[0, 149]]).tolist()
+    ('optimal', [0, 2])
+
+    A sparser model can learn from that one's probabilities, as soft labels:
+
+    >>> student = LogisticRegression(0.1, l1_ratio=1).fit(X, model.predict_proba(X))
+    >>> student.coef_.any(axis=0).tolist()
+    [False, False, True, False]
     """
 
     _spec = LogisticSpec

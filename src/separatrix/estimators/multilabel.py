@@ -53,7 +53,7 @@ class MultiLabelLogisticRegression(Probabilistic):
     max_iter : int, default=1000
         The most steps for one target, or -1 for no limit. A step is a pass in its batch, or a
         Newton step if it needs a fit of its own.
-    max_time : float, default=None
+    max_time : float, optional
         Seconds for the whole fit. Targets that have not begun by then keep only an intercept.
     verbose : int, default=0
         If not zero, the route and the gaps go to standard error.
@@ -147,13 +147,13 @@ class MultiLabelLogisticRegression(Probabilistic):
             The rows. A memory map is read in place, and a Dask array stays on its workers.
         y : array-like or sparse matrix of shape (n_samples, n_targets)
             The targets, with entries from 0 to 1. A fraction is the chance of a 1.
-        sample_weight : array-like of shape (n_samples,), default=None
+        sample_weight : array-like of shape (n_samples,), optional
             A weight means that many copies of its row, in every target.
 
         Returns
         -------
-        MultiLabelLogisticRegression
-            The estimator itself.
+        self
+            The fitted estimator.
 
         Raises
         ------
@@ -177,6 +177,10 @@ class MultiLabelLogisticRegression(Probabilistic):
     def predict(self, X: Any) -> Any:
         """1 where a target is more likely than not, and else 0, in that same shape."""
         return self._apply(X, Predictor.decide)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each target, in that same shape. A row need not sum to 1."""
+        return super().predict_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that have every target right. A fraction is the chance of a 1."""

@@ -67,11 +67,110 @@ def _for_scorers(model: Model) -> LogisticRegression:
 class LogisticRegressionCV(WithOffset):
     """`LogisticRegression` with C chosen by cross-validation along a warm-started path.
 
-    `Cs` is a list, a count of values between 1e-4 and 1e4, or "auto" for the grid of
-    `logistic_path`. `alphas` gives the same as values of 1/C. `cv` is a number of stratified
-    folds, a splitter or a list of splits. With `one_standard_error`, the choice is the
-    smallest C that scores within one standard error of the best. Every point is certified:
-    `path_gap_` is the worst relative gap among them. `max_time` covers the whole search.
+    Every fit in every fold is certified. The labels may be soft.
+
+    Parameters
+    ----------
+    Cs : int, "auto" or array-like, default=10
+        The values of C to try; or a count of them, from 1e-4 to 1e4; or "auto" for the grid of
+        `logistic_path`, which follows the data.
+    cv : int, splitter or iterable of splits, optional
+        A number of stratified folds, five by default, or the folds themselves.
+    alphas : int or array-like, optional
+        Another way to give `Cs`, as values of 1/C.
+    l1_ratios : array-like, optional
+        The shares of the L1 term to try. By default, only the ridge.
+    penalty : {"l1", "l2", "elasticnet"}, optional
+        scikit-learn's earlier way to choose the penalty. If it is given, it overrides `l1_ratios`.
+    multi_class : {"auto", "multinomial"}, optional
+        Accepted as in scikit-learn. The model is always the softmax, so "ovr" is refused.
+    fit_intercept : bool, default=True
+        Whether each score has an intercept, which is never penalised.
+    dual : bool, default=False
+        Accepted as in scikit-learn, and ignored.
+    scoring : str, callable or None, default="neg_log_loss"
+        A scorer of scikit-learn's, for which higher is better. None is the accuracy. A row with
+        soft labels is scored as a weighted copy in each class.
+    solver : str, default="lbfgs"
+        Accepted as in scikit-learn, and ignored.
+    tol : float, default=1e-6
+        The relative duality gap to reach.
+    max_iter : int, default=100
+        The most Newton steps in each fit, or -1 for no limit.
+    class_weight : dict or "balanced", optional
+        A factor on each class's rows. "balanced" gives the classes equal total weights.
+    n_jobs : int, optional
+        Accepted as in scikit-learn, and ignored. A fit uses as many threads as BLAS has.
+    verbose : int, default=0
+        If not zero, the route and the gaps go to standard error.
+    refit : bool, default=True
+        Whether to fit all rows at the best C. If not, the model is the mean of each fold's best,
+        and is not claimed to be optimal.
+    intercept_scaling : float, default=1
+        Accepted as in scikit-learn, and ignored.
+    random_state : int or RandomState, optional
+        Accepted as in scikit-learn, and ignored.
+    use_legacy_attributes : bool, default=False
+        Whether `C_`, `l1_ratio_`, `scores_`, `coefs_paths_` and `n_iter_` have scikit-learn's
+        earlier forms, with an entry for each class.
+    one_standard_error : bool, default=False
+        Whether to choose the smallest C that scores within one standard error of the best.
+    max_time : float, optional
+        The most seconds for the whole search and the refit.
+    penalty_factors : array-like of shape (n_features,), optional
+        A factor on each column's penalty. Zero leaves the column unpenalised.
+    feature_groups : array-like of shape (n_features,), optional
+        A label for each column, which makes the L1 term the group lasso.
+    bounds : pair of float or array-like, optional
+        The least and the greatest coefficient, for all columns or for each. Zero must be allowed.
+    standardize : bool, default=False
+        Whether the penalty is on columns of unit variance. `coef_` stays in the units of X.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted. With soft labels, a frame's column names or the numbers from zero.
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The coefficients. With two classes, they give the log-odds of `classes_[1]`.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercepts.
+    certificate_ : Certificate
+        Bounds on the optimum, their relative gap, and the status of the fit.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame whose columns are named by text.
+    C_ : float
+        The chosen C. `alpha_` is its reciprocal.
+    l1_ratio_ : float
+        The chosen share of the L1 term.
+    Cs_ : ndarray of shape (n_Cs,)
+        The values of C that were tried. `alphas_` has their reciprocals.
+    l1_ratios_ : ndarray of shape (n_ratios,)
+        The shares that were tried.
+    scores_ : ndarray of shape (n_folds, n_ratios, n_Cs)
+        The held-out scores.
+    coefs_paths_ : ndarray of shape (n_folds, n_ratios, n_Cs, n_scores, n_features + 1)
+        Each of those fits, with any intercept last. For a large automatic grid, it is a sparse
+        matrix with one row a fit.
+    n_iter_ : ndarray of shape (n_folds, n_ratios, n_Cs)
+        The steps that each took.
+    path_gap_ : float
+        The widest relative gap among them.
+
+    See Also
+    --------
+    LogisticRegression : The model at one C.
+    logistic_path : The fits at many values of C, without folds.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from separatrix import LogisticRegressionCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegressionCV([0.01, 0.1, 10]).fit(X, y)
+    >>> model.C_, model.scores_.shape, model.certificate_.status
+    (10.0, (5, 1, 3), 'optimal')
     """
 
     _spec = LogisticSpec
@@ -175,7 +274,39 @@ class LogisticRegressionCV(WithOffset):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
     ) -> Self:
-        """`groups` goes to the splitter. With a number of folds, it keeps each group together."""
+        """Choose C by cross-validation, and fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. A memory map is read in place, and a Dask array stays on its workers.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            A label for each row; or soft labels, with a column for each class and rows that sum
+            to 1.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight means that many copies of its row.
+        groups : array-like of shape (n_samples,), optional
+            Goes to the splitter. With a number of folds, each group is kept together.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, and else one for each class.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, or the data is invalid or past a limit.
+        SeparationError
+            If columns with no penalty separate the classes, so that there is no finite optimum.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a fit stops at a limit before it is within `tol`.
+        """
         self._groups = groups
         try:
             return self._fit_rows(X, y, sample_weight, offset)

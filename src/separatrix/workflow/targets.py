@@ -27,7 +27,9 @@ def fit_targets(spec: TargetsSpec, data: Dataset, monitor: Monitor) -> Model:
             progress.dual[target] = 0  # Rounding might have mattered, and nothing has checked it.
             return part.limit
         start = np.append(progress.coef[target], progress.intercept[target])[None]
-        model = fit(spec.alone(target, m), data.one(target), part, start if progress.steps[target] else None)
+        model = fit(
+            spec.alone(target, m), data.one(target), part, start if progress.steps[target] else None
+        )
         assert model.certificate is not None
         progress.coef[target], progress.intercept[target] = model.theta[0, :-1], model.intercept[0]
         progress.primal[target] = model.certificate.primal
