@@ -92,52 +92,70 @@ def _effect_frame(effect: Effect, classes: list[Any]) -> Any:
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class AdditiveClassifier(Probabilistic):
-    """Softmax regression on a curve for each number, an effect for each level, and a few pairs.
+    """An additive model: a curve for each numeric column, and an effect for each category.
 
-    X is a pandas or polars frame with numbers, text, dates and blanks, or an array with NaN.
-    Units do not matter, and a blank has an effect of its own. Curves and pairs stay only where
-    they lower the loss on held-out rows. The certificate is for the fit to the chosen features.
+    It is logistic or softmax regression on those terms, and on a few pairwise interactions. X is a
+    pandas or polars frame with numbers, text, dates and missing values, or an array with NaN.
+    Units do not matter, and a missing value has its own effect. Curves and interactions are kept
+    only if they lower the held-out loss. The certificate is for the fit to the chosen features.
 
     Parameters
     ----------
-    C : "auto" or float
-        The weight of the loss against the ridge. "auto" chooses it on held-out rows.
-    pairs : "auto", int or list of pairs
-        The pairs of columns that interact: those that help, the strongest so many, or these.
-    monotone : dict or None
-        Such as `{"age": 1, "income": -1}`, for two classes. The probability of `classes_[1]` then
-        never falls, or never rises, with that column. A column is a name, or a place from 0.
-    steps : bool
-        Whether each curve is at most eight flat steps, without pairs: a scorecard.
-    class_weight : dict, "balanced" or None
-        Multiplies the weight of each class's rows.
-    tol : float
-        The relative duality gap at which the fit ends.
-    max_iter : int
-        The most steps of Newton's method in the final fit.
-    max_time : float or None
-        Seconds, after which the best model so far is returned.
-    verbose : int
-        Whether to print progress.
+    C : float or "auto", default="auto"
+        The inverse strength of the L2 penalty. "auto" chooses it on held-out rows.
+    pairs : "auto", int or list of pairs, default="auto"
+        The interactions: "auto" keeps those that help, a number takes that many of the
+        strongest, and a list names pairs of columns.
+    monotone : dict, optional
+        For two classes, such as ``{"age": 1, "income": -1}``. The probability of
+        ``classes_[1]`` then never falls (1), or never rises (-1), with that column. A column is
+        a name or an index.
+    steps : bool, default=False
+        Whether to fit a scorecard: at most eight flat steps for each curve, and no
+        interactions.
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows. "balanced" gives the classes equal totals.
+    tol : float, default=1e-6
+        The relative duality gap at which the fit stops.
+    max_iter : int, default=300
+        The limit on Newton steps in the final fit. -1 means no limit.
+    max_time : float, optional
+        The time limit in seconds. A fit that reaches it warns, and keeps its best model.
+    verbose : int, default=0
+        If not 0, print each step with its time and gap to standard error.
 
     Attributes
     ----------
-    effects_ : dict of frames
-        For each column and each pair "a × b": its knots or levels, their scores and their rows.
+    effects_ : dict of DataFrame
+        For each column, and each pair "a × b": its knots or levels, their scores, and the
+        number of training rows at each.
     C_ : float
         The C that was used.
-    intercept_ : ndarray
-        One for two classes, or one for each class.
     coef_ : ndarray
-        Of the recorded features. `effects_` is the same model in a form to read.
-    classes_ : ndarray
-        The labels, in order.
+        The coefficients of the internal features. `effects_` is the same model in readable
+        form.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    n_iter_ : ndarray of shape (1,)
+        The number of steps taken.
     certificate_ : Certificate
-        Bounds on the optimum, and the status.
+        The status of the fit, and its bounds on the optimum.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of columns in the fit.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a frame with string names.
+
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter or the data is invalid, or past a size limit.
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
+    >>> from separatrix import AdditiveClassifier
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> model = AdditiveClassifier().fit(X, y)
     >>> list(model.effects_)[0], model.certificate_.status
@@ -247,7 +265,24 @@ class AdditiveClassifier(Probabilistic):
         return rows, _schema([*map(Column, names)], has_names), None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to rows X with labels y. Rows that share a value of `groups` stay in one fold."""
+        """Choose the terms, fit them, and certify the fit.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The rows. They may have missing values, and a frame may have text and dates.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. Their scale does not matter, except in a table of counts.
+        groups : array-like of shape (n_samples,), optional
+            Rows with the same value stay in one fold while the terms are chosen.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._check_parameters()
         self.__dict__.pop("feature_names_in_", None)
         with own_threads():
@@ -275,10 +310,25 @@ class AdditiveClassifier(Probabilistic):
         return {e.name: _effect_frame(e, model.classes.tolist()) for e in effects_of(model)}
 
     def contributions(self, X: Any, label: Any = None) -> Any:
-        """A frame with each row's score from each column and pair.
+        """Split each row's score into the parts from each column and pair.
 
-        For two classes, their sum plus `intercept_` is `decision_function`. For more, the same
-        holds for the class `label`, which by default is each row's predicted class.
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The rows. They may have missing values, and a frame may have text and dates.
+        label : label, optional
+            The class whose score to split. The default is ``classes_[1]`` for two classes, and
+            otherwise each row's predicted class.
+
+        Returns
+        -------
+        DataFrame of shape (n_samples, n_terms)
+            By default, each row's sum plus the intercept is its `decision_function` for that class.
+
+        Raises
+        ------
+        ValueError
+            If `label` is not one of `classes_`.
         """
         model, rows = self._predictor(), np.asarray(self._as_rows(X))
         classes = model.classes.tolist()

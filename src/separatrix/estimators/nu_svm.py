@@ -184,6 +184,10 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     ----------
     offset_ : ndarray of shape (1,)
         The value of ``score_samples`` at the boundary.
+    classes_ : ndarray of shape (2,)
+        The labels that ``predict`` gives: −1 and 1.
+    class_weight_ : ndarray of shape (2,)
+        Always ones.
     certificate_ : Certificate
         The fit's ``status`` and ``relative_gap``, with its bounds on the optimum.
     support_ : ndarray of shape (n_vectors,)

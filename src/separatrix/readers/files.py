@@ -188,11 +188,64 @@ def read_data(
     not_na: Sequence[str] = (),
     feature: Sequence[str] = (),
 ) -> Data:
-    """Read a table, a pandas or polars frame, an svmlight file or "example:NAME".
+    """Read a file or a frame into features and labels, as ``separatrix fit`` does.
 
-    The result has `X`, `y`, `feature_names`, `sample_weight`, and `notes` on whatever was
-    assumed, imputed or skipped. The arguments match the flags of `separatrix fit`.
-    `reference_levels` leaves out each text column's first level, as an unpenalised fit needs.
+    Text columns are one-hot encoded, dates become days, and identifiers are left out.
+
+    Parameters
+    ----------
+    path : str, path or DataFrame
+        A table, an svmlight file, a pandas or polars frame, or "example:NAME".
+    label : str, optional
+        The column of labels; by default the last.
+    weight : str, optional
+        A column of sample weights.
+    drop : list of str, optional
+        Columns to leave out.
+    categorical : list of str, optional
+        Columns to treat as categories, even if they hold numbers or dates.
+    missing : {"impute", "drop", "error"}, default="impute"
+        Whether to fill a missing value with the mean or the commonest level, drop its row, or
+        raise.
+    header : bool, optional
+        Whether the first row names the columns. By default this is detected.
+    encoding : str, optional
+        The encoding of a text file; by default UTF-8.
+    decimal : {".", ","}, optional
+        The decimal mark. It is needed only where numbers such as 1,234 are ambiguous.
+    dates : {"dmy", "mdy"}, optional
+        The order of day and month. It is needed only where dates such as 01/02/2024 are
+        ambiguous.
+    sheet : str, optional
+        The sheet of a workbook; by default the first.
+    reference_levels : bool, default=False
+        Whether to leave out each text column's first level, as an unpenalised fit needs.
+    na : list of str, optional
+        Further cell values that mean missing.
+    not_na : list of str, optional
+        Cell values, such as "NA" or "99", that do not mean missing.
+    feature : list of str, optional
+        Columns to keep even if they look like identifiers.
+
+    Returns
+    -------
+    Data
+        Has `X`, `y`, `feature_names` and `sample_weight`. Its `notes` list whatever was
+        assumed, imputed or skipped.
+
+    Raises
+    ------
+    ValueError
+        If the data cannot be parsed or is ambiguous, or an option is invalid.
+    OSError
+        If the file cannot be read.
+
+    Examples
+    --------
+    >>> from separatrix import read_data
+    >>> data = read_data("example:iris")
+    >>> data.X.shape, data.feature_names[0]
+    ((150, 4), 'sepal length (cm)')
     """
     for name, value, choices in (
         ("missing", missing, ("impute", "drop", "error")),
