@@ -117,6 +117,15 @@ def test_a_sparsified_model_is_small_and_still_whole(name, k, tmp_path):
     assert_array_equal(model.coef_, _fitted(name, k).coef_)
 
 
+def test_many_targets_are_served_as_cheaply():
+    X, y = documents(9)
+    model = sx.MultiLabelLogisticRegression().fit(X, Y := np.eye(9)[y])
+    copy = joblib.load(io.BytesIO(raw := dumped(model)))
+    assert len(raw) < 1.1 * model.coef_.nbytes
+    assert peak_bytes(lambda: copy.predict_proba(X[:1])) < D
+    assert sx.verify(copy, X, Y).ok
+
+
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_pickle_keeps_changed_coefficients_apart_from_the_proof(is_sparse):
     X, y = blobs(90, 3, 3, 2.0)

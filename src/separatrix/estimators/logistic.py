@@ -91,9 +91,21 @@ class WithOffset(SparseCoefficients, Probabilistic):
         return self._fit_rows(X, y, sample_weight, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly.
+        """Compute the accuracy on some rows.
 
-        With soft labels, a row counts for the share that its predicted class has.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            Their true labels. With soft labels, a row scores the share of its predicted class.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A weight of 2 counts its row twice.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that are predicted correctly.
         """
         if not (self._spec.takes_soft_labels and is_table(y)):
             return super().score(X, y, sample_weight)
@@ -104,16 +116,71 @@ class WithOffset(SparseCoefficients, Probabilistic):
         return float(hits @ soft.shares[np.arange(len(labels)), places] / weights.sum())
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """One score a class; with two classes, one score, positive for `classes_[1]`."""
+        """Compute the scores of some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, or one for each class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A score for each class. Two classes have one score, positive for ``classes_[1]``.
+        """
         return self._apply(X, Predictor.decision, None, Absent.NEVER, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, or one for each class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The predicted labels.
+        """
         return self._apply(X, Predictor.labels, offset=offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, or one for each class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Their natural logarithms, in the order of `classes_`.
+        """
         return self._apply(X, Predictor.log_probabilities, fill=-np.inf, offset=offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict each class's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), optional
+            Added to the scores: one number a row for two classes, or one for each class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return self._apply(X, Predictor.probabilities, fill=0.0, offset=offset)
 
 
@@ -186,6 +253,13 @@ class LogisticRegression(WithOffset):
         Their names, if X was a frame whose columns are named by text.
     n_iter_ : ndarray of shape (1,)
         The steps taken.
+
+    Raises
+    ------
+    SeparationError
+        From `fit`, if unpenalised columns separate the classes, so that no optimum is finite.
+    ValueError
+        From `fit`, if a parameter or the data is invalid, or past a size limit.
 
     See Also
     --------
@@ -270,9 +344,26 @@ class LogisticRegression(WithOffset):
         return super()._fit(data, start)
 
     def summary(self, reference: Any = None, level: float = 0.95) -> Summary:
-        """Standard errors, z and p values, intervals and deviance of a fit with `C=inf`.
+        """Compute Wald standard errors, tests and intervals, for a fit with ``C=inf``.
 
-        Coefficients are log-odds against the class `reference`, by default the first.
+        Parameters
+        ----------
+        reference : label, optional
+            The class that the log-odds are set against; by default the first.
+        level : float, default=0.95
+            The confidence level of the intervals.
+
+        Returns
+        -------
+        Summary
+            Prints as a table. It has `coef`, `standard_errors`, `z`, `p` and
+            `confidence_intervals`, with a row for each of `classes` and a column for each of
+            `terms`; and `aliased`, `deviance` and `null_deviance`.
+
+        Raises
+        ------
+        ValueError
+            If the fit had a penalty, or soft labels.
         """
         return summarize(self._model(), reference, level)
 

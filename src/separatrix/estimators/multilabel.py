@@ -79,6 +79,11 @@ class MultiLabelLogisticRegression(Probabilistic):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X was a frame whose columns are named by text.
 
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter or the data is invalid, or past a size limit.
+
     See Also
     --------
     LogisticRegression : One target with any number of classes, or soft labels.
@@ -171,19 +176,67 @@ class MultiLabelLogisticRegression(Probabilistic):
         return self._fit_rows(X, y, sample_weight)
 
     def decision_function(self, X: Any) -> Any:
-        """The log-odds of each target, in the shape (n_samples, n_targets)."""
+        """Compute each target's score.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_targets)
+            The log-odds.
+        """
         return self._apply(X, _scores)
 
     def predict(self, X: Any) -> Any:
-        """1 where a target is more likely than not, and else 0, in that same shape."""
+        """Predict each target.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_targets)
+            It is 1 where a target is more likely than not, and otherwise 0.
+        """
         return self._apply(X, Predictor.decide)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each target, in that same shape. A row need not sum to 1."""
+        """Predict each target's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_targets)
+            The probabilities. A row need not sum to 1.
+        """
         return super().predict_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that have every target right. A fraction is the chance of a 1."""
+        """Compute the subset accuracy on some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like or sparse matrix of shape (n_samples, n_targets)
+            The true targets. A fraction is the probability of a 1.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A weight of 2 counts its row twice.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that have every target right.
+        """
         labels = to_host(self.predict(X))
         Y = dense(as_targets(y, len(labels))).astype(float)
         if Y.shape != labels.shape:

@@ -141,11 +141,15 @@ class LogisticRegressionCV(WithOffset):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X was a frame whose columns are named by text.
     C_ : float
-        The chosen C. `alpha_` is its reciprocal.
+        The chosen C.
+    alpha_ : float
+        Its reciprocal.
     l1_ratio_ : float
         The chosen share of the L1 term.
     Cs_ : ndarray of shape (n_Cs,)
-        The values of C that were tried. `alphas_` has their reciprocals.
+        The values of C that were tried.
+    alphas_ : ndarray of shape (n_Cs,)
+        Their reciprocals.
     l1_ratios_ : ndarray of shape (n_ratios,)
         The shares that were tried.
     scores_ : ndarray of shape (n_folds, n_ratios, n_Cs)
@@ -157,6 +161,13 @@ class LogisticRegressionCV(WithOffset):
         The steps that each took.
     path_gap_ : float
         The widest relative gap among them.
+
+    Raises
+    ------
+    SeparationError
+        From `fit`, if unpenalised columns separate the classes, so that no optimum is finite.
+    ValueError
+        From `fit`, if a parameter or the data is invalid, or past a size limit.
 
     See Also
     --------
@@ -314,7 +325,23 @@ class LogisticRegressionCV(WithOffset):
             del self._groups
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """By `scoring`, unless that is None or the default log-loss; then it is the accuracy."""
+        """Score the model on some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            Their true labels. With soft labels, a row scores the share of its predicted class.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights. A weight of 2 counts its row twice.
+
+        Returns
+        -------
+        float
+            The accuracy if `scoring` is None or the default log-loss, and otherwise that scorer's
+            value.
+        """
         if self._setting("scoring") in (None, "neg_log_loss"):
             return super().score(X, y, sample_weight)
         if is_table(y):
