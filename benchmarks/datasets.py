@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import (
     load_breast_cancer,
     load_digits,
@@ -43,6 +44,27 @@ def dense(n, d, k):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n, d), np.float32)
     return X, (X @ rng.standard_normal((d, k), np.float32) / 10 + rng.gumbel(size=(n, k))).argmax(1)
+
+
+def generated(n, d, k, is_sparse=False):
+    """Sparse rows are like words in text. Dense ones are scikit-learn's test problem."""
+    if is_sparse:
+        rng, y = np.random.default_rng(0), np.arange(n) % k
+        words = np.minimum(rng.zipf(1.2, (n, 60)), d) - 1
+        words[:, :6] = (words[:, :6] + 37 * y[:, None]) % d
+        X = sparse.csr_array(
+            (
+                np.full(60 * n, 0.1),
+                words.ravel().astype(np.int32),
+                np.arange(n + 1, dtype=np.int32) * 60,
+            ),
+            (n, d),
+        )
+        X.sum_duplicates()
+        return X, y
+    informative = min(max(d // 3, int(np.log2(k)) + 3), d)
+    options = {"n_redundant": 0, "n_classes": k, "n_clusters_per_class": 1, "random_state": 0}
+    return make_classification(n, d, n_informative=informative, **options)
 
 
 @dataclass(frozen=True)
@@ -101,9 +123,11 @@ class Sources:
         if name.startswith("scaled "):
             X, y = self.load(name.removeprefix("scaled "))
             return StandardScaler().fit_transform(X.toarray() if hasattr(X, "toarray") else X), y
-        if name.startswith(("unscaled ", "dense ")):
+        if name.startswith(("unscaled ", "dense ", "generated ")):
             kind, *sizes = name.split()
-            return {"unscaled": unscaled, "dense": dense}[kind](*map(int, sizes))
+            return {"unscaled": unscaled, "dense": dense, "generated": generated}[kind](
+                *map(int, sizes)
+            )
         if name.endswith("-tfidf"):
             X, y = self.load(name.removesuffix("-tfidf"))
             return TfidfTransformer().fit_transform(X), y

@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import joblib
 import numpy as np
 from scipy import sparse
-from sklearn import datasets, discriminant_analysis, linear_model, svm
+from sklearn import discriminant_analysis, linear_model, svm
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx
+from benchmarks.datasets import generated
 from benchmarks.timing import ratio, timed
 
 PEER = SimpleNamespace(
@@ -44,12 +45,14 @@ MODELS = {
 }
 FITS = {
     "Logistic": "iris, scaled breast-cancer, scaled digits, scaled spam, a9a, leu, embeddings, "
-    "news20-tfidf, tfidf-nouns, million",
-    "Lasso": "scaled breast-cancer, a9a, leu",
+    "news20-tfidf, tfidf-nouns, million, w8a, mushrooms, generated 4000 1000 2, "
+    "generated 1000 2500 2, generated 1400 4000 2",
+    "Lasso": "scaled breast-cancer, a9a, leu, w8a",
     "LogisticCV": "scaled breast-cancer, scaled digits",
     "SVC": "iris, scaled breast-cancer, digits, scaled spam, scaled pendigits, scaled letter",
     "Linear SVC": "iris, digits, scaled letter",
-    "LinearSVC": "scaled breast-cancer, scaled digits, a9a, news20-tfidf, tfidf-nouns",
+    "LinearSVC": "scaled breast-cancer, scaled digits, a9a, news20-tfidf, tfidf-nouns, "
+    "generated 1000 1000 2",
     "LDA": "iris, digits, scaled leu",
     "Grid search over SVC": "scaled wine",
 }
@@ -135,7 +138,7 @@ def everyday(sources):
 
 def svms(sources):
     """The other SVMs, on the everyday sets of their kind."""
-    linear = "iris, " + FITS["LinearSVC"]
+    linear = "iris, scaled breast-cancer, scaled digits, a9a, news20-tfidf, tfidf-nouns"
     sets = {"L1 LinearSVC": linear, "Crammer-Singer": linear, "SVC with probabilities": FITS["SVC"]}
     return table(
         (name, data, fits(name, *sources.load(data)))
@@ -150,26 +153,6 @@ def nu_svms(sources):
         for name in ("NuSVC", "OneClassSVM")
         for data in FITS["SVC"].split(", ")
     )
-
-
-def generated(n, d, k, is_sparse=False):
-    if is_sparse:
-        rng, y = np.random.default_rng(0), np.arange(n) % k
-        words = np.minimum(rng.zipf(1.2, (n, 60)), d) - 1
-        words[:, :6] = (words[:, :6] + 37 * y[:, None]) % d
-        X = sparse.csr_array(
-            (
-                np.full(60 * n, 0.1),
-                words.ravel().astype(np.int32),
-                np.arange(n + 1, dtype=np.int32) * 60,
-            ),
-            (n, d),
-        )
-        X.sum_duplicates()
-        return X, y
-    informative = min(max(d // 3, int(np.log2(k)) + 3), d)
-    options = {"n_redundant": 0, "n_classes": k, "n_clusters_per_class": 1, "random_state": 0}
-    return datasets.make_classification(n, d, n_informative=informative, **options)
 
 
 # Rows, columns and classes; a fourth entry makes the rows sparse.
