@@ -43,6 +43,7 @@ cdef enum:
     MOST_PRODUCTS_IN_SINGLE = 100
 
 cdef double LOOSEST_FORCING = 0.3  # How far conjugate gradients shrink the residual, far from the optimum.
+cdef double THINNED_ROWS = 400  # For each column. With a quarter as many, the Hessian's error costs steps.
 cdef double POLISHED = 1e-26  # A relative gap at which θ itself is right to rounding.
 
 Minimum = namedtuple("Minimum", ["theta", "loss_gradient", "loss"])
@@ -98,13 +99,15 @@ cdef class Newton(Scratch):
         self.level, self.credit, self.spent = level, 0, 0
         return 0
 
-    cdef int _update_hessian(self, intp last_products) except -1 nogil:
+    cdef int _update_hessian(self, intp last_products, bint thins) except -1 nogil:
         self.spent += max(last_products - FEW_PRODUCTS, 0) * self.product_cost
         self.credit -= max(last_products - 1, 0.5) * self.product_cost
         if self.level < FULL and self.spent > 3 * self.prices[self.level + 1]:
             with gil:
                 self._climb_to(<Level>(self.level + 1))
         self.risk.update_hessian()
+        if thins:
+            self.risk.thin_hessian(THINNED_ROWS)
         if self.credit <= 0:
             self.credit = self.prices[<int>self.level]
             if last_products > MANY_PRODUCTS:
@@ -228,6 +231,8 @@ cdef class Newton(Scratch):
         cdef intp steps = 0, products = 0, stalls = 0
         cdef double decrement = INFINITY, remaining = INFINITY, previous, forcing, continuation = 1
         cdef bint is_last = False, is_close, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
+        # Rounding level, and the end of a piecewise quadratic, need exact steps.
+        cdef bint may_thin = self.loss.k == 1 and not (polishes or self.loss.is_piecewise_quadratic)
         cdef Bounds bounds
         self.uses_single = self.design.single != NULL
         # A nearly hard margin zigzags, so it is approached from a stronger ridge.
@@ -255,7 +260,7 @@ cdef class Newton(Scratch):
                     return steps
 
             forcing = self._forcing(bounds, target, decrement, remaining, polishes)
-            self._update_hessian(products)
+            self._update_hessian(products, may_thin and steps < MOST_STEPS_IN_SINGLE)
             products = self._find_step(forcing, watch)
             previous = decrement
             decrement = -dot(self.gradient, self.step, self.size)

@@ -26,8 +26,8 @@ cdef double price_of(Level level, Design design, intp k, double sample_rows, dou
     """The multiplications in building one. Infinite if it is too large, or no different from the last."""
     cdef double D = design.d + 1, size = max(k - 1, 1) * D
     cdef double sampling = min(sample_rows, design.n * k) * design.gram_cost + <double>COST_OF_A_DRAW * design.n * k
-    if level == DIAGONAL:
-        return product_cost
+    if level == DIAGONAL:  # With more columns than rows it changes little, so it is kept for longer.
+        return product_cost * (10 if design.d > design.n and design.X.indptr == NULL else 1)
     if level == CLASS_BLOCKS and k * D * D <= MOST_FACTOR_ENTRIES:
         return sampling + k * D * D * (D / 4 + 30)
     if level == FULL and k > 1 and size * size <= MOST_FACTOR_ENTRIES:

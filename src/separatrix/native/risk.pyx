@@ -4,6 +4,7 @@ A part has the same rows in every pass, so its tables stay in one core's cache.
 """
 
 from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t, uint32_t
 
 from separatrix.native.linalg cimport cholesky, solve_factored
 from separatrix.native.losses cimport hessian_times
@@ -15,6 +16,7 @@ from separatrix.native.vectors cimport SINGLE_LINE, add_dots, add_product, add_s
 cdef enum:
     COST_OF_A_SCORE = 30  # In multiplications, for the passes that do not read X.
     MOST_INTERCEPT_STEPS = 8
+    LEAST_WIDTH_BY_ROWS = 96  # Narrower rows are faster several at a time.
 
 cdef double LONGEST_INTERCEPT_STEP = 0.5  # The Hessian changes little over this, so no line search is needed.
 
@@ -54,6 +56,23 @@ cdef void update_rows_hessians(EmpiricalRisk risk, void* _, Part part) noexcept 
     risk.loss.update_hessian(rows_in(risk, part))
 
 
+cdef void sum_curvatures(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
+    cdef Span rows = rows_in(risk, part)
+    risk.sums.of(part.index)[0] = total_of(risk.loss.A + rows.first, rows.stop - rows.first)
+
+
+cdef void thin_rows(EmpiricalRisk risk, const double* rate, Part part) noexcept nogil:
+    """A row's place in the golden ratio's sequence stands for a random number, whatever the threads."""
+    cdef Span rows = rows_in(risk, part)
+    cdef double* A = risk.loss.A
+    cdef double chance, draw
+    cdef intp i
+    for i in range(rows.first, rows.stop):
+        chance = min(A[i] * risk.design.leverages[i] * rate[0], 1.0)
+        draw = <int32_t>((<uint32_t>i * 2654435769U) >> 1) / 2147483648.0
+        A[i] = A[i] / chance if draw < chance else 0
+
+
 cdef void sum_gradient(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
     cdef Span rows = rows_in(risk, part)
     cdef double* sums = risk.sums.cleared(part.index, risk.size)
@@ -85,6 +104,16 @@ cdef void sum_hessian_product(EmpiricalRisk risk, const double* V, Part part) no
         risk.design.add_transposed(U, tile, risk.k, span, sums)
 
 
+cdef inline void add_sandwich_in_single(EmpiricalRisk risk, Span rows, float* sums) noexcept nogil:
+    """Rows without curvature are not read, and the others are read again from the first-level cache."""
+    cdef intp width = risk.design.single_width, i
+    cdef const float* x
+    for i in range(rows.first, rows.stop):
+        if risk.loss.A[i] != 0:
+            x = risk.design.single + i * width
+            add_scaled(sums, risk.loss.A[i] * dot(x, risk.single_direction, width), x, width)
+
+
 cdef void sum_product_in_single(EmpiricalRisk risk, const double* scale, Part part) noexcept nogil:
     cdef Span rows = rows_in(risk, part)
     cdef intp k = risk.k, tile = risk.design.tile, width = risk.design.single_width, first, size, c, j
@@ -94,6 +123,9 @@ cdef void sum_product_in_single(EmpiricalRisk risk, const double* scale, Part pa
     cdef const float* X
     for first from rows.first <= first < rows.stop by tile:
         size, X = min(tile, rows.stop - first), risk.design.single + first * width
+        if k == 1 and width >= LEAST_WIDTH_BY_ROWS:
+            add_sandwich_in_single(risk, Span(first, first + size), single_sums)
+            continue
         clear(U, k * tile)
         add_dots(U, tile, risk.single_direction, width, X, width, k, size, width)
         hessian_times(risk.loss, Span(first, first + size), U, tile)
@@ -188,6 +220,14 @@ cdef class EmpiricalRisk(Scratch):
 
     cdef void update_hessian(self) noexcept nogil:
         run(self, <Task>update_rows_hessians, NULL)
+
+    cdef void thin_hessian(self, double rows_a_column) noexcept nogil:
+        """For one score: keep each row with a chance in proportion to its leverage, and weigh it up by that."""
+        cdef double total = 0
+        run(self, <Task>sum_curvatures, NULL)
+        self.sums.add_to(&total, 1, self.parts, self.team)
+        total = rows_a_column / (total + 1e-300)
+        run(self, <Task>thin_rows, &total)
 
     cdef void add_hessian_product(self, const double* V, double* out, bint in_single) noexcept nogil:
         cdef double scale
