@@ -39,7 +39,7 @@ from separatrix.forking import cached_property
 
 SMALL_MAP = 64 << 20  # Bytes. joblib maps even small arrays, and those are best treated as memory.
 ENTRIES_TO_FILL = 8  # With this many for each column, the empty ones are a small part of the cost.
-DENSE_FROM = 0.15  # The share of non-zeros at which vector loops overtake scattered reads.
+DENSE_FROM = 0.22  # The share of non-zeros at which vector loops overtake scattered reads.
 FAR_FROM_ZERO = 16  # In ranges of the column. From 1.5 up, subtracting the middle is exact.
 
 
