@@ -4,28 +4,23 @@ import gzip
 import os
 import subprocess
 import sys
-import time
 import tracemalloc
-from collections import defaultdict
-from unittest import mock
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 from sklearn import discriminant_analysis
 from sklearn.datasets import load_svmlight_file
-from threadpoolctl import threadpool_limits
 
 import separatrix as sx
 from benchmarks import everyday
 from benchmarks.races import Problem
 from benchmarks.timing import longest_deafness, ratio, timed
-from separatrix.data.blocks import LocalBlocks
 from separatrix.data.dataset import dataset
 from separatrix.data.threads import own_threads
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.fit.finish import fit_path
-from separatrix.models.kernel import KernelEvaluator
 from separatrix.solvers.monitor import Monitor
 
 PROFILED = [
@@ -43,7 +38,6 @@ PROFILED = [
     Problem("RBF SVM", "ijcnn1", 32, 2),
     Problem("RBF SVM", "shirts", 10, 0.02),
 ]
-PASSES = ("product", "scores", "gradient", "aim", "moved", "class_sums", "slacks")
 
 
 def python(*arguments, **environment):
@@ -135,68 +129,15 @@ def size_of(X):
 
 
 def profile(sources):
-    """Wall time by the function that runs on the blocks; kernel tiles count as their threads'."""
-    square = np.ones((2000, 2000), np.float32)
-    flops, big = 16e9 / timed(lambda: square @ square)[0], np.ones((50_000, 1000))
+    """How near each fit is to the speed of reading its rows, and how soon it hears Ctrl-C."""
+    big = np.ones((50_000, 1000))
     bandwidth = big.nbytes / timed(lambda: big @ big[0])[0]
-    yield [
-        "problem",
-        "one thread / two",
-        "calls over the rows",
-        "largest parts",
-        f"time as reads of X at {bandwidth / 1e9:.0f} GB/s",
-        f"hot loop, of that or of {flops / 1e9:.0f} GFLOP/s in float32",
-        "longest wait for Ctrl-C, s",
-    ]
-    run, tile = LocalBlocks._run, KernelEvaluator.tile
+    reads = f"time as reads of X at {bandwidth / 1e9:.0f} GB/s"
+    yield ["problem", reads, "longest wait for Ctrl-C, s"]
     for problem in PROFILED:
-        (X, y), parts = sources.load(problem.data), defaultdict(lambda: np.zeros(4))
-
-        def watched_run(blocks, function, arguments, indices, parts=parts):
-            start, results = time.perf_counter(), run(blocks, function, arguments, indices)
-            read = sum(_bytes_of(blocks.parts[i]) for i in indices)
-            parts[function.__name__.strip("_")] += (time.perf_counter() - start, 1, read, 0)
-            return results
-
-        def watched_tile(evaluator, left, right, parts=parts):
-            start, values = time.perf_counter(), tile(evaluator, left, right)
-            work = 2 * values.size * left.shape[1] * values.itemsize / 4
-            parts["kernel tiles"] += ((time.perf_counter() - start) / os.cpu_count(), 0, 0, work)
-            return values
-
-        def fit(problem=problem, X=X, y=y):
-            return problem.ours().fit(X, y)
-
-        seconds = timed(fit, 3)[0]
-        with threadpool_limits(1):
-            alone = timed(fit, 2)[0]
-        with (
-            mock.patch.object(LocalBlocks, "_run", watched_run),
-            mock.patch.object(KernelEvaluator, "tile", watched_tile),
-        ):
-            total = timed(fit, 1)[0]
-        ranked = sorted(parts, key=lambda name: -parts[name][0])
-        hot = next((n for n in ranked if n in ("product", "aim", "kernel tiles", "slacks")), None)
-        if hot is None:
-            speedup, wait = ratio(alone / seconds), f"{longest_deafness(fit):.2f}"
-            yield [problem, speedup, "", "one compiled call", "", "", wait]
-            continue
-        spent, _, read, work = parts[hot]
-        yield [
-            problem,
-            ratio(alone / seconds),
-            int(sum(parts[name][1] for name in PASSES if name in parts)),
-            ", ".join(f"{name} {parts[name][0] / total:.0%}" for name in ranked[:3]),
-            f"{seconds * bandwidth / size_of(X):.0f}",
-            f"{hot} {max(read / bandwidth, work / flops) / spent:.0%}",
-            f"{longest_deafness(fit):.2f}",
-        ]
-
-
-def _bytes_of(block):
-    if sparse.issparse(block.X):
-        return block.X.data.nbytes + block.X.indices.nbytes
-    return block.n_rows * block.width * block.X.itemsize
+        fit = partial(problem.ours().fit, *(rows := sources.load(problem.data)))
+        passes = timed(fit, 2, 2)[0] * bandwidth / size_of(rows[0])
+        yield [problem, f"{passes:,.0f}", f"{longest_deafness(fit):.2f}"]
 
 
 def memory(sources):

@@ -16,7 +16,7 @@ from separatrix.certificate import Array, Certificate, Kernel, Status
 from separatrix.data.arrays import dense
 from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Fold, Split, SplitFold
-from separatrix.data.threads import own_threads, parallel_map, slices, thread_count
+from separatrix.data.threads import own_threads, parallel_map, slices, thread_count, threads_to_come
 from separatrix.families.svm import routes
 from separatrix.families.svm.kernel_machine import looks_semidefinite
 from separatrix.families.svm.machines import SvcSpec
@@ -263,6 +263,8 @@ def sweep(
         own.max_time = own.max_time and SEARCH_SHARE * own.max_time
         with own_threads():
             return SharedSweep(spec, data, folds, grid, own, score, break_ties).run()
+    running = 1 if score else min(threads_to_come(), len(folds))
+    spec = replace(spec, cache_size=spec.cache_size / running)
     specs = [grid.spec_at(spec, *at) for at in np.ndindex(len(grid.gammas), len(grid.Cs))]
 
     def score_alone(model: Model, fold: int) -> float:
