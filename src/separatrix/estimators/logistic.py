@@ -249,7 +249,7 @@ class LogisticRegression(WithOffset):
         Bounds on the optimum, their relative gap, and the status of the fit.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame whose columns are named by text.
     n_iter_ : ndarray of shape (1,)
         The steps taken.

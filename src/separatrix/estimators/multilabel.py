@@ -76,7 +76,7 @@ class MultiLabelLogisticRegression(Probabilistic):
         The steps that each target took.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame whose columns are named by text.
 
     Raises

@@ -58,7 +58,7 @@ class NuSVC(PairMachine):
     break_ties : bool, default=False
         Whether tied votes go to the class with the higher scores. Otherwise they go to the first.
     random_state : object, optional
-        Ignored: the fit uses no chance.
+        Ignored: the fit is deterministic.
     max_time : float, optional
         Seconds after which the fit stops, with the status "time limit".
 

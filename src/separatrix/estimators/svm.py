@@ -61,7 +61,7 @@ class SVC(PairMachine):
     break_ties : bool, default=False
         Whether tied votes go to the class with the higher scores. Otherwise they go to the first.
     random_state : object, optional
-        Ignored: the fit uses no chance.
+        Ignored: the fit is deterministic.
     solver : {"auto", "newton", "smo"}, default="auto"
         "newton" serves only the linear kernel. "auto" chooses by the size of the problem.
     max_time : float, optional
@@ -183,7 +183,7 @@ class LinearSVC(SparseCoefficients):
     verbose : int, default=0
         Whether to print the route and each step's gap to standard error.
     random_state : object, optional
-        Ignored: the fit uses no chance.
+        Ignored: the fit is deterministic.
     max_iter : int, default=1000
         The most steps for each plane.
     max_time : float, optional
