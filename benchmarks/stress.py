@@ -61,7 +61,7 @@ SOLVERS = {
     "lasso": lambda C, rng: sx.LogisticRegression(C, rng.choice([0.5, 1.0])),
     "lasso with options": None,
     "soft labels": lambda C, rng: sx.LogisticRegression(
-        rng.choice([C, C, np.inf]), rng.choice([0, 0.5, 1]), fit_intercept=rng.random() < 0.8
+        C if C < 1e6 else np.inf, rng.choice([0, 0.5, 1]), fit_intercept=rng.random() < 0.8
     ),
     "many targets": lambda C, rng: sx.MultiLabelLogisticRegression(
         C * 10 ** rng.uniform(-1, 1, TARGETS), fit_intercept=rng.random() < 0.8

@@ -100,6 +100,16 @@ def test_a_student_recovers_a_linear_teacher(k, rng):
     assert_allclose(sx.LogisticRegression(np.inf).fit(X, Y).predict_proba(X), Y, 1e-8)
 
 
+def test_shares_too_small_for_newtons_bound_are_proved_by_their_entropy(rng):
+    X, Y = rng.normal(size=(6, 20)), softmax(rng.normal(size=(6, 3)) * [1, 1, 60], axis=1)
+    Y[Y[:, 2] > 0.5] = 0.5, 0.5, 1e-60
+    model = sx.LogisticRegression(np.inf).fit(X, Y)
+    assert model.certificate_.dual == pytest.approx(-(Y * np.log(Y)).sum(), 1e-12)
+    assert sx.verify(model, X, Y, exact=True).ok
+    model.intercept_[0] += 0.05
+    assert not sx.verify(model, X, Y, exact=True).ok
+
+
 def test_smoothing_gives_separable_classes_a_finite_optimum():
     X, y = blobs(60, 3, 3, 0.05)
     Y = 0.9 * np.eye(3)[y] + 0.1 / 3
@@ -116,6 +126,11 @@ def test_shares_of_zero_can_still_be_separated():
         sx.LogisticRegression(np.inf).fit(X, Y)
     assert sx.verify(caught.value.separability, X, Y).ok
     assert not sx.verify(caught.value.separability, X, 0.97 * Y + 0.01).ok
+
+
+def test_a_wide_unpenalised_fit_with_zero_shares_is_refused_at_once():
+    with pytest.raises(ValueError, match="more columns than rows"):
+        sx.LogisticRegression(np.inf).fit(*taught(200, 1500))
 
 
 def test_one_hot_rows_are_hard_labels():

@@ -214,6 +214,8 @@ def bounds(
         sharper.append(problem.face_bound)
         if ar.lower(point.loss) >= primal * (1 - tol):
             sharper.append(problem.overlap_bound)
+    if not dual >= primal * (1 - tol):
+        dual = np.fmax(dual, ar.lower(softmax.label_entropy(ar, chunks)))
     own_value = float(ar.lower(point.loss + problem.terms.value(ar, dual_point)))
     for bound in sharper:
         if not dual >= primal * (1 - tol) and own_value >= primal * (1 - tol):  # Or it beats θ.

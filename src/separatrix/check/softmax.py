@@ -96,6 +96,20 @@ def sums(ar: Floats, chunks: Chunks, theta: Array, floor: float = -np.inf) -> Su
     return Sums(loss, entropy, gradient, odds)
 
 
+def label_entropy(ar: Floats, chunks: Chunks) -> Any:
+    """That of Q = Y, whose G is zero: no model's loss is less."""
+    entropy = ar.lift(0.0)
+    for _, labels, weights in chunks():
+        if labels.ndim == 1:
+            break
+        own = _own_classes(labels, labels.shape[1])
+        others, w = ar.lift(labels * ~own), weights[:, None]
+        rest = others.sum(axis=1, keepdims=True)
+        entropy = entropy - (w * others * np.log(others + (own | (labels == 0)))).sum()
+        entropy = entropy - (w * (1 - rest) * np.log1p(-rest)).sum()
+    return entropy
+
+
 def balanced(ar: Floats, chunks: Chunks, point: Sums) -> Sums:
     """Mix Q with a little of one constant row, so that the intercept's G is exactly zero."""
     scores = len(point.gradient)

@@ -9,7 +9,11 @@ from separatrix.data.arrays import to_host
 from separatrix.data.block import Block, DenseBlock
 from separatrix.data.blocks import Beside, Largest, LocalBlocks
 from separatrix.data.dataset import Dataset, weights_without
-from separatrix.errors import MAX_INFERENCE_COEFFICIENTS, MAX_SEPARATION_ENTRIES
+from separatrix.errors import (
+    MAX_INFERENCE_COEFFICIENTS,
+    MAX_SEPARATION_ENTRIES,
+    MAX_WIDE_SOFT_ENTRIES,
+)
 from separatrix.families.logistic.routes import MOST_CONDITION_TO_INVERT
 from separatrix.families.logistic.sandwich import are_sampling_weights
 from separatrix.fit.separability import Separability, decide
@@ -84,6 +88,13 @@ def separation(data: Dataset, fit_intercept: bool, max_time: float | None) -> Se
         n_copies = data.blocks.sum(_count_shares)
         if n_copies == data.n_used * len(data.classes):
             return None
+        entries = data.n_used * data.width * (len(data.classes) - 1) ** 2
+        if data.n_used < data.width and entries > MAX_WIDE_SOFT_ENTRIES:
+            raise ValueError(
+                "With more columns than rows, a share of zero nearly always leaves the unpenalised "
+                "fit no finite optimum. Proving that is past the limit of "
+                f"{MAX_WIDE_SOFT_ENTRIES:,} entries. Use a finite C, or leave no share at zero."
+            )
         if n_copies / data.n_used * data.n_entries > MAX_SEPARATION_ENTRIES:
             raise ValueError(
                 "Deciding whether these soft labels are separated is past the limit of "
