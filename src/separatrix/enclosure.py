@@ -201,6 +201,8 @@ def enclose(
     """
     if is_table(y):
         raise ValueError("enclose needs one label for each row: no soft labels or further targets.")
+    if not one_label_model_of(model).has_labels:
+        raise ValueError("enclose does not take a one-class model.")
     held, rows = one_label_model_of(model), model._validated(model._as_rows(X), reset=False)
     try:
         fitted, pieces, offset = verdicts.offset_apart(

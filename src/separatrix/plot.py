@@ -46,8 +46,18 @@ def _axes(ax: "Axes | None") -> "Axes":
 
 
 def _rows(X: Any, y: Any, classes: Array) -> tuple[Matrix, Array]:
+    if y is None or is_table(y):
+        raise ValueError("This figure needs one label for each row in y.")
     X = as_matrix(X)
     return X, encode(as_labels(y, X.shape[0]), np.ones(X.shape[0]), classes, None)[0]
+
+
+def _rows_for(model: Model, X: Any, y: Any) -> tuple[Matrix, Array]:
+    """A model without labels marks the rows by its own predictions."""
+    if model.has_labels:
+        return _rows(X, y, model.classes)
+    X = as_matrix(X)
+    return X, model.decide(model.scores(X))
 
 
 def margin(
@@ -88,7 +98,7 @@ def margin(
     >>> ax = plot.margin(SVC(kernel="linear").fit(X, y), X, y, pair=(0, 1))
     """
     model = one_label_model_of(estimator)
-    X, labels = _rows(X, y, model.classes)
+    X, labels = _rows_for(model, X, y)
     if pair is not None:
         model, labels = of_pair(model, pair, labels)
     return planes.margin(_axes(ax), model, X, labels)
@@ -129,7 +139,7 @@ def regions(estimator: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
     """
     model = one_label_model_of(estimator)
     X = X if model.basis is None else estimator._as_rows(X)
-    return planes.regions(_axes(ax), model, *_rows(X, y, model.classes))
+    return planes.regions(_axes(ax), model, *_rows_for(model, X, y))
 
 
 def boundaries(
@@ -461,7 +471,8 @@ def cv_curve(estimator: Any, ax: "Axes | None" = None) -> "Axes":
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = plot.cv_curve(SVCCV().fit(X, y))
     """
-    return curves.stored_validation(_axes(ax), model_of(estimator))
+    last = estimator[-1] if hasattr(estimator, "named_steps") else estimator
+    return curves.stored_validation(_axes(ax), model_of(last))
 
 
 def gap(estimator: Any, ax: "Axes | None" = None) -> "Axes":

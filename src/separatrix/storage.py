@@ -20,7 +20,8 @@ def model_of(subject: Any) -> Model:
         raise TypeError(
             "Expected a separatrix estimator or a result of "
             f"separability(), not a {type(subject).__name__}. "
-            "For a pipeline, pass its last step."
+            "For a pipeline, pass its last step, which takes the rows as the earlier steps "
+            "transform them. To save a whole pipeline, pickle it."
         )
     return subject._model()
 

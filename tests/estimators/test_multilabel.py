@@ -344,3 +344,14 @@ def test_what_takes_one_label_refuses(saved, cli):
         for y in (model.predict(rows), model.predict(rows)[:, 1]):
             with pytest.raises(ValueError, match="one label for each row"):
                 call(model, rows, y)
+
+
+def test_names_are_never_matched_by_position():
+    X, y = blobs(60, 3, 3)
+    Y = pd.DataFrame({"z": y == 0, "a": y > 0, "m": y == 2})
+    model = sx.MultiLabelLogisticRegression(pd.Series([1, 2, 3], Y.columns)).fit(X, Y)
+    assert model.score(X, Y[["m", "z", "a"]]) == model.score(X, Y)
+    with pytest.raises(ValueError, match="by position"):
+        model.fit(X, Y[["m", "z", "a"]])
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        model.fit(X[:2], [["a"], ["a", "z"]])

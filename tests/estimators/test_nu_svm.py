@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn import svm
@@ -189,3 +190,16 @@ def test_one_class_is_saved_pickled_and_verified_without_labels(cli, tmp_path):
     )
     with pytest.raises(ValueError, match="labels"):
         sx.verify(sx.SVC().fit(frame, np.arange(80) % 2), frame)
+
+
+@pytest.mark.parametrize("draw", ["margin", "regions"])
+def test_a_figure_of_one_class_shows_every_row(draw, cli):
+    X, y = blobs(80, 2, 3)
+    model = sx.OneClassSVM(nu=0.2).fit(pd.DataFrame(X, columns=["a", "b"]))
+    for labels in (y, None):
+        ax = getattr(sx.plot, draw)(model, X, labels, Figure().add_subplot())
+        outliers, inliers = (len(dots.get_offsets()) for dots in ax.collections[1:3])
+        assert 0 < outliers <= 16 and outliers + inliers == 80
+    sx.save(model, "model")
+    pd.DataFrame(X, columns=["a", "b"]).to_csv("rows.csv", index=False)
+    cli("plot", "model", "rows.csv", "-o", "figure.png")

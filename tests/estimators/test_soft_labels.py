@@ -258,3 +258,11 @@ def test_bad_shares_are_named(row, message):
     Y[7] = row
     with pytest.raises(ValueError, match=message):
         sx.LogisticRegression().fit(X, Y)
+
+
+def test_the_order_of_the_columns_does_not_change_the_score_on_hard_labels():
+    X, y = blobs(80, 3, 2)
+    soft = pd.DataFrame({"yes": 0.1 + 0.8 * y, "no": 0.9 - 0.8 * y})
+    search, hard = sx.LogisticRegressionCV(2, scoring="roc_auc"), np.where(y, "yes", "no")
+    scores = [search.fit(X, soft[order]).score(X, hard) for order in (["yes", "no"], ["no", "yes"])]
+    assert scores[0] == pytest.approx(scores[1]) and scores[0] > 0.6

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
-from sklearn.metrics import get_scorer
+from sklearn.metrics import f1_score, get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
 from support import blobs, write_csv
@@ -150,3 +150,37 @@ def test_the_command_line_searches_in_the_same_way(cli):
     assert_allclose(
         sx.load("model").scores_[..., 0], both.scores_[..., both.Cs_ == both.C_][..., 0]
     )
+
+
+@pytest.mark.parametrize(
+    ("scoring", "extra", "advice"),
+    [
+        ("neg_log_loss", {}, "probability=True"),
+        (f1_score, {}, "make_scorer"),
+        (
+            lambda model, X, y: 0.0,
+            {"sample_weight": np.arange(120) + 0.5},
+            "must take sample_weight",
+        ),
+        (None, {"groups": np.array(["a", np.nan] * 60, object)}, "missing value in row 1"),
+    ],
+)
+def test_a_mistake_is_named(scoring, extra, advice):
+    with pytest.raises(ValueError, match=advice):
+        sx.SVCCV([1], [1], scoring=scoring).fit(*blobs(), **extra)
+
+
+def test_a_search_without_time_does_not_claim_a_choice(cli):
+    write_csv("rows.csv", *blobs())
+    with pytest.warns(UserWarning) as caught:
+        sx.SVCCV(max_time=0).fit(*blobs())
+    assert "after 0 of its 88 points" in str(caught[0].message)
+    flags = "--model", "svm", "-C", "cv", "--cv", 0, "--max-time", 1e-9
+    out = " ".join(cli("fit", "rows.csv", *flags).out.split())
+    assert "middle of the grid" in out and "by 5-fold" not in out
+
+
+def test_a_choice_that_means_little_is_pointed_out(cli, rng):
+    write_csv("rows.csv", rng.normal(size=(200, 2)), np.arange(200) % 10 == 0)
+    out = cli("fit", "rows.csv", "--model", "svm", "-C", "cv", "--cv", 0).out
+    assert "commonest class" in " ".join(out.split())

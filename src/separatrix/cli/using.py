@@ -128,12 +128,16 @@ def plot(subject_path: Path, path: str, options: Options, kind: str, output: Pat
     from separatrix.report.figures import gallery
 
     subject = _with_one_label(subject_path)
-    part = next(parts_for(subject, path, options, labelled=True)())
-    assert part.y is not None
-    labels = as_known_labels(part.y, subject.classes)[0]
+    has_labels = not isinstance(subject, Model) or subject.has_labels
+    part = next(parts_for(subject, path, options, labelled=has_labels)())
     X = part.X
     if isinstance(subject, Model):
         subject, X = subject.matched(X)
+    if isinstance(subject, Model) and not has_labels:
+        labels = subject.decide(subject.scores(X))
+    else:
+        assert part.y is not None
+        labels = as_known_labels(part.y, subject.classes)[0]
     figure = gallery.draw(kind, subject, X, labels, part.sample_weight)
     with terminal.writing(), replacing(output) as file:
         figure.savefig(file, format=output.suffix[1:].lower(), dpi=150)

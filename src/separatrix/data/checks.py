@@ -54,6 +54,12 @@ def require_one_column(y: Any) -> None:
         )
 
 
+def without_label(labels: Array) -> Array:
+    if labels.dtype.kind == "O":
+        return np.array([label is None or str(label != label) != "False" for label in labels], bool)
+    return ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(len(labels), bool)
+
+
 def as_labels(y: Any, n_rows: int) -> Any:
     """One label for each row. Soft labels have been checked, and stay as they are."""
     if isinstance(y, SoftLabels):
@@ -63,13 +69,7 @@ def as_labels(y: Any, n_rows: int) -> Any:
     labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
     if labels.shape != (n_rows,):
         raise ValueError(f"X has {n_rows} rows, but y has the shape {labels.shape}.")
-    if labels.dtype.kind == "f":
-        absent = ~np.isfinite(labels)
-    elif labels.dtype.kind == "O":
-        absent = np.array([label is None or str(label != label) != "False" for label in labels])
-    else:
-        return labels
-    if absent.any():
+    if labels.dtype.kind in "fO" and (absent := without_label(labels)).any():
         raise ValueError(f"Input y contains NaN or infinity: row {absent.argmax()} has no label.")
     return labels
 

@@ -12,7 +12,7 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import side_by_side, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import Blocks, split
-from separatrix.data.checks import array_chunks, as_offset, take_rows
+from separatrix.data.checks import array_chunks, as_offset, take_rows, without_label
 from separatrix.data.copies import Repeats, row_keys
 from separatrix.data.dataset import Dataset, dataset, fetched, surveyed, weights_without
 from separatrix.data.soft import class_totals, top_classes, unweighted
@@ -79,7 +79,10 @@ def _group_folds(labels: Array, weights: Array, groups: Any, count: int) -> Arra
     """Each row's fold. Groups go by their commonest class, largest first, to the lightest fold."""
     if np.shape(groups) != labels.shape:
         raise ValueError(f"X has {len(labels)} rows, but groups has the shape {np.shape(groups)}.")
-    numbers, k = np.unique(to_host(groups), return_inverse=True)[1], labels.max() + 1
+    groups = to_host(groups)
+    if (absent := without_label(groups)).any():
+        raise ValueError(f"groups has a missing value in row {absent.argmax()}.")
+    numbers, k = np.unique(groups, return_inverse=True)[1], labels.max() + 1
     table = np.bincount(
         numbers * k + labels * (weights > 0), weights, (numbers.max() + 1) * k
     ).reshape(-1, k)

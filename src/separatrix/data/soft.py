@@ -105,9 +105,10 @@ def as_soft_labels(classes: Array, Y: Any, n_rows: int) -> SoftLabels:
     errors = abs(sums - 1)
     if (errors > SUM_TOLERANCE).any():
         row = np.argmax(errors > SUM_TOLERANCE)
+        is_rounded = errors.max() < 0.2
         raise ValueError(
             f"Soft labels must sum to 1 in each row, but row {row} of y sums to {sums[row]:.6g}. "
-            + MANY_TARGETS
+            + ("If they were rounded, divide each row by its sum." if is_rounded else MANY_TARGETS)
         )
     return SoftLabels(classes, shares / sums[:, None] if (errors > 1e-13).any() else shares)
 

@@ -28,10 +28,12 @@ TARGETS_AT_ONCE = 64  # About as many as a pass over the rows serves.
 
 
 def require_table(Y: Any) -> None:
-    if len(shape_of(Y)) != 2:
+    rows = Y if isinstance(Y, list | tuple) else ()
+    is_ragged = len({len(row) for row in rows if hasattr(row, "__len__")}) > 1
+    if is_ragged or len(shape_of(Y)) != 2:
         raise ValueError(
-            "y must be a table with a column for each target. For a single target, use "
-            "LogisticRegression or pass y.reshape(-1, 1)."
+            "y must be a table with a column for each target. For one label a row, use "
+            "LogisticRegression. For lists of tags, scikit-learn's MultiLabelBinarizer makes the table."
         )
 
 

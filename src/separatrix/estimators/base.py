@@ -137,6 +137,16 @@ class Estimator(ModelState):
             labels.dtype.kind == "f" and not (labels % 1).any()
         )
         if not is_discrete:
+            if (
+                labels.dtype.kind == "f"
+                and self._spec.takes_soft_labels
+                and labels.min() >= 0
+                and labels.max() <= 1
+            ):
+                raise ValueError(
+                    "Unknown label type: continuous. If y holds probabilities p, pass the soft "
+                    "labels np.column_stack([1 - p, p])."
+                )
             check_classification_targets(labels)
         data = dataset(X, labels, sample_weight, class_weight, names)
         if is_discrete and 2 * len(data.classes) > len(labels):  # It warns of so many classes.

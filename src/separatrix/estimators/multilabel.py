@@ -34,6 +34,12 @@ def _scores(_: Predictor, scores: Array) -> Array:
     return scores
 
 
+def _places(targets: Array, names: Array) -> list[int]:
+    if set(names.tolist()) != set(targets.tolist()):
+        raise ValueError("The columns of y do not have the names of the model's targets.")
+    return [names.tolist().index(target) for target in targets.tolist()]
+
+
 @dataclass(repr=False, eq=False)
 class MultiLabelLogisticRegression(Probabilistic):
     """One certified two-class ridge fit for each column of a table of targets.
@@ -133,6 +139,11 @@ class MultiLabelLogisticRegression(Probabilistic):
 
     def _fit(self, data: Dataset, start: Array | None = None) -> Model:
         assert isinstance(data, TargetDataset)
+        names = list(self.C.keys()) if hasattr(self.C, "keys") else None  # A series has them.
+        if names not in (None, data.classes.tolist(), list(range(len(data.classes)))):
+            raise ValueError(
+                "C is matched to the targets by position, so order it as C[Y.columns]."
+            )
         model = fit_targets(TargetsSpec.of(self._settings()), data, self._monitor())
         is_fixed = data.is_constant & (self.fit_intercept | ~data.has_fractions)
         if is_fixed.any():
@@ -242,7 +253,7 @@ class MultiLabelLogisticRegression(Probabilistic):
         if Y.shape != labels.shape:
             raise ValueError(f"y has {Y.shape[1]} targets, but the model has {labels.shape[1]}.")
         if not has_names_of(self.classes_, y):
-            raise ValueError("The columns of y do not have the names of the model's targets.")
+            Y = Y[:, _places(self.classes_, column_names(y))]
         chances = np.where(labels, Y, 1 - Y).prod(axis=1)
         return float(np.average(chances, weights=as_weights(sample_weight, len(Y))))
 

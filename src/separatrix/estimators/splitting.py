@@ -1,6 +1,7 @@
 """scikit-learn's `cv` and `scoring`, for the estimators that search."""
 
 from collections.abc import Callable
+from inspect import signature
 from numbers import Integral
 from typing import Any
 
@@ -24,6 +25,25 @@ def splits_for(data: Dataset, cv: Any, groups: Any) -> list[Split]:
     return [Split(numbers[train], numbers[test]) for train, test in splits]
 
 
+def _takes(function: Callable[..., Any], count: int, **keywords: Any) -> bool:
+    try:
+        signature(function).bind(*range(count), **keywords)
+    except TypeError:
+        return False
+    return True
+
+
+def check_scoring(scoring: Any) -> None:
+    if not (scoring is None or callable(scoring) or isinstance(scoring, str)):
+        raise ValueError(f"scoring must be one scorer or its name, not {scoring!r}.")
+    scorer = get_scorer(scoring or "accuracy")
+    if not (_takes(scorer, 3) or _takes(scorer, 3, sample_weight=None)):
+        raise ValueError(
+            "scoring must take (estimator, X, y). For a metric such as f1_score, pass "
+            "make_scorer(f1_score)."
+        )
+
+
 def held_out_score(
     scoring: Any, estimator: Any, data: Dataset, split: Split, rows_of: Callable[[Array], Matrix]
 ) -> float:
@@ -32,6 +52,8 @@ def held_out_score(
     def score(rows: Array, labels: Array, weights: Array) -> float:
         extra = {} if (weights == 1).all() else {"sample_weight": weights}
         scorer = get_scorer(scoring or "accuracy")
+        if extra and not _takes(scorer, 3, **extra):
+            raise ValueError("With weights, the scorer must take sample_weight too.")
         return scorer(estimator, rows_of(rows), data.classes[labels], **extra)
 
     rows = split.test

@@ -1,12 +1,13 @@
 """An SVM with C and γ chosen by cross-validation."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn.exceptions import ConvergenceWarning
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.checks import ClassWeight, class_factors, take_rows
@@ -14,13 +15,13 @@ from separatrix.data.dataset import Dataset
 from separatrix.data.folds import Split, SplitFold
 from separatrix.estimators.kernel_machine import PairMachine
 from separatrix.estimators.parameters import check_number
-from separatrix.estimators.splitting import held_out_score, splits_for
+from separatrix.estimators.splitting import check_scoring, held_out_score, splits_for
 from separatrix.estimators.state import with_absent
 from separatrix.estimators.svm import SVC
 from separatrix.families.svm.machines import SvcSpec
 from separatrix.models.model import Model
 from separatrix.models.predictor import Predictor
-from separatrix.selection.svm_grid import Grid, fit_best_svm, sweep
+from separatrix.selection.svm_grid import Grid, fit_best_svm, sweep, unfinished
 
 
 class _FoldSVC(SVC):
@@ -85,7 +86,8 @@ class SVCCV(PairMachine):
     break_ties : bool, default=False
         Whether tied votes go to the class with the higher scores. Otherwise they go to the first.
     max_time : float, optional
-        Seconds for the search and the refit together. The best of the finished points is taken.
+        Seconds for the search and the refit together. The best of the finished points is taken,
+        with a warning; if none has finished, the middle of the grid.
 
     Attributes
     ----------
@@ -183,9 +185,7 @@ class SVCCV(PairMachine):
                 raise ValueError(f"{name} must be a list of numbers, or None; not {values!r}.")
             for value in () if values is None else list(values):
                 check_number(f"Each of {name}", value, 0, ends="()")
-        if not (self.scoring is None or callable(self.scoring) or isinstance(self.scoring, str)):
-            raise ValueError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
-        get_scorer(self.scoring)
+        check_scoring(self.scoring)
         super()._check_parameters()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -236,7 +236,12 @@ class SVCCV(PairMachine):
             estimator._known = (X, scores) if scores is not None and is_whole else None
             return X
 
-        return held_out_score(self.scoring, estimator, data, splits[fold], rows_of)
+        try:
+            return held_out_score(self.scoring, estimator, data, splits[fold], rows_of)
+        except AttributeError as error:
+            if "predict_proba" not in str(error):
+                raise
+            raise ValueError("This scorer needs probabilities: pass probability=True.") from None
 
     def _solved(self, data: Dataset) -> Model:
         data.require_memory("SVCCV")
@@ -251,5 +256,9 @@ class SVCCV(PairMachine):
         score = None if self.scoring in (None, "accuracy") else partial(self._scored, data, splits)
         folds = [SplitFold(data, split) for split in splits]
         found = sweep(spec, data, folds, grid, monitor, score, bool(self.break_ties))
-        self._warn_if_short(found.worst)
-        return replace(fit_best_svm(spec, data, grid, found, monitor), estimator="SVCCV")
+        model = fit_best_svm(spec, data, grid, found, monitor)
+        if found.is_solved.all():
+            self._warn_if_short(found.worst)
+        else:
+            warnings.warn(unfinished(model), ConvergenceWarning, stacklevel=8)
+        return replace(model, estimator="SVCCV")

@@ -50,7 +50,7 @@ class Model(Predictor):
     @property
     def has_labels(self) -> bool:
         """Whether its training rows had any."""
-        return self.claim is None or self.claim.has_labels
+        return self.estimator != "OneClassSVM"
 
     def with_claim(self, claim: Claim) -> "Model":
         assert self.certificate is not None

@@ -126,8 +126,8 @@ def reasons(model: Model, X: Matrix, predicted: Array, count: int) -> Iterator[t
     """
     if (typical := model.result(Typical)) is None and model.basis is None:
         raise ValueError(
-            "--reasons needs the training rows' averages. Fit the model again with "
-            "`separatrix fit`."
+            "--reasons needs the training rows' averages, which only a model from "
+            "`separatrix fit` holds."
         )
     means = np.zeros(0) if typical is None else typical.means
     for rows in slices(X.shape[0], CELLS_AT_ONCE // X.shape[1]):

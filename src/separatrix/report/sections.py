@@ -17,6 +17,7 @@ from separatrix.report.coefficients import INTERCEPT, Summary
 from separatrix.report.document import Grid, Section, short
 from separatrix.report.inference import Findings
 from separatrix.report.kkt import pair_margins
+from separatrix.selection.svm_grid import doubt_about_choice
 from separatrix.workflow.assessment import Assessment
 from separatrix.workflow.comparison import Comparison
 from separatrix.workflow.evaluation import Evaluation
@@ -54,6 +55,7 @@ def _setup(facts: FitFacts) -> str:
         return shapes.setup(model, found)
     params, search = model.params, model.result(Search)
     chosen = f" by {len(search.scores_)}-fold cross-validation" if search else ""
+    chosen = "" if search and np.isnan(search.scores_).all() else chosen
     if model.estimator == "FirthLogisticRegression":
         return "Firth's logistic regression"
     if model.estimator == "LinearDiscriminantAnalysis":
@@ -67,7 +69,12 @@ def _setup(facts: FitFacts) -> str:
         gamma = "" if model.coef is not None else f", γ = {model.kernel.gamma:.4g}"
         name, unbounded = f"SVM, {model.kernel.name} kernel{gamma}", "hard margin"
     strength = unbounded if np.isinf(params["C"]) else f"C = {params['C']:.4g}"
-    if search and (kernels := model.result(SearchedKernels)) and len(kernels.gammas_) > 1:
+    if (
+        search
+        and chosen
+        and (kernels := model.result(SearchedKernels))
+        and len(kernels.gammas_) > 1
+    ):
         chosen = f", {'both' if len(search.Cs_) > 1 else 'γ'}{chosen}"
     chosen += f", L1 ratio {params['l1_ratio']:g}" if params.get("l1_ratio") else ""
     return f"{name}, {strength}{chosen}"
@@ -122,7 +129,9 @@ def headline(facts: FitFacts) -> Section:
             f"This model separates the classes, as does every "
             f"minimiser with λ below {found.lam_bound_:.3g}."
         )
-    if (search := model.result(Search)) and search.path_gap_ > facts.certificate.tol:
+    if doubt := doubt_about_choice(model):
+        lines.append(doubt)
+    elif (search := model.result(Search)) and search.path_gap_ > facts.certificate.tol:
         lines.append(f"Some fits of the search ended with a gap of {search.path_gap_:.2g}.")
     return Section("Result", lines)
 

@@ -274,6 +274,39 @@ def sweep(
     return cross_validate(data, folds, specs, monitor, score_alone if score else None)
 
 
+def _finished(search: Search) -> Array:
+    """Which points have a score in every fold that has any."""
+    known = ~np.isnan(search.scores_)
+    return known[known.any(axis=(1, 2))].all(axis=0) & known.any()
+
+
+def unfinished(model: Model) -> str:
+    """A sentence on a search that ran out of time, or nothing."""
+    search = model.result(Search)
+    if search is None or (done := _finished(search)).all():
+        return ""
+    taken = "the best of those is" if done.any() else "the middle of the grid is"
+    return (
+        f"The search reached its time limit after {done.sum()} of its {done.size} points, "
+        f"so {taken} taken."
+    )
+
+
+def doubt_about_choice(model: Model) -> str:
+    """A sentence on a choice that the grid's edge or a flat score has made, or nothing."""
+    search, kernels = model.result(Search), model.result(SearchedKernels)
+    if search is None or kernels is None or not _finished(search).all():
+        return unfinished(model) if kernels else ""
+    means = np.nanmean(search.scores_, axis=0)
+    if search.C_ == search.Cs_.min() < search.Cs_.max() and means.max() == np.median(means):
+        return (
+            "Most of the grid scores alike, as when every fit names the commonest class. "
+            "With a rare class, try --class-weight balanced."
+        )
+    is_at_edge = search.Cs_.min() < search.Cs_.max() == search.C_
+    return "C is the largest that was tried. Scaled columns may do better." * bool(is_at_edge)
+
+
 def fit_best_svm(spec: SvcSpec, data: Dataset, grid: Grid, found: Sweep, monitor: Monitor) -> Model:
     """The fit at the best point. A tie goes to the smallest C, and then to the smallest γ."""
     shape = len(grid.gammas), len(grid.Cs)

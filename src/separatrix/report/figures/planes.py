@@ -76,7 +76,21 @@ def _measure(ax: Axes, points: Array, foot: Array, normal: Array, width: float) 
     return [(style.line(**look), f"2/‖w‖ = {width:.4g}")]
 
 
+def _boundary(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    """A one-class model has no margins: its support vectors lie on or outside its boundary."""
+    rows, title = style.some_rows(labels), "The boundary between inliers (1) and outliers (-1)"
+    points, _, entries = _regions(ax, model, X, labels, rows, title)
+    if model.support.rows.max(initial=0) < len(labels):
+        ringed = points[np.isin(rows, model.support.rows)]
+        name = f"support vectors ({len(model.support.rows):,})"
+        entries.append(style.ring(ax, ringed, len(points), name))
+    style.legend(ax, entries)
+    return ax
+
+
 def margin(ax: Axes, model: Model, X: Matrix, labels: Array) -> Axes:
+    if not model.has_labels:
+        return _boundary(ax, model, X, labels)
     if has_bands(model):
         return _bands(ax, model, X, labels)
     if not has_plane(model):
