@@ -144,7 +144,7 @@ cdef int sum_squares(ColumnGram gram, const Column* columns, intp size, double s
     gram.columns, gram.size, gram.is_sparse = columns, size, DENSE_FROM * entries <= size * n
     # A visit to a column should find a few entries.
     gram.chunk = min(max(8 * size * n // entries, <intp>STRIP_ROWS), <intp>MOST_CHUNK_ROWS)
-    gram.is_single = gram.may_round and not gram.is_sparse and size > LEAST_SINGLE_SIZE and n > 4 * size
+    gram.is_single = gram.may_round and not gram.is_sparse and size > LEAST_SINGLE_SIZE and n > size
     gram.reserve_strips()
     if gram.is_single:
         return sum_in_single(gram, sign, out)

@@ -35,6 +35,9 @@ cdef enum:
 cdef double CAUTION = 0.05  # Times the relative gap: see ColumnRisk.update_hessian.
 cdef double RATIO_TO_JOIN = 0.97  # A group this close to moving may join the working set,
 cdef double RATIO_TO_JOIN_EARLY = 0.6  # or on a path, this close.
+cdef double FAINT_RATIO = 1000  # A start whose KKT ratios pass this is approached from a greater strength:
+cdef double MOST_APPROACH = 75  # at most this multiple,
+cdef double APPROACH_DECAY = 0.75  # which shrinks by this factor at each step.
 cdef double ARMIJO = 0.1  # The share of the predicted fall that a step must achieve.
 
 Solutions = namedtuple("Solutions", ["thetas", "facts"])
@@ -432,6 +435,31 @@ cdef class Lasso(Scratch):
             self.step[a] = self.theta[self.model.members[a]] - self.start[a]
         self.model.formed.learn(self.step, self.change, self.model.image)
 
+    cdef intp _approach(self, Watch watch) except -1 nogil:
+        """Takes one step at each of some greater strengths, and returns how many.
+
+        Among many columns, a faint lasso would let in thousands that separate the rows, and be slow to shed them.
+        """
+        cdef double strength = self.strength, worst = 0, multiple
+        cdef intp steps = 0, q = 0
+        while q < self.size:
+            if self.kkt_ratios[q] < INFINITY and self.terms[q].ridge == 0:
+                worst = max(worst, self.kkt_ratios[q])
+            q += self.terms[q].size
+        multiple = min(worst / FAINT_RATIO, MOST_APPROACH)
+        while multiple > 1 and 4 * steps + 4 <= watch.most_steps and not watch.is_over():
+            self.strength = strength * multiple
+            self._measure(Scope(True, False))
+            self._choose_working_set(False)
+            self._solve_model(False, steps, 1, 0.2, watch)
+            self._search_line()
+            watch.report(1)
+            multiple *= APPROACH_DECAY
+            steps += 1
+        self.strength = strength
+        self.is_stale |= steps > 0
+        return steps
+
     cdef intp _solve(self, double target, Watch watch) except -1 nogil:
         """Returns the number of steps. Whatever ends it, the bounds hold."""
         cdef bint from_guess = self._extrapolate(), has_moved, is_last
@@ -440,6 +468,9 @@ cdef class Lasso(Scratch):
         cdef double best = INFINITY, rigour = 1, forcing, last_gap, last_primal
         cdef intp steps = 0, stalls = 0, a
         self.thinning = 1
+        if not from_guess and self.size > max(self.risk.loss.n, self.model.most_formed):
+            steps = self._approach(watch)
+            gap = self._measure(scope) if steps else gap
         while True:
             is_last = steps >= watch.most_steps or stalls > (3 if best < 1e-9 else 12) or watch.is_over()
             if is_last or gap <= target:

@@ -29,6 +29,7 @@ cdef class WorkingHessian(Scratch):
 
 
 cdef class FormedHessian(WorkingHessian):
+    cdef int copy_from(self, WorkingHessian other) except -1 nogil
     cdef void learn(self, const double* step, const double* change, double* room) noexcept nogil
 
 

@@ -71,6 +71,14 @@ cdef class FormedHessian(WorkingHessian):
             self.diagonal[a] = self.H[a * padded(size) + a]
         return 0
 
+    cdef int copy_from(self, WorkingHessian other) except -1 nogil:
+        """Become the matrix of another, which may have sampled its rows."""
+        cdef intp a
+        self.update(other.columns, other.size, 0)
+        for a in range(self.size):
+            self.diagonal[a] = self.H[a * padded(self.size) + a] = max(self.diagonal[a], other.diagonal[a])
+        return 0
+
     cdef double slope(self, intp a) noexcept nogil:
         return self.slopes[a]
 

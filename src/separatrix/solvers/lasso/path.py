@@ -26,9 +26,10 @@ from separatrix.solvers.newton.method import AIM, Solution
 
 POLISHED = 1e-11
 MOST_FORMED = 1_500  # Coefficients whose Hessian is formed. More are swept column by column.
-MOST_POINTS, MOST_BATCH_ENTRIES = 10, 6e6  # Checked in one pass.
+MOST_POINTS, MOST_BATCH_ENTRIES = 13, 6e6  # Checked in one pass.
 LIKELY = 0.75  # The share of its penalty at which a column's gradient makes it a candidate.
 FIRST_CANDIDATES = 200
+ROOM_ON_A_PATH = 0.2  # A share of all units. Carrying so many costs less than solving a batch twice.
 
 
 @dataclass(frozen=True)
@@ -181,10 +182,12 @@ class LassoPath:
                     held, batch, *held.solver.solve(batch, target, monitor), monitor
                 )
 
-    def _candidates(self, rows: Array, likelihood: Array) -> Array:
+    def _candidates(self, rows: Array, likelihood: Array, n_points: int) -> Array:
         chosen = self.units.always | self.units.holding(rows)
         likely = np.flatnonzero((likelihood > LIKELY) & ~chosen)
         room = max(3 * int(chosen.sum()), FIRST_CANDIDATES * self.units.k, self.data.n_used // 20)
+        if n_points > 1 and self.data.in_memory:
+            room = max(room, int(ROOM_ON_A_PATH * len(chosen)))
         if len(likely) > room:
             likely = likely[np.argpartition(-likelihood[likely], room)[:room]]
         chosen[likely] = True
@@ -200,7 +203,8 @@ class LassoPath:
         likelihood = self.thresholds_at(rows) / strengths[:count].min()
         failed, gap = np.zeros_like(units.always), 1.0
         while len(strengths):
-            batch, chosen = strengths[:count], self._candidates(rows, likelihood) | failed
+            batch = strengths[:count]
+            chosen = self._candidates(rows, likelihood, len(batch)) | failed
             if chosen.mean() > 0.7 and self.data.in_memory and not monitor.iterations:
                 return
             held = Candidates(self.source, units, chosen, self.positive)
