@@ -193,6 +193,8 @@ def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[t
     """
     assert model.certificate is not None
     own = model.certificate.tol
+    is_stopped = model.certificate.status in ("iteration limit", "time limit")
+    is_unfinished = is_stopped and model.certificate.relative_gap > tol
     for aim in (min(tol, own) / 30, own):
         try:
             whole = spec_of(model).with_rows(model, partial(solved_again, model, chunks, aim))
@@ -200,7 +202,8 @@ def _bounds(model: Model, chunks: Chunks, tol: float, exact: bool) -> Iterator[t
             raise Refuted("on these rows the problem has no optimum") from None
         claim = (whole or model).claim
         assert claim is not None
-        yield (found := check(claim, parameters_of(whole or model), chunks, tol, exact))
+        parameters = parameters_of(whole or model)
+        yield (found := check(claim, parameters, chunks, tol, exact, is_unfinished=is_unfinished))
         if whole is None or relative_gap(*found) <= tol:
             return
 

@@ -227,7 +227,9 @@ def test_a_hard_margin_counts_its_violation(w, gap):
 
 @pytest.mark.parametrize("store", [np.asarray, csr_array])
 @pytest.mark.parametrize("offset", [0, 20, 1e8])
-@pytest.mark.parametrize("kernel", [Kernel("rbf", 0.3), Kernel("poly", 0.3, 3, 0.5)], ids=str)
+@pytest.mark.parametrize(
+    "kernel", [Kernel("rbf", 0.3), Kernel("poly", 0.3, 3, 0.5)], ids=["rbf", "poly"]
+)
 def test_kernel_values_are_within_their_error(kernel, offset, store, rng):
     X = rng.normal(size=(9, 80)) * (rng.random((9, 80)) < 0.2)
     X[:, 5] += offset

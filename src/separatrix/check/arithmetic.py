@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
+from separatrix.check import intervals
+from separatrix.check.intervals import UNDERFLOW, Intervals, rounding
 
-UNIT_ROUNDOFF = 2.0**-53
 # FLINT heeds neither the clock nor Ctrl-C within a product, so it gets strips of rows.
 STRIP_WORK, LEAST_STRIP = 20_000_000, 512
-UNDERFLOW = 1e-300
 
 
 class Refuted(Exception):
@@ -27,14 +27,6 @@ def require(holds: Any, otherwise: str) -> None:
 
 def dense(X: Matrix) -> Array:
     return X if isinstance(X, np.ndarray) else X.toarray()
-
-
-def rounding(terms: int) -> float:
-    """Bounds the error of a dot product relative to Σ|term|, in any order of summation.
-
-    Twice the usual n·u, which also covers the rounding of the bound itself.
-    """
-    return 2 * (terms + 4) * UNIT_ROUNDOFF
 
 
 class Floats:
@@ -53,9 +45,22 @@ class Floats:
         """X·V for a float64 matrix X and a matrix V in this number system."""
         return X @ V
 
-    def gram(self, X: Array, factors: Array) -> Array:
-        """Xᵀ·diag(factors)·X, for dense rows."""
+    def coarse(self, values: Array) -> Any:
+        """The same numbers, in the quickest form that can be added and multiplied."""
+        return values
+
+    def fine(self, values: Any) -> Array:
+        """The way back from `coarse`."""
+        return values
+
+    def gram(self, X: Array, factors: Any) -> Array:
+        """Xᵀ·diag(factors)·X, for dense rows. The factors may be coarse."""
         return self.product(X.T, factors[:, None] * self.lift(X, self.blur * abs(X)))
+
+    def quadratic_forms(self, X: Array, A: Array) -> Any:
+        """xᵀAx for each of the dense rows, as coarse numbers."""
+        rows = self.lift(X, self.blur * abs(X)) if self.blur else X
+        return (self.product(X, A) * rows).sum(axis=1)
 
     def solve(self, A: Array, b: Array, is_guess: bool = False) -> Array:
         """With `is_guess`, the answer need not enclose the true one, and comes sooner."""
@@ -96,8 +101,8 @@ class Balls(Floats):
     def product(self, X: Matrix, V: Array) -> Array:
         if self.tight and not self.blur:
             return self._tight_product(X, V)
-        middle, unit = V.astype(float), rounding(X.shape[1])
-        spread = self.upper(abs(V - middle))
+        parts, unit = self._intervals(V), rounding(X.shape[1])
+        middle, spread = parts.middle, parts.radius
         error = self.blur * (abs(middle) + spread)
         error += 0.0 if self.tight else spread + unit * abs(middle)
         radius = (abs(X) @ error) * (1 + unit) + UNDERFLOW
@@ -105,14 +110,32 @@ class Balls(Floats):
             return self._tight_product(X, V) + self.lift(0.0, radius)
         return self.lift(X @ middle, radius)
 
-    def gram(self, X: Array, factors: Array) -> Array:
+    def _intervals(self, values: Any) -> Intervals:
+        if isinstance(values, Intervals):
+            return values
+        self._require_time()
+        arb, middle = self._flint.arb, values.astype(float)
+        rest = np.frompyfunc(arb.abs_upper, 1, 1)(np.frompyfunc(arb, 1, 1)(values) - middle)
+        return Intervals(middle, rest.astype(float) * (1 + rounding(0)) + UNDERFLOW * (rest != 0))
+
+    def loose(self) -> "Balls":
+        return Balls(False, self.blur, self.deadline)
+
+    def coarse(self, values: Array) -> Any:
+        return values if self.tight else self._intervals(values)
+
+    def fine(self, values: Any) -> Array:
+        return values if self.tight else self.lift(values.middle, values.radius)
+
+    def gram(self, X: Array, factors: Any) -> Array:
         if self.tight:
             return super().gram(X, factors)
-        middle, unit = factors.astype(float), rounding(len(X) + 2)
-        spread = self.upper(abs(factors - middle))
-        error = spread + (unit + 3 * self.blur) * (abs(middle) + spread) + UNDERFLOW
-        radius = abs(X).T @ (error[:, None] * abs(X) + UNDERFLOW) * (1 + unit) + UNDERFLOW
-        return self.lift(X.T @ (middle[:, None] * X), radius)
+        return self.fine(intervals.gram(X, self._intervals(factors), self.blur))
+
+    def quadratic_forms(self, X: Array, A: Array) -> Any:
+        if self.tight:
+            return super().quadratic_forms(X, A)
+        return intervals.quadratic_forms(X, self._intervals(A), self.blur)
 
     def _tight_product(self, X: Matrix, V: Array) -> Array:
         if isinstance(X, np.ndarray):
@@ -129,6 +152,9 @@ class Balls(Floats):
         return total
 
     def solve(self, A: Array, b: Array, is_guess: bool = False) -> Array:
+        if not self.tight:
+            sides = self._intervals(A), self._intervals(b.reshape(len(b), -1))
+            return self.fine(intervals.solve(*sides)).reshape(b.shape)
         self._require_time()
         left, right = (self._flint.arb_mat(M.reshape(len(b), -1).tolist()) for M in (A, b))
         solution = left.solve(right, nonstop=True, algorithm="approx" if is_guess else None)

@@ -1,17 +1,22 @@
 """One call that checks any claim, in the cheapest arithmetic that can decide it."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 
 from separatrix import certificate
 from separatrix.certificate import Chunks, Claim, relative_gap
-from separatrix.check.arithmetic import UNIT_ROUNDOFF, Balls, Floats, require
+from separatrix.check.arithmetic import Balls, Floats, Refuted, require
+from separatrix.check.intervals import UNIT_ROUNDOFF
 from separatrix.check.parameters import Parameters
 from separatrix.precision import high_precision
 
 BALL_WORK = 3_000_000  # Multiplications that ball arithmetic does in about a second.
+BRIEF_WORK = 300_000  # Up to here, even with a Hessian, nothing cheaper is worth a try.
+MATRIX_SPEED = 30  # How much faster a product of large matrices does each.
 # Each of these modules has a function `bounds`. They load on use, since some need SciPy and FLINT.
 CHECKERS: dict[type[Claim], str] = {
     certificate.LogisticClaim: "logistic",
@@ -51,16 +56,24 @@ def count_rows(claim: Claim, chunks: Chunks, parameters: Parameters) -> int:
     return n_rows
 
 
-def affordable(claim: Claim, chunks: Chunks, parameters: Parameters) -> tuple[bool, float]:
-    """Whether products can run in balls, and the relative error of the rows."""
-    work = (parameters.n_features + 30) * parameters.products * claim.passes()
-    is_cheap = count_rows(claim, chunks, parameters) * work <= BALL_WORK
-    is_cheap &= claim.user_code() is None and parameters.kernel.function is None
+class Cost(NamedTuple):
+    """Of a check whose products run in balls."""
+
+    is_cheap: bool  # In its passes over the rows.
+    is_brief: bool  # With a Hessian too.
+    blur: float  # The relative error of the rows.
+
+
+def cost_of(claim: Claim, chunks: Chunks, parameters: Parameters) -> Cost:
+    n, d = count_rows(claim, chunks, parameters), parameters.n_features
+    work = n * (d + 30) * parameters.products * claim.passes()
+    is_cheap = work <= BALL_WORK and claim.user_code() is None
+    is_cheap &= parameters.kernel.function is None
+    size = (d + 1) * (parameters.n_classes - 1)
+    is_brief = work + (n + 3 * size) * size**2 / MATRIX_SPEED <= BRIEF_WORK
     # A kernel model rounds its scaled rows whenever it predicts, so those rows are its own.
-    return (
-        is_cheap,
-        0.0 if parameters.scale is None or parameters.coef is None else 4 * UNIT_ROUNDOFF,
-    )
+    blur = 0.0 if parameters.scale is None or parameters.coef is None else 4 * UNIT_ROUNDOFF
+    return Cost(is_cheap, is_cheap and is_brief, blur)
 
 
 def check(
@@ -70,15 +83,17 @@ def check(
     tol: float,
     exact: bool | None,
     deadline: float = np.inf,
+    is_unfinished: bool = False,
 ) -> tuple[float, float]:
     """Bounds on the model's objective from above and on the optimum from below, or `Refuted`.
 
     With `exact` they count every rounding error. None asks for that only where it is cheap.
-    Past `deadline`, doing so raises `TimeoutError`.
+    Past `deadline`, doing so raises `TimeoutError`. A fit that `is_unfinished` misses `tol` for
+    want of steps, not of digits, so it gets no long check in high precision.
     """
     for values in (parameters.coef, parameters.intercept):
         require(values is None or np.isfinite(values), "a coefficient is not finite")
-    is_cheap, blur = affordable(claim, chunks, parameters)
+    is_cheap, is_brief, blur = cost_of(claim, chunks, parameters)
 
     checker = import_module(f"separatrix.check.{CHECKERS[type(claim)]}")
 
@@ -86,12 +101,17 @@ def check(
         with high_precision() if isinstance(ar, Balls) else nullcontext():
             return checker.bounds(ar, chunks, claim, parameters, tol)
 
+    loose, tight = partial(Balls, False, blur, deadline), partial(Balls, True, blur, deadline)
     with np.errstate(all="ignore"):
         if is_cheap and exact is not False:
-            return bounds(Balls(True, blur, deadline))
+            if not is_brief:
+                with suppress(Refuted):  # Rounding may be the cause.
+                    if relative_gap(*(found := bounds(loose()))) <= tol or is_unfinished:
+                        return found
+            return bounds(tight())
         found = bounds(Floats())
         if not relative_gap(*found) <= tol:
-            return bounds(Balls(True, blur, deadline)) if is_cheap else found
+            return bounds(tight()) if is_brief or (is_cheap and not is_unfinished) else found
         if exact:
-            found = bounds(Balls(False, blur, deadline))
-        return found if relative_gap(*found) <= tol else bounds(Balls(True, blur, deadline))
+            found = bounds(loose())
+        return found if relative_gap(*found) <= tol else bounds(tight())

@@ -4,6 +4,8 @@ U is the gradient of L − ½ log det I. With M_ab = xᵀ·(I⁻¹)_ab·x, a row
 the slope w·Σ_ab p_a p_b (M_aa − 2M_ab + M_bb)(1[a = c] − p_c) in its score c.
 """
 
+from itertools import combinations
+
 import numpy as np
 
 from separatrix.certificate import Chunks, FirthClaim
@@ -25,18 +27,21 @@ def bounds(
         inverse = ar.solve(information.reshape(size, size), ar.lift(np.eye(size)))
     except np.linalg.LinAlgError:
         raise Refuted("the information at these coefficients is singular") from None
-    V, U = (
-        inverse.reshape(information.shape),
-        softmax.sums(ar, chunks, theta).gradient[1 - k :, columns],
-    )
+    V = ar.lift(np.zeros((k, size // (k - 1)) * 2))  # Class 0 has no coefficients.
+    V[1:, :, 1:] = inverse.reshape(information.shape)
+    U = softmax.sums(ar, chunks, theta).gradient[1 - k :, columns]
+    between = {
+        (a, b): V[a, :, a] - V[a, :, b] - V[b, :, a] + V[b, :, b]
+        for a, b in combinations(range(k), 2)
+    }
     for X, weights, _, log_Q in softmax.tables(ar, chunks, theta):
         rows, Q = softmax.some_columns(X, columns), np.exp(log_Q)
-        M = ar.lift(np.zeros((k, k, len(rows))))  # Class 0 has no coefficients.
-        for a in range(1, k):
-            for b in range(1, a + 1):
-                M[a, b] = M[b, a] = (ar.product(rows, V[a - 1, :, b - 1]) * rows).sum(axis=1)
-        own = M[range(k), range(k)]
-        apart = Q * (Q.T * (own[:, None] - 2 * M + own)).sum(axis=1).T
+        chances, totals = ar.coarse(Q), [ar.coarse(ar.lift(np.zeros(len(rows))))] * k
+        for (a, b), form in between.items():
+            squares = ar.quadratic_forms(rows, form)
+            totals[a] = totals[a] + chances[:, b] * squares
+            totals[b] = totals[b] + chances[:, a] * squares
+        apart = Q * np.column_stack([ar.fine(total) for total in totals])
         slopes = weights * (apart - Q * apart.sum(axis=1, keepdims=True))
         U = U - ar.product(rows.T, slopes[:, 1:]).T / 2
     square = ar.upper(abs(U.ravel() @ inverse @ U.ravel()))

@@ -6,12 +6,13 @@ import numpy as np
 
 from separatrix.certificate import Array, Chunks, LogisticClaim
 from separatrix.check import softmax
-from separatrix.check.arithmetic import Floats, require
+from separatrix.check.arithmetic import Balls, Floats, require
 from separatrix.check.parameters import Parameters
 from separatrix.check.penalty import Terms
 
 ALIAS_TOLERANCE = 1e-9
 MAX_REPAIR_SIZE, MAX_FACE, MAX_FACE_IN_BALLS = 8_000, 500, 200
+LEAST_SIZE_TO_TRY_LOOSELY, WELL_ENCLOSED = 30, 1e-3
 SEPARATED = -18.0  # A wrong class's score, less the row's own.
 
 
@@ -161,12 +162,14 @@ class Problem:
             * self.terms.scale
         )
 
-    def newton_system(self, theta: Array, point: softmax.Sums) -> tuple[Array, Array, Array]:
+    def newton_system(
+        self, theta: Array, point: softmax.Sums, ar: Floats | None = None
+    ) -> tuple[Array, Array, Array]:
         """A smooth objective's Hessian and gradient in the kept columns, against class 0; and θ.
 
         Shifting all classes alike changes no probability, so θ comes back centred.
         """
-        ar, scores, ridge = self.ar, self.n_scores, self.ridge()
+        ar, scores, ridge = ar or self.ar, self.n_scores, self.ridge()
         free = max(scores - 1, 1)
         coupling = np.eye(free) - ar.lift(1.0) / scores if scores > 1 else ar.lift(np.eye(1))
         centred = theta - theta.sum(axis=0) / scores if scores > 1 else theta
@@ -175,14 +178,26 @@ class Problem:
         H = H.reshape(len(gradient), -1) + np.kron(coupling, np.diag(ridge[self.kept]))
         return H, gradient, centred
 
+    def newton_step(self, theta: Array, point: softmax.Sums) -> tuple[Array, Array, Array]:
+        """H⁻¹g, g and the centred θ. Only an ill-conditioned H is worth forming in tight balls."""
+        ar, size = self.ar, max(self.n_scores - 1, 1) * self.kept.sum()
+        if isinstance(ar, Balls) and ar.tight and size >= LEAST_SIZE_TO_TRY_LOOSELY:
+            H, gradient, centred = self.newton_system(theta, point, loose := ar.loose())
+            solution, lengths = loose.solve(H, gradient), np.sqrt(H.diagonal().astype(float))
+            step = loose.coarse(solution * lengths)
+            if step.radius.max() < WELL_ENCLOSED * abs(step.middle).max():
+                return solution, gradient, centred
+        H, gradient, centred = self.newton_system(theta, point)
+        return ar.solve(H, gradient), gradient, centred
+
     def newton_bound(self, theta: Array, point: softmax.Sums) -> float:
         """The bound from Q linearised along the exact Newton step s, which meets every equality.
 
         It is a table of probabilities if s moves no two scores of a row apart by more than 1,
         and its gap is then at most gᵀH⁻¹g, because χ² bounds the Kullback-Leibler divergence.
         """
-        ar, (H, gradient, centred) = self.ar, self.newton_system(theta, point)
-        solution, step = ar.solve(H, gradient), ar.lift(np.zeros(theta.shape))
+        ar, (solution, gradient, centred) = self.ar, self.newton_step(theta, point)
+        step = ar.lift(np.zeros(theta.shape))
         step[1 - self.n_scores :, self.kept] = solution.reshape(max(self.n_scores - 1, 1), -1)
         for X, _, weights in self.chunks():
             moves = softmax.scores_of(ar, X[weights > 0], self.whole(step, 0.0))

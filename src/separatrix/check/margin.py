@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from separatrix.certificate import Array, Chunks, Kernel, MarginClaim, Matrix, relative_gap
-from separatrix.check.arithmetic import UNDERFLOW, Floats, dense, require, rounding
+from separatrix.check.arithmetic import Floats, dense, require
+from separatrix.check.intervals import UNDERFLOW, rounding
 from separatrix.check.parameters import Parameters, Plane
 
 MAX_FACE_WORK = 1e6

@@ -134,11 +134,13 @@ def _lower_bound(ar: Floats, rows: Rows, beta: Array, columns: Array) -> float:
 
 def _pairs(rows: Rows) -> Array:
     """The row of each case, above that of each control of its set in turn."""
-    pairs = []
-    for own in np.split(np.arange(len(rows.sets)), rows.starts[1:]):
-        sides = np.meshgrid(own[rows.is_case[own]], own[~rows.is_case[own]], indexing="ij")
-        pairs.append(np.reshape(sides, (2, -1)))
-    return np.hstack(pairs)
+    cases, controls = np.flatnonzero(rows.is_case), np.flatnonzero(~rows.is_case)
+    first, last = (
+        np.searchsorted(rows.sets[controls], rows.sets[cases], side) for side in ("left", "right")
+    )
+    owners = np.repeat(np.arange(len(cases)), last - first)
+    turns = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    return np.array([cases[owners], controls[first[owners] + turns]])
 
 
 def require_separated(chunks: Chunks, direction: tuple[int, ...]) -> None:

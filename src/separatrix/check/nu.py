@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Chunks, Kernel, Matrix, NuClaim
-from separatrix.check.arithmetic import Floats, dense, require, rounding
+from separatrix.check.arithmetic import Floats, dense, require
+from separatrix.check.intervals import rounding
 from separatrix.check.margin import members_of, squares_of, sums_over_rows, support_of, worst_plane
 from separatrix.check.parameters import Parameters, Plane
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from separatrix.basis import Basis
 from separatrix.certificate import Array, Kernel, Matrix
-from separatrix.check.arithmetic import UNDERFLOW, UNIT_ROUNDOFF, Floats
+from separatrix.check.arithmetic import Floats
+from separatrix.check.intervals import UNDERFLOW, UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 from flint import fmpq, fmpq_mat
-from scipy import sparse
+from scipy import linalg, sparse
 
 from separatrix.certificate import Array, Chunks, Matrix, SeparationProof, Witness
-from separatrix.check.arithmetic import UNDERFLOW, Floats, dense, require, rounding
+from separatrix.check.arithmetic import Floats, dense, require
+from separatrix.check.intervals import UNDERFLOW, rounding
 from separatrix.check.parameters import Parameters
+
+MANY_FOR_EACH = 10  # With so many vectors for each in the basis, their exact sum is the cost.
 
 
 def vectors(X: Matrix, labels: Array, k: int, fit_intercept: bool) -> Matrix:
@@ -83,9 +86,21 @@ def _balances(Z: Matrix, witness: Witness, earlier: Array) -> bool:
     columns = _in_use(Z[np.concatenate([earlier, witness.vectors])])
     S, B = Z[witness.vectors][:, columns], dense(Z[np.append(earlier, witness.basis)][:, columns])
     u = _rounded(witness.weights)
-    left = abs(u @ S) + rounding(len(u)) * (u @ abs(S)) + UNDERFLOW
-    if u.min() > 1e-100 and _has_short_solution(B.T * np.append(0 * earlier + 1, u[own]), left):
+    left, error = u @ S, rounding((S != 0).sum(axis=0)) * (u @ abs(S)) + UNDERFLOW
+    if len(E := B[: len(earlier)]):  # Any multiples of the earlier vectors may be taken off.
+        scale = abs(B).max(axis=0) + abs(left) / len(u) + UNDERFLOW
+        multiples = np.linalg.lstsq((E / scale).T, left / scale, rcond=None)[0]
+        error = error + rounding(len(E) + 1) * (abs(left) + abs(multiples) @ abs(E))
+        left = left - multiples @ E
+    left = abs(left) + error
+    A = B.T * np.append(0 * earlier + 1, u[own])
+    if u.min() > 1e-100 and _has_short_solution(A, left):
         return True
+    # A sum within the span of B is settled by any columns in which B is invertible.
+    if u.min() > 1e-100 and 0 < len(B) < min(len(A), len(u) / MANY_FOR_EACH) and _spans(B, S):
+        some = linalg.qr(B / abs(B).max(axis=0), mode="r", pivoting=True)[1][: len(B)]
+        if _has_short_solution(A[some], left[some]):
+            return True
     weights = np.array(witness.weights, object)
     total = _entries(_rational(dense(S).T) * _rational(weights[:, None]))
     rows, pivots = _echelon(fmpq_mat(np.hstack([_entries(_rational(B.T)), total]).tolist()))

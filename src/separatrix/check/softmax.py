@@ -10,6 +10,8 @@ soft labels y too. A row's largest share is taken to be 1 less the others, so it
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -143,10 +145,11 @@ def hessian(
     total = ar.lift(np.zeros((count, size, count, size)))
     for X, weights, _, log_Q in tables(ar, chunks, theta, floor):
         rows, Q = some_columns(X, columns), np.exp(log_Q)
+        k, weighted, Q = Q.shape[1], ar.coarse(weights * Q), ar.coarse(Q)
         for a in range(-count, 0):
+            rest = reduce(add, (Q[:, c] for c in range(-k, 0) if c != a))
             for b in range(a, 0):
-                other = np.delete(Q, a, axis=1).sum(axis=1) if a == b else -Q[:, b]
-                block = ar.gram(rows, weights[:, 0] * Q[:, a] * other)
+                block = ar.gram(rows, weighted[:, a] * (rest if a == b else -Q[:, b]))
                 total[a, :, b] += block
                 if a != b:
                     total[b, :, a] += block

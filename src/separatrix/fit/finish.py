@@ -39,7 +39,9 @@ def judged(draft: Draft, data: Dataset, monitor: Monitor) -> Draft:
         try:
             rows = extended(data.chunks, data.offset, sets_of(data))
             deadline = max(monitor.deadline, time.perf_counter() + LEAST_TIME_TO_CHECK)
-            bounds = check(draft.claim, parameters_of(model), rows, tol, None, deadline)
+            is_unfinished = limit == "iteration limit" and draft.relative_gap > tol
+            parameters = parameters_of(model)
+            bounds = check(draft.claim, parameters, rows, tol, None, deadline, is_unfinished)
         except TimeoutError:
             bounds, limit = (draft.primal, 0.0), "time limit"
         except Refuted:

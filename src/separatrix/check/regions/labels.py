@@ -4,7 +4,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Chunks, Claim, LogisticClaim, MarginClaim, Matrix
 from separatrix.check.arithmetic import Balls, Floats
-from separatrix.check.claims import affordable
+from separatrix.check.claims import cost_of
 from separatrix.check.parameters import Parameters, Plane
 from separatrix.check.regions import UP, Region, logistic, margin
 from separatrix.precision import high_precision
@@ -19,7 +19,8 @@ def has_region(claim: Claim, parameters: Parameters) -> bool:
 
 
 def region_of(claim: Claim, parameters: Parameters, chunks: Chunks) -> Region:
-    ar = Balls(*affordable(claim, chunks, parameters))
+    cost = cost_of(claim, chunks, parameters)
+    ar = Balls(cost.is_cheap, cost.blur)
     with high_precision(), np.errstate(all="ignore"):
         if isinstance(claim, MarginClaim):
             return margin.region(ar, chunks, claim, parameters)

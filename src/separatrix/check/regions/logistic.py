@@ -17,7 +17,8 @@ import numpy as np
 
 from separatrix.certificate import Array, Chunks, LogisticClaim, Matrix
 from separatrix.check import logistic, softmax
-from separatrix.check.arithmetic import Floats, rounding
+from separatrix.check.arithmetic import Floats
+from separatrix.check.intervals import rounding
 from separatrix.check.margin import squares_of
 from separatrix.check.parameters import Parameters
 from separatrix.check.regions import UP, Region

@@ -7,7 +7,8 @@ scores bound every optimal intercept.
 import numpy as np
 
 from separatrix.certificate import Array, Chunks, Kernel, MarginClaim, Matrix
-from separatrix.check.arithmetic import Balls, Floats, rounding
+from separatrix.check.arithmetic import Balls, Floats
+from separatrix.check.intervals import rounding
 from separatrix.check.margin import kernel_product, members_of, plane_bounds, squares_of
 from separatrix.check.parameters import Parameters, Plane
 from separatrix.check.regions import UP, Region
