@@ -14,6 +14,7 @@ MAX_INFERENCE_COEFFICIENTS = 2_000  # Firth's fit and each profile form the Hess
 MAX_MATCHED_WORK = 100_000_000  # Over all sets: rows times cases, or controls if they are fewer.
 MAX_SEPARATION_ENTRIES = 100_000_000
 MAX_WIDE_SOFT_ENTRIES = 50_000  # The proof that such rows are separated needs an exact null space.
+MAX_WITNESS_CELLS = 400_000_000  # Of a dense matrix in a proof that classes overlap.
 MAX_MODEL_BYTES = 8 << 30
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELL = 10_000  # Characters.

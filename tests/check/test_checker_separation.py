@@ -15,6 +15,7 @@ from separatrix.check import separation
 from separatrix.check.arithmetic import Refuted
 from separatrix.check.claims import check
 from separatrix.check.parameters import Parameters
+from separatrix.solvers.separation import exact
 
 
 @pytest.mark.parametrize("store", [np.asarray, csr_array])
@@ -119,3 +120,22 @@ def test_a_correction_may_not_outweigh_a_small_weight():
     proof = SeparationProof(True, None, (witness([0, 1, 2], (1, 10**6, 10**6), [0, 2]),))
     with pytest.raises(Refuted, match="do not balance"):
         check(proof, Parameters(2, 1), chunks_of(X, y), 0.0, False)
+
+
+@pytest.mark.parametrize("holds", [separation._balances, exact.witness_holds])
+def test_a_long_witness_must_balance_outside_the_span_of_its_basis_too(holds):
+    Z = np.array([[1.0, 1], [-1, -1]] * 20)
+    found, none = witness(range(40), (1,) * 40, [0]), np.zeros(0, int)
+    assert holds(Z, found, none)
+    assert not holds(Z, witness(range(40), (1000, 1) * 20, [0]), none)
+    for column in (0, 1):
+        nudged = Z.copy()
+        nudged[5, column] -= 2.0**-40
+        assert not holds(nudged, found, none)
+
+
+@pytest.mark.parametrize("holds", [separation._balances, exact.witness_holds])
+def test_earlier_vectors_excuse_only_their_own_span(holds):
+    Z, earlier = np.array([[1.0, 0], [50, 1], [70, -1], [70, 1]]), np.array([0])
+    assert holds(Z, witness([1, 2], (1, 1), [1]), earlier)
+    assert not holds(Z, witness([1, 3], (1, 1), [1]), earlier)

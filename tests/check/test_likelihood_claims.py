@@ -8,9 +8,10 @@ from support import chunks_of
 
 import separatrix as sx
 from separatrix.certificate import SeparationProof
+from separatrix.check import separation
 from separatrix.check.arithmetic import Balls, Floats
 from separatrix.check.claims import check
-from separatrix.check.matched import Rows, _sums
+from separatrix.check.matched import Rows, _lower_bound, _sums
 from separatrix.estimators.likelihood import (
     ConditionalLogisticRegression,
     OrderedLogisticRegression,
@@ -19,6 +20,7 @@ from separatrix.fit.evidence import extended, parameters_of
 from separatrix.precision import high_precision
 from separatrix.problems.matched import MatchedLoss
 from separatrix.problems.ordered import OrderedLoss
+from separatrix.solvers.separation import exact as exact_steps
 
 N = 120
 either_arithmetic = pytest.mark.parametrize("exact", [False, True])
@@ -182,3 +184,50 @@ def test_the_derivatives_of_each_loss_agree(kind, rng):
     assert (ahead.loss - behind.loss) / 2e-5 == pytest.approx(point.gradient @ step, 1e-6)
     for image in (loss.information(point) @ step, loss.scores(change, slice(None)).sum(axis=1)):
         np.testing.assert_allclose(image, (ahead.gradient - behind.gradient) / 2e-5, 1e-6)
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_the_matched_bound_is_a_newton_step_under_the_scatter(size):
+    case = Case(size, False)
+    rows = Rows(case.X, np.zeros(N), case.y == 1, case.design["sets"])
+    rows = rows.take(np.repeat(rows.fewer > 0, rows.sizes))
+    beta = case.model.coef_[0] + 1e-3
+    loss, slopes, weights = _sums(Floats(), rows, beta, True)
+    centred = rows.X.copy()
+    for own in (rows.sets == number for number in np.unique(rows.sets)):
+        centred[own] -= np.average(rows.X[own], 0, weights[own])
+    gradient = slopes @ rows.X
+    gap = gradient @ np.linalg.solve(centred.T * weights @ centred, gradient)
+    assert loss - _lower_bound(Floats(), rows, beta, np.arange(3)) == pytest.approx(gap)
+    assert _lower_bound(Floats(), rows, beta, np.arange(0)) == loss
+
+
+def test_a_column_in_tiny_units_is_no_alias_within_sets():
+    case = Case(3, False)
+    case.model = type(case.model)().fit(case.X * [1, 1, 0], case.y, **case.design)
+    case.X[:, 2] *= 1e-12
+    assert "no combination" in case.verdict(False).reason
+
+
+def test_an_alias_within_sets_cannot_use_an_intercept():
+    case = Case(3, False)
+    case.X[:, 2] = case.X[:, 0]
+    case.model.fit(case.X, case.y, **case.design)
+    aliases = case.model.certificate_.claim.aliases.copy()
+    assert case.verdict(False).ok
+    aliases[-1] = 1e-13
+    case.claims(aliases=aliases)
+    assert "uses an intercept" in case.verdict(False).reason
+
+
+def test_a_large_separated_matched_fit_forms_no_exact_table_of_its_pairs(monkeypatch, rng):
+    X, sets = rng.normal(size=(1500, 6)), np.arange(1500) // 3
+    y = np.arange(1500) % 3 == 0
+    X[:, -1] = y & (rng.random(1500) < 0.1)
+    sizes = []
+    for module, name in ((exact_steps, "as_integers"), (separation, "_rational")):
+        convert = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda A, f=convert: sizes.append(A.size) or f(A))
+    model = ConditionalLogisticRegression().fit(X, y, sets=sets)
+    assert model.certificate_.status == "at infinity"
+    assert max(sizes) < 2100  # Two of the twelve columns.

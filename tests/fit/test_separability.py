@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from support import blobs
 
 import separatrix as sx
+from separatrix.solvers.separation import exact
 
 
 def has_solution(constraints):
@@ -96,3 +97,27 @@ def test_a_fit_out_of_time_does_not_wait_for_the_verdict(model, rng):
     X, y = rng.normal(size=(300, 150)), rng.integers(3, size=300)
     with pytest.warns(UserWarning, match="time limit"):
         assert model.set_params(max_time=1e-9).fit(X, y).certificate_.status == "time limit"
+
+
+@pytest.mark.parametrize("is_separated", [False, True])
+def test_many_classes_need_no_dense_matrix_of_all_vectors(is_separated, monkeypatch, rng):
+    X, y = rng.normal(size=(500, 2)), np.arange(500) % 60
+    X[y == 7] += 10 * is_separated
+    monkeypatch.setattr(exact, "MAX_WITNESS_CELLS", 500_000)  # All would take 5,000,000.
+    found = sx.separability(X, y)
+    assert found.kind == ("quasi-complete" if is_separated else "overlap")
+    assert sx.verify(found, X, y).ok
+    rows = found.conflict_rows
+    assert len(rows) < 20 and not sx.separability(X[rows], y[rows])
+    monkeypatch.setattr(exact, "MAX_WITNESS_CELLS", 10_000)
+    with pytest.raises(ValueError, match="past the limit of 10,000"):
+        sx.separability(X, y)
+
+
+def test_a_rounded_product_is_zero_only_where_the_exact_one_is():
+    Z = np.array([[0.1, 0.1, 0], [0.1 + 0.2, 0.1, 0.2], [1e99, 0, 0], [0, 5e-324, 0]])
+    N = np.array([[1, -1, 0], [1, -1, -1], [0, 0, 2**70]], object).T
+    product, powers = exact.rounded_product(Z, N)
+    expected = np.frompyfunc(Fraction, 1, 1)(Z) @ N
+    assert np.array_equal(product != 0, expected != 0)
+    assert np.allclose(np.ldexp(product, powers), expected.astype(float), 1e-15, 1e-150)

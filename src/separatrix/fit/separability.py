@@ -1,6 +1,6 @@
 """The answer to "are these classes linearly separable?", with its proof and its meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from separatrix.solvers.separation import exact
 from separatrix.solvers.separation.search import finished, prove
 
 LAST_DIGITS = 2.0**-47
+MOST_CELLS_TO_THIN, MANY_CLASSES = 100_000_000, 20
 HEADLINES = {
     "complete": "Separable: complete separation. A linear rule gets every row right.",
     "quasi-complete": "Not separable: quasi-complete separation. A linear rule gets some rows "
@@ -162,6 +163,18 @@ class Separability:
         on_boundary = exact.signs(self._vectors, self._finished().direction or ()) == 0
         return self._rows[2][on_boundary.reshape(-1, len(self.classes) - 1).any(axis=1)]
 
+    def _pools(self, S: Matrix, order: Array) -> Iterator[Array]:
+        """Ever more of a witness's vectors. All balance, and so do some of any large sample.
+
+        Among many classes a few usually conflict, and those cost far less to search.
+        """
+        k, width = len(self.classes), self.n_features + 1
+        for count in (*(c for c in (2, 4, 16, 64) if k >= max(4 * c, MANY_CLASSES)), k):
+            pool = order[abs(S[:, (count - 1) * width :]).sum(axis=1)[order] == 0]
+            if (step := len(pool) // (4 * len(exact.touched(S[pool])) + 20)) > 1:
+                yield pool[::step]
+            yield pool
+
     @cached_property
     def _few_vectors(self) -> tuple[Array, Array]:
         """The first witness, cut down to at most one vector more than its rank."""
@@ -171,17 +184,15 @@ class Separability:
         weights = exact.to_floats(witness.weights)
         if len(witness.vectors) <= len(witness.basis) + 1:
             return witness.vectors, weights
-        # The basis and the mean of the rest balance; so do some of any large enough sample.
         S = self._vectors[witness.vectors]
-        A = dense(S[:, exact.touched(S)]).T
-        A = A / abs(A).max(axis=1, keepdims=True)
-        order = np.argsort(-weights, kind="stable")
-        for size in (4 * len(A) + 20, len(order)):
-            pool = order[:: max(len(order) // size, 1)]
-            system = np.vstack([A[:, pool], np.ones(len(pool))])
-            found, error = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(pool))
-            if error < 1e-13:
-                return witness.vectors[pool[found > 0]], found[found > 0]
+        for pool in self._pools(S, np.argsort(-weights, kind="stable")):
+            columns = exact.touched(S[pool])
+            if 0 < len(pool) * len(columns) <= MOST_CELLS_TO_THIN:
+                A = dense(S[pool][:, columns]).T
+                system = np.vstack([A / abs(A).max(axis=1, keepdims=True), np.ones(len(pool))])
+                found, error = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(pool))
+                if error < 1e-13:
+                    return witness.vectors[pool[found > 0]], found[found > 0]
         return witness.vectors, weights
 
     @property

@@ -8,16 +8,32 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, Witness
-from separatrix.data.arrays import dense
+from separatrix.data.arrays import dense, is_sparse
+from separatrix.errors import MAX_WITNESS_CELLS
 
 DENSE_ENTRIES = 2_000_000  # With many classes Z is mostly zeros, so past this it is kept sparse.
 UNDERFLOW = 1e-300  # More than underflow can take from a dot product.
+MANY_FOR_EACH = 10  # With so many vectors for each in the basis, their exact sum is the cost.
 NO_EXPONENT = 2000  # Above that of any float64. It marks the zeros.
 
 
-def rounding(terms: int) -> float:
+def rounding(terms: Any) -> Any:
     """Bounds the error of a dot product, relative to the sum of its terms' sizes."""
     return (terms + 4) * 2.0**-52
+
+
+def require_cells(rows: int, columns: int) -> None:
+    if rows * columns > MAX_WITNESS_CELLS:
+        raise ValueError(
+            f"Deciding separability here takes a dense matrix of {rows:,} × {columns:,} cells, "
+            f"past the limit of {MAX_WITNESS_CELLS:,}."
+        )
+
+
+def filled(Z: Matrix) -> Array:
+    """Z as a dense array, within the limit."""
+    require_cells(*Z.shape)
+    return dense(Z)
 
 
 def vectors(X: Matrix, labels: Array, k: int, fit_intercept: bool) -> Matrix:
@@ -73,10 +89,31 @@ def exact_product(A: Array, N: Array) -> tuple[Array, int]:
     return np.array([int(v) for v in product.entries()], object).reshape(len(A), N.shape[1]), least
 
 
+def bit_length(integers: Array) -> int:
+    return int(max(integers.max(initial=0), -integers.min(initial=0))).bit_length()
+
+
 def to_floats(integers: Any) -> Array:
     """Integers of any size, divided by one power of two and rounded."""
-    unit = 1 << max((abs(value).bit_length() for value in integers), default=0)
-    return np.array([value / unit for value in integers], dtype=float)
+    integers = np.asarray(integers, object)
+    return (integers / (1 << bit_length(integers))).astype(float)
+
+
+def rounded_product(Z: Matrix, N: Array) -> tuple[Array, list[int]]:
+    """Z·N for integers N, with zeros only where it has them; and the power of two by which each
+    column was divided.
+    """
+    product, powers = np.zeros((N.shape[1], Z.shape[0])), np.zeros(N.shape[1], int)
+    # A sum or a difference of two floats is correctly rounded, even where it is subnormal.
+    is_plain = abs(N).sum(axis=0) <= 2
+    product[is_plain] = (Z @ N[:, is_plain].astype(float)).T
+    if len(others := np.flatnonzero(~is_plain)):
+        used = np.flatnonzero((N[:, others] != 0).any(axis=1))
+        integers, exponent = exact_product(filled(Z[:, used]), N[used][:, others])
+        for j, column in zip(others, integers.T, strict=True):
+            product[j], powers[j] = to_floats(column), bit_length(column) + exponent
+            product[j, (product[j] == 0) & (column != 0)] = UNDERFLOW
+    return product.T, powers.tolist()
 
 
 def signs(Z: Matrix, direction: tuple[int, ...]) -> Array:
@@ -119,26 +156,44 @@ def null_space(B: Matrix) -> tuple[Array, Array]:
     return columns, N // np.gcd.reduce(N, axis=0)
 
 
+def _deciding_columns(B: Array, S: Matrix) -> Array | slice:
+    """A combination of B's rows that matches one of S's in these columns matches it in all."""
+    from scipy.linalg import qr
+
+    if not 0 < len(B) < B.shape[1] or S.shape[0] < MANY_FOR_EACH * len(B):
+        return slice(None)
+    columns, null = null_space(B)
+    is_full_rank = len(columns) == B.shape[1] == len(B) + null.shape[1]
+    if not is_full_rank or rounded_product(S, null)[0].any():
+        return slice(None)
+    return qr(B / abs(B).max(axis=0), mode="r", pivoting=True)[1][: len(B)]
+
+
 def witness_holds(Z: Matrix, witness: Witness, earlier: Array) -> bool:
     """Whether a correction makes the weighted sum zero and leaves the weights positive."""
     from flint import fmpz_mat
 
-    place = {vector: i for i, vector in enumerate(witness.vectors.tolist())}
-    own = [place[vector] for vector in witness.basis.tolist()]
+    order = np.argsort(witness.vectors)
+    own = order[np.searchsorted(witness.vectors, witness.basis, sorter=order)].tolist()
     rows = Z[np.concatenate([earlier, witness.vectors])]
     rows = rows[:, touched(rows)]
     S, B = (
         rows[len(earlier) :],
-        dense(rows[[*range(len(earlier)), *(len(earlier) + i for i in own)]]),
+        filled(rows[[*range(len(earlier)), *(len(earlier) + i for i in own)]]),
     )
     u = to_floats(witness.weights)
-    residual = abs(S.T @ u) + rounding(len(u)) * (abs(S).T @ u) + UNDERFLOW
-    if (
-        u.min() > 1e-100
-        and _solution_bound(B.T * np.append(np.ones(len(earlier)), u[own]), residual) < 1
-    ):
+    terms = (S != 0).sum(axis=0) if is_sparse(S) else len(u)
+    residual, error = S.T @ u, rounding(terms) * (abs(S).T @ u) + UNDERFLOW
+    if len(E := B[: len(earlier)]):  # Earlier vectors may take any weights, so take those off.
+        sizes = abs(B).max(axis=0) + abs(residual) / len(u) + UNDERFLOW
+        taken = np.linalg.lstsq((E / sizes).T, residual / sizes, rcond=None)[0]
+        error += rounding(len(E) + 1) * (abs(residual) + abs(taken) @ abs(E))
+        residual = residual - taken @ E
+    residual = abs(residual) + error
+    columns, shares = _deciding_columns(B, S), np.append(np.ones(len(earlier)), u[own])
+    if u.min() > 1e-100 and _solution_bound(B.T[columns] * shares, residual[columns]) < 1:
         return True
-    integers = as_integers(np.vstack([B, dense(S)]))[0]
+    integers = as_integers(np.vstack([B, filled(S)]))[0]
     total = np.array(witness.weights, object) @ integers[len(B) :]
     system = np.column_stack([integers[: len(B)].T, -total])
     reduced, denominator, rank = fmpz_mat(*system.shape, system.ravel().tolist()).rref()

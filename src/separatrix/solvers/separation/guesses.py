@@ -16,6 +16,7 @@ from separatrix.problems.hinge import HingeProblem
 from separatrix.solvers.linear import independent_columns, solve_once
 from separatrix.solvers.margin.lagrangian import Lagrangian
 from separatrix.solvers.monitor import Monitor
+from separatrix.solvers.separation.exact import filled, require_cells, touched
 
 SIGMA_GROWTH, LAST_SIGMA = 30, 1e15  # Past the last, float64 loses ‖θ‖² beside the slacks.
 MOST_WITNESS_TRIES = 4  # Each costs an exact check.
@@ -24,6 +25,7 @@ SEPARATING_SLACK, SETTLED_SLACK = 0.9, 0.01
 # The slacks suggest a witness once σ is large and their term dwarfs ‖θ‖².
 LEAST_WITNESS_SIGMA, MOST_NORM_SHARE = 1e3, 1e-4
 DEPENDENT = 1e-11  # A squared sine, or a share of the largest weight, that may be only rounding.
+LEAST_CELLS_TO_STAY_SPARSE = 4_000_000
 REFINEMENTS = 3  # Of the weights, since the normal equations lose digits.
 
 
@@ -83,21 +85,47 @@ def guesses(
             return
 
 
-def rounded_witness(Z: Matrix, weights: Array, intercepts: Array) -> Witness | None:
-    """Rows of Z, integer weights that nearly balance them, and a well-conditioned basis."""
+def _heaviest_in_each_column(A: Matrix, count: int) -> Array:
+    cells = A.tocsc()
+    rows, sizes = (np.split(each, cells.indptr[1:-1]) for each in (cells.indices, abs(cells.data)))
+    tops = (np.argpartition(-own, min(count, len(own)) - 1)[:count] for own in sizes)
+    return np.unique(np.concatenate([own[top] for own, top in zip(rows, tops, strict=True)]))
+
+
+def _pivot_rows(A: Matrix) -> Array:
+    """Well-conditioned rows that span A. Of a tall sparse matrix, only a few are made dense."""
     from scipy.linalg import lu
 
+    n, width = A.shape
+    spread, count = np.random.default_rng(0).permutation(n), 1
+    while True:
+        pool = np.arange(n)
+        if is_sparse(A) and count * width < n:
+            pool = np.union1d(_heaviest_in_each_column(A, count), spread[: count * width])
+        order, _, U = lu(
+            filled(A[pool] if len(pool) < n else A), p_indices=True, check_finite=False
+        )
+        pivots = abs(U.diagonal())
+        if len(pool) == n or pivots.min() > 1e-6 * pivots.max():
+            return pool[order < width]
+        count *= 4
+
+
+def rounded_witness(Z: Matrix, weights: Array, intercepts: Array) -> Witness | None:
+    """Rows of Z, integer weights that nearly balance them, and a well-conditioned basis."""
     rows = np.flatnonzero(weights)
     if not len(rows):
         return None
     A = _conditioned(Z, intercepts)[0][rows]
-    A = dense(A[:, np.flatnonzero(abs(A).sum(axis=0))])
-    u = weights[rows]
-    if A.shape[1] > len(A):  # The same dependencies among the rows, in fewer columns.
+    A, u = A[:, touched(A)], weights[rows]
+    require_cells(min(A.shape), A.shape[1])
+    if len(rows) < 2 * A.shape[1] or len(rows) * A.shape[1] < LEAST_CELLS_TO_STAY_SPARSE:
+        A = filled(A)
+    if A.shape[1] > len(rows):  # The same dependencies among the rows, in fewer columns.
         A = np.transpose(np.linalg.qr(A.T, mode="r"))
         A = A[:, abs(A).max(axis=0) > 1e-12]
-    rooted = np.sqrt(u)[:, None] * A
-    gram = rooted.T @ rooted
+    rooted = A * np.sqrt(u)[:, None]
+    gram = dense(rooted.T @ rooted)
     kept = independent_columns(gram, DEPENDENT)
     if not kept.any():
         return None
@@ -106,5 +134,5 @@ def rounded_witness(Z: Matrix, weights: Array, intercepts: Array) -> Witness | N
         u = u - weights[rows] * (A @ solve_once(gram, u @ A, gram.diagonal()))
     if not u.min() > DEPENDENT * weights.max():
         return None
-    basis = rows[lu(u[:, None] * A, p_indices=True, check_finite=False)[0] < A.shape[1]]
-    return Witness(rows, tuple(int(v) for v in np.rint(u / u.max() * 2.0**52)), basis)
+    basis = rows[_pivot_rows(canonical_csr(A * u[:, None]) if is_sparse(A) else A * u[:, None])]
+    return Witness(rows, tuple(np.rint(u / u.max() * 2.0**52).astype(np.int64).tolist()), basis)

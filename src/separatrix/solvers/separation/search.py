@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from separatrix.certificate import Array, Matrix, SeparationProof, Witness
-from separatrix.data.arrays import canonical_csr, dense, is_sparse
+from separatrix.data.arrays import canonical_csr, is_sparse
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.separation import exact
 from separatrix.solvers.separation.guesses import SeparatorGuess, guesses, rounded_witness
@@ -25,25 +25,21 @@ class _Face:
     numbers: Array
     columns: Array  # The columns that the witnesses touch.
     null: Array  # Their null space there, in integers.
-    inside: Array  # Z·null for the undecided vectors, in integers times 2^exponent.
-    exponent: int
+    inside: Array  # Z·null for the undecided vectors, rounded.
+    powers: list[int]  # Of two, by which its columns were divided.
     others: Array  # The other columns in use, which pass through unchanged.
 
     @classmethod
     def beyond(cls, Z: Matrix, basis: Array) -> "_Face":
         columns, null = exact.null_space(Z[basis])
         others = np.setdiff1d(exact.touched(Z), columns)
-        inside, exponent = np.zeros((Z.shape[0], 0), object), 0
-        if null.shape[1]:
-            used = np.flatnonzero((null != 0).any(axis=1))
-            inside, exponent = exact.exact_product(dense(Z[:, columns[used]]), null[used])
+        inside, powers = exact.rounded_product(Z[:, columns], null)
         mask = np.zeros(Z.shape[1])
         mask[others] = 1
         numbers = np.flatnonzero((abs(Z) @ mask > 0) | (inside != 0).any(axis=1))
-        moving = (inside != 0).any(axis=0)
-        return cls(
-            Z, numbers, columns, null[:, moving], inside[numbers][:, moving], exponent, others
-        )
+        moving = np.flatnonzero(inside.any(axis=0))
+        inside, powers = inside[numbers][:, moving], [powers[j] for j in moving]
+        return cls(Z, numbers, columns, null[:, moving], inside, powers, others)
 
     @property
     def _outside(self) -> Matrix:
@@ -52,26 +48,28 @@ class _Face:
 
     def floats(self) -> tuple[Matrix, list[int]]:
         """The rounded vectors, and the power of two by which each column was divided."""
-        bits = [
-            max(abs(v).bit_length() for v in column) + self.exponent for column in self.inside.T
-        ]
-        if not bits:
+        if not self.powers:
             return self._outside, [0] * len(self.others)
-        rounded = np.column_stack([exact.to_floats(column) for column in self.inside.T])
+        bits = np.frexp(abs(self.inside).max(axis=0))[1]
+        rounded = np.ldexp(self.inside, -bits)
+        powers = (bits + self.powers).tolist() + [0] * len(self.others)
         if not is_sparse(self.Z):
-            return np.hstack([rounded, self._outside]), bits + [0] * len(self.others)
+            return np.hstack([rounded, self._outside]), powers
         from scipy.sparse import hstack
 
-        joined = hstack([canonical_csr(rounded), self._outside], format="csr")
-        return joined, bits + [0] * len(self.others)
+        return hstack([canonical_csr(rounded), self._outside], format="csr"), powers
 
     def integers(self) -> tuple[Array, list[int]]:
         """The exact vectors, with columns of like size, and the powers as in `floats`."""
-        outside, exponents = exact.as_integers(dense(self._outside))
-        table = np.hstack([self.inside, outside])
-        bits = np.array([max(abs(v).bit_length() for v in column) for column in table.T])
+        outside, exponents = exact.as_integers(exact.filled(self._outside))
+        inside, exponent = np.zeros((len(self.numbers), 0), object), 0
+        if len(used := np.flatnonzero((self.null != 0).any(axis=1))):
+            rows = exact.filled(self.Z[self.numbers][:, self.columns[used]])
+            inside, exponent = exact.exact_product(rows, self.null[used])
+        table = np.hstack([inside, outside])
+        bits = np.array([exact.bit_length(column) for column in table.T])
         spare = bits.max() - bits
-        powers = np.append(np.full(self.inside.shape[1], self.exponent), exponents) - spare
+        powers = np.append(np.full(inside.shape[1], exponent), exponents) - spare
         return table << spare.astype(object), powers.tolist()
 
     def direction(self, coordinates: Array, powers: list[int]) -> tuple[int, ...]:
