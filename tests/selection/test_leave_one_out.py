@@ -92,3 +92,13 @@ def test_other_models_are_refused_and_a_wrong_label_is_listed(cli):
             .split()[0]
             == "12"
         )
+
+
+def test_bounds_settle_most_rows_among_many_classes(monkeypatch, rng):
+    X = rng.normal(size=(500, 4))
+    y = (X @ rng.normal(size=(4, 20)) / 2 + rng.gumbel(size=(500, 20))).argmax(axis=1)
+    found = sx.leave_one_out(sx.LogisticRegression(), X, y)
+    monkeypatch.setattr(left_out, "REACHES", ())
+    refitted = sx.leave_one_out(sx.LogisticRegression(), X, y)
+    assert list(found.predictions) == list(refitted.predictions)
+    assert found.refits < 250 and refitted.refits == 500

@@ -1,9 +1,10 @@
 """Leave-one-out for the ridge. Bounds decide most rows, and the others get steps of their own.
 
-Without a row, the gradient at the full fit is that row's own. Along a step Δ, another row's
-curvature falls by no more than e to the spread of its scores (Bach, 2010). So a Hessian M that
-discounts each row by its leverage stays under the true one while ‖Δ‖_M ≤ ν, and the optimum
-without the row then lies in the ellipsoid ΔᵀMΔ ≤ −gradient·Δ.
+Without a row, the gradient g at the full fit is that row's own, and the step to the new optimum is
+Δ = −H⁻¹g, where H is the average Hessian along it. Another row's curvature changes by no more than
+e to the spread of its scores (Bach, 2010). So two Hessians, which discount and inflate each row by
+its leverage, hold H between them while ‖Δ‖ ≤ ν in the norm of the lower one. If their inverses are
+A and B, then aᵀH⁻¹g is within √(aᵀ(A − B)a · gᵀ(A − B)g)/2 of aᵀ(A + B)g/2.
 """
 
 import threading
@@ -24,7 +25,9 @@ from separatrix.solvers.linear import Inverse
 from separatrix.solvers.monitor import Monitor
 
 MOST_IN_HESSIAN, MOST_CELLS, TILE = 4_000, 2e8, 1 << 18
-REACHES = (0.02, 0.06, 0.15, 0.3, 0.6)  # The values of ν.
+REACHES = (0.02, 0.06, 0.15, 0.3, 0.6, 1.2)  # The values of ν.
+MOST_SPREAD = 12  # Past it, a row counts as having no curvature at least, and any at most.
+COEFFICIENTS_A_REFIT = 10  # A round of bounds costs about one refit for so many coefficients.
 SPREAD = 0.5
 
 
@@ -132,41 +135,46 @@ class RidgeRows:
         found.leads[:] = leads(self.scores, self.labels)
         if s * width > MOST_IN_HESSIAN or n * k * k > MOST_CELLS:
             return
-        pulls, gradient = lost[:, None] * self.R, self.gradient.T.ravel()
+        pulls = lost[:, None] * self.R
         self._inverse, K = self._leverages(np.ones(n))
-        found.leads[:] = leads(self.scores + np.einsum("iab,ib->ia", K, pulls), self.labels)
+        shifts = np.einsum("iab,ib->ia", K, pulls)
+        found.leads[:] = leads(self.scores + shifts, self.labels)
+        lengths, widest = np.sqrt(abs(np.einsum("ia,ia->i", shifts, pulls))), _widest(K)
+        is_untried = found.numbers == UNDECIDED
         for reach in REACHES:
-            asked = reach * _widest(K)
-            V, K = self._leverages(discounts := np.where(asked < 6, np.exp(-asked), 0.0))
-            reach = float(
-                np.min(
-                    (asked / np.maximum(_widest(K), 1e-300))[(discounts > 0) & (asked > 0)],
-                    initial=np.inf,
-                )
-            )
-            open_rows = np.flatnonzero(found.numbers == UNDECIDED)
-            P, own, pull = self.P[open_rows], K[open_rows], pulls[open_rows]
-            A = (
-                (lost * discounts)[open_rows, None, None]
-                * P[:, :, None]
-                * (own - np.einsum("ia,iab->ib", P, own)[:, None])
-            )
-            room = np.maximum(
-                1 - np.sqrt(abs(np.einsum("iab,iba->i", A, A))), 1e-300
-            )  # Its own curvature is gone.
-            shift = np.einsum("iab,ib->ia", own, pull) / (2 * room[:, None])
-            half = np.sqrt(abs(np.einsum("ia,ia->i", shift, pull)) / (2 * room))
-            stray = (np.sqrt(abs(gradient @ V @ gradient)) + TIE) / room
-            scores = self.scores[open_rows] + shift
-            top, places = scores.argmax(axis=1), np.arange(len(scores))
-            widths = _apart(own)[places, top] * (1.001 * half + stray)[:, None] + TIE
-            is_clear = (scores[places, top, None] - scores > widths).sum(axis=1) == k - 1
-            is_clear &= 2 * half + stray <= reach
-            found.numbers[open_rows[is_clear]] = top[is_clear]
-            if len(open_rows) - is_clear.sum() < s * width / 10 or (
-                is_clear.sum() < s * width / 20 and reach > 0.1
-            ):
-                break
+            if (is_untried & (lengths < 0.8 * reach)).sum() > s * width / COEFFICIENTS_A_REFIT:
+                rows = np.flatnonzero(found.numbers == UNDECIDED)
+                top, is_within, is_clear = self._bounded(rows, lost[rows], reach * widest)
+                found.numbers[rows[is_within & is_clear]] = top[is_within & is_clear]
+                is_untried[rows[is_within]] = False  # A longer reach only loosens their bounds.
+
+    def _bounded(self, rows: Array, lost: Array, spreads: Array) -> tuple[Array, Array, Array]:
+        """Each of these rows' likely class; whether its step surely keeps every row's scores
+        within `spreads`; and whether, if so, that class is sure.
+        """
+        spreads, gradient = np.maximum(spreads, 1e-9), self.gradient.T.ravel()
+        is_held = spreads < MOST_SPREAD
+        discounts = is_held * -np.expm1(-spreads) / spreads
+        V, K = self._leverages(discounts)
+        reach = np.min((spreads / np.maximum(_widest(K), 1e-300))[is_held], initial=np.inf)
+        P, K, pull = self.P[rows], K[rows], lost[:, None] * self.R[rows]
+        own = (lost * discounts[rows])[:, None, None] * P[:, :, None]
+        own = own * (K - np.einsum("ia,iab->ib", P, K)[:, None])
+        # What is left of the lower Hessian, once the row's own curvature is gone.
+        room = np.maximum(1 - np.sqrt(abs(np.einsum("iab,iba->i", own, own))), 1e-100)
+        A = 1.001 * K / room[:, None, None]
+        B = self._leverages(np.expm1(spreads) / spreads)[1][rows] / 1.001 if is_held.all() else 0.0
+
+        def length(M: Array) -> Array:
+            return np.sqrt(abs(np.einsum("ia,iab,ib->i", pull, M, pull)))
+
+        stray = (np.sqrt(abs(gradient @ V @ gradient)) + TIE) / room  # The full fit's own error.
+        scores = self.scores[rows] + np.einsum("iab,ib->ia", A + B, pull) / 2
+        top, places = scores.argmax(axis=1), np.arange(len(rows))
+        widths = _apart(A - B)[places, top] * length(A - B)[:, None] / 2
+        widths += _apart(K)[places, top] * stray[:, None] + TIE
+        is_clear = (scores[places, top, None] - scores > widths).sum(axis=1) == self.k - 1
+        return top, length(K) / room + stray <= reach, is_clear
 
     def _error(self, weights: Array, gradient: Array, row: int) -> tuple[float, float]:
         """How far two of the row's scores can be from the optimum's; and two of any row's.
