@@ -21,7 +21,8 @@ from separatrix.data import dataset
 from separatrix.data.block import DenseBlock
 from separatrix.data.folds import deal
 from separatrix.families.svm import planes
-from separatrix.readers import parquet
+from separatrix.readers import columnar, parquet
+from separatrix.readers.schema import Options
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.targets import batches
 
@@ -207,3 +208,28 @@ def test_a_dead_worker_costs_only_time(make, client, monkeypatch):
     model = make().fit(da.from_array(X, CHUNKS), y > 0)
     assert killed
     assert_same_fit(model, expected, y > 0)
+
+
+@pytest.mark.parametrize("flags", ["--missing drop", "--missing drop --na 7", "--missing impute"])
+def test_a_wide_streamed_file_counts_its_gaps_as_a_whole_one(
+    flags, cli, tmp_path, monkeypatch, rng
+):
+    table = rng.normal(size=(400, 8))
+    table[:5, 2], table[10:13, 4], table[20:30, 5] = np.nan, 7, -999
+    frame = pl.DataFrame(table).with_columns(patient_id=np.arange(400), label=np.arange(400) % 2)
+    frame.write_parquet(path := tmp_path / "rows.parquet")
+    command = "fit", path, "-C", "1", "--cv", "0", *flags.split(), "--json"
+    expected = cli(*command)
+    for name, value in {"STREAM_ABOVE": 0, "PIECE_ENTRIES": 800, "WIDE": 4}.items():
+        monkeypatch.setattr(parquet, name, value)
+    found = cli(*command)
+    assert (found.json["rows"], found.err) == (expected.json["rows"], expected.err)
+    assert_close(found.json["coef"], expected.json["coef"], 1e-3)
+
+
+def test_a_streamed_file_of_numbers_is_decoded_once_to_learn_it(tmp_path, monkeypatch):
+    pl.DataFrame(X).with_columns(label=y > 0).write_parquet(path := tmp_path / "rows.parquet")
+    names, convert = [], columnar.from_series
+    monkeypatch.setattr(columnar, "from_series", lambda s: names.append(s.name) or convert(s))
+    assert parquet.learn(path, Options()).n_rows == len(y)
+    assert names.count("column_1") == 1

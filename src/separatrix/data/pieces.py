@@ -21,19 +21,21 @@ Piece = tuple[Matrix, Array, Array]  # Rows, labels and weights.
 _latest = threading.local()
 
 
+def _fits_single(X: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return all((part.astype(np.float32) == part).all() for part in np.array_split(X, 16))
+
+
 class SpilledRows:
     """Rows in a scratch file. Each thread maps only the piece that it is reading."""
 
     device, ndim = "cpu", 2
 
     def __init__(self, file: IO[bytes], X: Array) -> None:
-        if X.itemsize > 4:
-            with np.errstate(over="ignore"):
-                single = X.astype(np.float32)
-            X = single if (single == X).all() else X
+        X = X.astype(np.float32) if X.itemsize > 4 and _fits_single(X) else X
         self._file, self.shape, self.dtype = file, X.shape, X.dtype
         self._offset = file.seek(-(-file.tell() // ALLOCATIONGRANULARITY) * ALLOCATIONGRANULARITY)
-        file.write(X.tobytes() or b"\0")
+        file.write(np.ascontiguousarray(X).data if X.size else b"\0")
         file.flush()
 
     def __getitem__(self, key: Any) -> Array:
@@ -42,6 +44,9 @@ class SpilledRows:
             memory = mmap(self._file.fileno(), size, access=ACCESS_READ, offset=self._offset)
             _latest.rows, _latest.owner = np.ndarray(self.shape, self.dtype, memory), self
         return _latest.rows[key]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self[...], dtype, copy=copy)
 
 
 def _census(piece: Piece) -> list[tuple[Any, ...]]:
@@ -134,4 +139,5 @@ def streamed(loaders: Iterable[Callable[[], Piece]]) -> Blocks:
             pieces.append((SpilledRows(file, X), labels, weights))
         except OSError as error:
             raise OSError(error.errno, error.strerror, gettempdir()) from None
+        del X  # Before the next is read.
     return LocalBlocks(pieces, can_copy=False)

@@ -163,7 +163,8 @@ def _table(
         return cells
 
     index = [n for n in names if n in pandas.get("index_columns", []) or UNNAMED_INDEX.fullmatch(n)]
-    return replace(table, names=names, column=column, index=index)
+    numeric = {n for n in names if types[n].is_numeric() and stored.get(n) != "categorical"}
+    return replace(table, names=names, column=column, index=index, numeric=numeric)
 
 
 def _pandas_facts(source: Any) -> dict[str, Any]:

@@ -59,6 +59,10 @@ def is_counter(values: Array) -> bool:
     return len(values) > FEW and values[1] - values[0] == 1 and bool((np.diff(values) == 1).all())
 
 
+def _has_suspect_name(name: str) -> bool:
+    return any(pattern.fullmatch(_words(name)) for pattern in (PLAIN_NAME, ROW_NAME, LIKELY_NAME))
+
+
 def _numbers_identify(reader: ColumnReader, name: str, values: Array) -> bool:
     words, is_first = _words(name), name == reader.table.names[0]
     is_unnamed = is_first and name == "column1" and reader.table.has_header  # As pandas writes it.
@@ -66,7 +70,7 @@ def _numbers_identify(reader: ColumnReader, name: str, values: Array) -> bool:
         is_long = len(values) >= ANY_TEXT[0] and not TIME_NAME.fullmatch(words)
         if is_long or is_unnamed:
             return True
-    if not (is_unnamed or any(n.fullmatch(words) for n in (PLAIN_NAME, ROW_NAME, LIKELY_NAME))):
+    if not (is_unnamed or _has_suspect_name(name)):
         return False
     values = values[np.isfinite(values)]
     if not len(values) or (values % 1).any():
@@ -98,7 +102,10 @@ def _text_identifies(name: str, cells: Cells) -> bool:
 
 
 def is_identifier(reader: ColumnReader, name: str) -> bool:
-    cells = reader.table.column(name)
+    table = reader.table
+    if name in table.numeric and name != table.names[0] and not _has_suspect_name(name):
+        return False  # A streamed file would have to decode it.
+    cells = table.column(name)
     if cells.kind not in ("number", "text", "levels") or cells.value_labels:
         return False
     if cells.kind == "number" or 2 * np.isnan(cells.numbers).sum() < len(cells.numbers):

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from separatrix.models.schema import Schema
+from separatrix.readers.cells import Cells
 from separatrix.readers.columnar import Part, from_parquet, is_parquet, joined, parts, readable
 from separatrix.readers.learning import implied_groups, learn_schema
 from separatrix.readers.rows import Reader
@@ -17,6 +19,8 @@ from separatrix.readers.source import Location
 from separatrix.readers.table import Table
 
 PIECE_ENTRIES = 4_000_000
+# Each column of a piece has a fixed cost. So past this width pieces grow, by at most this factor.
+WIDE, MOST_GROWTH = 250, 3
 STREAM_ABOVE = 16_000_000  # Cells. Anything smaller is faster in memory.
 
 
@@ -69,18 +73,36 @@ class Survey:
 def learn(path: Location, options: Options) -> Survey:
     """From a few columns at a time."""
     with readable(path):
-        reader = Reader(from_parquet(path, is_streamed=True), options)
+        table, complete = from_parquet(path, is_streamed=True), set()
+
+        def column(name: str) -> Cells:
+            cells = table.column(name)
+            if cells.kind == "number" and name not in complete and np.isfinite(cells.numbers).all():
+                complete.add(name)
+            return cells
+
+        reader = Reader(replace(table, column=column), options)
         schema = learn_schema(reader)
         has_groups = implied_groups(reader, schema) is not None
-        return Survey(schema, reader.notes, reader.count_rows(schema), has_groups)
+        # Only the columns that can have missing cells are decoded again, to count those.
+        with_gaps = tuple(
+            c
+            for c in schema.columns
+            if c.name not in complete or c.kind != "number" or c.codes or reader.na
+        )
+        n_rows = reader.count_rows(replace(schema, columns=with_gaps))
+        return Survey(schema, reader.notes, n_rows, has_groups)
 
 
 def pieces(path: Location, schema: Schema, options: Options) -> Iterator[Piece]:
-    step = max(PIECE_ENTRIES // max(sum(len(column.features) for column in schema.columns), 16), 1)
+    width = max(sum(len(column.features) for column in schema.columns), 16)
+    step = max(PIECE_ENTRIES // width, 1)
+    later = int(step * min(max(width / WIDE, 1), MOST_GROWTH))  # Reports read the first again.
     first, scans = 1, {part: part.scan() for part in parts(path)}
     types = joined([*scans.values()]).collect_schema()
     for part, scan in scans.items():
-        rows = _size(scan)[0]
-        for offset in range(0, rows, step):
+        rows, offset = _size(scan)[0], 0
+        while offset < rows:
             yield Piece(part, types, offset, step, first + offset, schema, options)
+            offset, step = offset + step, later
         first += rows

@@ -1,6 +1,6 @@
 """The typed table that every source becomes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +25,7 @@ class Table:
     is_typed: bool = False  # Whether the source tells numbers from text.
     quotes_text: bool = False  # Then a bare NA is never a level.
     stored: Callable[[str], Any] | None = None  # A file's column as polars has it, to copy through.
+    numeric: Collection[str] = ()  # Columns that are known, unread, to be stored as numbers.
 
     def named(self, name: str, option: str) -> str:
         """The column that an option means, by its name or its number."""

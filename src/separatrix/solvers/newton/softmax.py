@@ -24,6 +24,7 @@ LEAST_ROWS_PER_PARAMETER, MOST_ROWS_PER_PARAMETER, SAMPLE_SHARE = 12, 300, 1 / 8
 ROWS_PER_UNIT_OF_CURVATURE = 12  # Rows that are fitted well add little, so need fewer draws.
 # Where the rows cannot be copied, a sample of this many entries still can, within these shares.
 SAMPLE_ENTRIES, LEAST_COPIED_SHARE, MOST_COPIED_SHARE = 1 << 25, 1 / 16, 1 / 2
+MOST_ENTRIES_TO_COPY = 2 * SAMPLE_ENTRIES  # Up to here, all rows are copied in float32 instead.
 PROBABILITIES_PER_COLUMN, LEAST_PROBABILITIES = 10, 2000  # For each class's block of a product.
 
 # Up to this size, the full Hessian of a sample preconditions. It couples the classes.
@@ -42,7 +43,8 @@ class SoftmaxHessians(Hessians):
     def __init__(self, loss: SoftmaxLoss, polishes: bool) -> None:
         data = loss.data
         super().__init__(loss, max(loss.n_scores - 1, 1) * data.width, polishes)
-        self._may_copy = data.suits_single and data.blocks.can_copy
+        has_room = data.blocks.can_copy or data.n_used * data.width <= MOST_ENTRIES_TO_COPY
+        self._may_copy = data.suits_single and has_room
         if not polishes:
             self.fidelity = Fidelity.FLOAT32 if self._may_copy else Fidelity.SAMPLED
         self._copy: SoftmaxLoss | None = None
