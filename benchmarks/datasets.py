@@ -123,11 +123,10 @@ class Sources:
         if name.startswith("scaled "):
             X, y = self.load(name.removeprefix("scaled "))
             return StandardScaler().fit_transform(X.toarray() if hasattr(X, "toarray") else X), y
-        if name.startswith(("unscaled ", "dense ", "generated ")):
-            kind, *sizes = name.split()
-            return {"unscaled": unscaled, "dense": dense, "generated": generated}[kind](
-                *map(int, sizes)
-            )
+        kind, *sizes = name.split()
+        makers = {"unscaled": unscaled, "dense": dense, "generated": generated, "genes": genes}
+        if kind in makers and sizes:
+            return makers[kind](*map(int, sizes))
         if name.endswith("-tfidf"):
             X, y = self.load(name.removesuffix("-tfidf"))
             return TfidfTransformer().fit_transform(X), y

@@ -24,7 +24,7 @@ PROGRAMS = {
     ],
 }
 LASSO = ["scaled leu", "scaled genes", "scaled spam", "a9a", "tfidf-nouns", "scaled shirts"]
-LASSO += ["scaled digits", "scaled dna.scale", "news20-tfidf"]
+LASSO += ["scaled digits", "scaled dna.scale", "news20-tfidf", "scaled genes 2000 10000"]
 GROUP_SIZE = 5
 
 

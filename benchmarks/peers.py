@@ -32,6 +32,14 @@ def saga(problem, _, tol):
     return linear_model.LogisticRegression(C=problem.C, tol=tol, **options)
 
 
+def newton_cd(problem, _, tol):
+    return linear_model.LogisticRegression(C=problem.C, l1_ratio=1, solver="newton-cd", tol=tol)
+
+
+def newton_cd_gram(problem, n, tol):
+    return newton_cd(problem, n, tol).set_params(solver="newton-cd-gram")
+
+
 def liblinear(problem, _, tol):
     """A long constant feature makes its penalty on the intercept negligible."""
     options = {"solver": "liblinear", "l1_ratio": 1, "intercept_scaling": 10}

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import sklearn
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils.fixes import parse_version
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx
@@ -188,9 +190,15 @@ def lasso(sources):
         Peer("LIBLINEAR", peers.liblinear, (1e-2, 1e-3, 1e-4), patience=60),
         Peer("skglm", peers.skglm, (1e-4, 1e-5, 1e-6), patience=60),
     )
+    by_columns, by_gram = [], []
+    if parse_version(sklearn.__version__) >= parse_version("1.10"):
+        tolerances = (1e-4, 1e-5, 1e-6, 1e-8)
+        by_columns = [Peer("newton-cd", peers.newton_cd, tolerances, patience=60)]
+        by_gram = [Peer("newton-cd-gram", peers.newton_cd_gram, tolerances, patience=60)]
     entries = [
-        (Problem("Lasso", "tfidf-nouns", 1), *binary_peers),
-        (Problem("Lasso", "shirts", 1), *binary_peers),
+        (Problem("Lasso", "tfidf-nouns", 1), *binary_peers, *by_columns),
+        (Problem("Lasso", "shirts", 1), *binary_peers, *by_columns, *by_gram),
+        (Problem("Lasso", "w8a", 1), *binary_peers, *by_columns, *by_gram),
         (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=330)),
     ]
     return race(sources, entries)

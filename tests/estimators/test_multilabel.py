@@ -18,7 +18,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import assert_close, queried
+from support import assert_close, blobs, queried
 from threadpoolctl import threadpool_limits
 
 import separatrix as sx

@@ -1,6 +1,7 @@
 """Factors, groups, bounds, standardising and offsets, against CVXPY; and paths of them."""
 
 import pickle
+import warnings
 from dataclasses import replace
 from itertools import product
 
@@ -209,6 +210,46 @@ def test_every_point_of_a_path_verifies(route, is_sparse, k, kind, rng):
     assert list(path.n_nonzero) == [np.count_nonzero(path.coef(i)) for i in range(50)]
     for i in range(0, 50, 7):
         assert sx.verify(path.model(i), X, y, offset=options.get("offset"))
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.9}, {"bounds": (-0.02, np.inf)}])
+def test_groups_that_outnumber_the_rows_verify_in_few_steps(is_sparse, options, rng):
+    X = rng.normal(size=(120, 1200)) * (rng.random((120, 1200)) < 0.5)
+    X, y = (csr_array(X) if is_sparse else X), X[:, ::100].sum(axis=1) > 0
+    path = sx.logistic_path(X, y, 30, feature_groups=np.arange(1200) // 8, **options)
+    assert path.n_nonzero[-1] > 2 * len(y)
+    for i in range(5, 30, 6):
+        assert sx.verify(path.model(i), X, y)
+        assert path.model(i).n_iter_ <= 12
+
+
+def word_counts(n, d, k, rng):
+    """Documents of very uneven length, whose words follow Zipf's law and lean to their class."""
+    y, lengths = np.arange(n) % k, np.exp(rng.normal(3, 1.3, n))
+    rates = np.exp(rng.normal(0, 0.7, (k, d))) / np.arange(1, d + 1)
+    return csr_array(rng.poisson(lengths[:, None] * rates[y] / 8).astype(float)), y
+
+
+@pytest.mark.parametrize("max_iter", [2, 9, 100])
+def test_a_faint_lasso_on_many_counts_reports_the_bounds_of_its_own_strength(max_iter, rng):
+    X, y = word_counts(300, 1500, 4, rng)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model = sx.LogisticRegression(100, 1, max_iter=max_iter).fit(X, y)
+    objective = 100 * log_loss(y, model.predict_proba(X), normalize=False) + abs(model.coef_).sum()
+    assert model.certificate_.primal == pytest.approx(objective / 100, rel=1e-3)
+    assert model.n_iter_ <= max_iter
+    assert bool(sx.verify(model, X, y)) == (max_iter == 100)
+
+
+def test_tall_sparse_rows_with_rare_columns_verify(rng):
+    """Their first Hessians come from a sample of the rows."""
+    X = (rng.random((12_000, 80)) < np.geomspace(0.5, 2e-4, 80)).astype(float)
+    y = X @ rng.normal(size=80) + rng.logistic(size=len(X)) > 2
+    model = sx.LogisticRegression(10, 1).fit(csr_array(X), y)
+    assert sx.verify(model, X, y)
+    assert model.n_iter_ <= 20
 
 
 def test_a_path_keeps_the_given_order_and_equals_single_fits():

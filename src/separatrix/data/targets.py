@@ -33,7 +33,7 @@ def require_table(Y: Any) -> None:
     if is_ragged or len(shape_of(Y)) != 2:
         raise ValueError(
             "y must be a table with a column for each target. For one label a row, use "
-            "LogisticRegression. For lists of tags, scikit-learn's MultiLabelBinarizer makes the table."
+            "LogisticRegression. For lists of tags, make the table with MultiLabelBinarizer."
         )
 
 

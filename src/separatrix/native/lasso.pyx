@@ -371,6 +371,7 @@ cdef class Lasso(Scratch):
             if attempt == 0 or attempt % 4 == 2:
                 self.risk.raise_floors()
                 self.is_stale = True
+                self.thinning *= 0.8  # The rows that were left out may be the ones that it met.
             t /= 2 if attempt < 3 else 8
         self.risk.aim(self.model.columns, 0, self.step)
         self.risk.probe(0)

@@ -34,7 +34,7 @@ class Units:
         self.always = self.holding(np.tile(self.kept & (self.lasso == 0), (k, 1)))
 
     def _by_group(self, values: Array) -> Array:
-        return np.add.reduceat(values[..., self._order], self._starts, axis=-1)
+        return np.add.reduceat(values.take(self._order, axis=-1), self._starts, axis=-1)
 
     def holding(self, theta: Array) -> Array:
         """Which units are not zero in θᵀ."""
