@@ -84,10 +84,11 @@ workflows: .venv-tools/ready .venv-actionlint/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks --data $(DATA) $(SUITES)
 
-# Lists the changes to the checker that its tests do not notice.
+# Lists the changes to the checker that its tests do not notice. All of them take hours, so
+# MUTANTS may name a sample: 'separatrix.check.nu.*' is one file, and '*__mutmut_*3' a tenth.
 mutate: .venv-mutate/ready
 	rm -rf mutants
-	.venv-mutate/bin/mutmut run
+	.venv-mutate/bin/mutmut run $(if $(MUTANTS),'$(MUTANTS)')
 	.venv-mutate/bin/mutmut results
 
 # The tests under AddressSanitizer, with GCC on Linux. Its own memory rules out the tests of limits.

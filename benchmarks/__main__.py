@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    cliffs,
     cores,
     costs,
     everyday,
@@ -48,6 +49,7 @@ SUITES = {
     "profile": costs.profile,
     "memory": costs.memory,
     "storage": storage.run,
+    "cliffs": cliffs.cliffs,
     "stress": stress.run,
 }
 ON_REQUEST = {"gpu": gpu.run, "many": cores.many_threads}
