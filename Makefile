@@ -75,7 +75,8 @@ build/arm/ready: .venv-arm/ready .venv-tools/ready $(SOURCES)
 
 arm: build/arm/ready
 	$(PYTHON) tests/native/neon.py build/arm/site
-	PYTHONPATH=$(CURDIR)/build/arm/site qemu-aarch64 -L /usr/aarch64-linux-gnu $(ARM_PYTHON)/bin/python -m pytest -q $(CORE)
+	PYTHONPATH=$(CURDIR)/build/arm/site qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu \
+	  $(ARM_PYTHON)/bin/python -m pytest -q $(CORE)
 
 workflows: .venv-tools/ready .venv-actionlint/ready
 	.venv-actionlint/bin/actionlint

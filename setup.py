@@ -67,7 +67,8 @@ class BuildCore(build_ext):
     def adapt_to_windows(self):
         """MSVC has no vector types, so CC=clang-cl puts Clang in its place."""
         is_clang = "clang-cl" in os.environ.get("CC", "")
-        self.compiler.initialize()
+        if not self.compiler.initialized:
+            self.compiler.initialize()
         if is_clang:
             self.compiler.cc = os.environ["CC"]
         for extension in self.extensions:
