@@ -41,6 +41,13 @@ def assert_holds(found, model, best, X):
     assert (model.predict(X) == best.predict(X))[found.certain(X)].all()
 
 
+def has_tie(model, X):
+    scores = model.decision_function(X)
+    if scores.ndim == 1:
+        return abs(scores) < 1e-9
+    return np.diff(np.sort(scores)[:, -2:]).ravel() < 1e-9
+
+
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 999), k=st.sampled_from([2, 3]))
@@ -53,7 +60,8 @@ def test_an_enclosure_holds_the_optimum_and_is_tight(name, seed, k):
     for model in (rough, altered):
         assert_holds(sx.enclose(model, X, y, weights), model, best, X)
     found = sx.enclose(best, X, y, weights)
-    assert found.certain(X).mean() > 0.9
+    # The lasso can leave two classes with equal scores, and neither is then certain.
+    assert (~found.certain(X) & ~has_tie(best, X)).mean() < 0.1
     assert found.coef_radius is None or found.coef_radius.max() < 1e-4
 
 

@@ -262,8 +262,8 @@ def test_a_surveys_report_leads_with_its_design_and_rounds_its_counts(cli, tmp_p
     printed = cli(
         "fit", "study.csv", "--formula", "y ~ age", "--sampling-weight", "k", "--report", "r.html"
     )
-    errors = next(line for line in printed.out.splitlines() if line.split()[:1] == ["errors"])
-    assert all(len(word) <= 4 for word in errors.split()[1:])
+    errors = next(line for line in printed.out.splitlines() if "weight of errors" in line)
+    assert all(len(word) <= 4 for word in errors.split()[3:])
     page = (tmp_path / "r.html").read_text()
     assert "Logistic regression on 480 rows" in page and "had not seen, the model" not in page
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 from support import FIXTURES, in_r
 
 import separatrix as sx
-from separatrix.families.logistic import fitter, limit
+from separatrix.families.logistic import limit, unpenalized
 
 TRIAL = FIXTURES / "inference" / "trial.csv"
 FORMULA = "y ~ age + C(arm, Treatment('placebo')) * dose"
@@ -212,7 +212,7 @@ def test_a_large_offset_only_moves_the_intercept(method, trial):
 
 
 def test_limits_are_checked_before_any_solver_runs(monkeypatch):
-    monkeypatch.delattr(fitter, "decide")
+    monkeypatch.delattr(unpenalized, "decide")
     monkeypatch.delattr(limit, "Cone")
     data = pd.DataFrame({"g": np.arange(4200).astype(str), "y": np.arange(4200) % 2})
     with pytest.raises(ValueError, match="2,000"):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics.pairwise import pairwise_kernels
 from support import with_dual_point
 
 from benchmarks import stress
@@ -9,7 +10,7 @@ from separatrix.check.claims import check
 from separatrix.fit.evidence import parameters_of
 
 
-@pytest.mark.parametrize("solver", stress.SOLVERS)
+@pytest.mark.parametrize("solver", [name for name in stress.SOLVERS if name != "NuSVC"])
 def test_no_claim_fails_its_exact_check(solver):
     endings = [stress.attempt(solver, seed) for seed in range(30)]
     assert sum(ending in stress.SUCCESSES for ending in endings) >= 28
@@ -19,6 +20,21 @@ def fitted(solver, seed):
     rng = np.random.default_rng(seed)
     data = stress.generate(rng)
     return stress.SOLVERS[solver](10 ** rng.uniform(-8, 10), rng).fit(*data), data
+
+
+@pytest.mark.filterwarnings("ignore:The fit stopped at the rounding limit")
+def test_a_nu_svm_falls_short_only_where_float64_cannot_hold_its_margin():
+    """Its objective is ‖w‖² alone, which the last bits of the multipliers move by ε·(Σα)²·K."""
+    for seed in range(30):
+        if (ending := stress.attempt("NuSVC", seed)) in stress.SUCCESSES:
+            continue
+        model, (X, y, weights) = fitted("NuSVC", seed)
+        kernel = model._model().kernel
+        options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
+        largest = pairwise_kernels(X, metric=kernel.name, filter_params=True, **options).max()
+        mass = model.nu * np.bincount(y, weights).sum()
+        assert ending == "rounding limit"
+        assert np.finfo(float).eps * mass**2 * largest > model.tol * model.certificate_.primal
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ LEAST_TIME_TO_CHECK = 1.0  # Seconds, even past max_time: most checks are brief,
 ADVICE = {
     "time limit": "Allow more time to go further.",
     "iteration limit": "Raise max_iter to go further.",
-    "rounding limit": "That is all float64 can prove; try centred, scaled columns or a smaller C.",
+    "rounding limit": "That is all float64 can prove; scale the columns, or regularise more.",
 }
 
 

@@ -29,7 +29,9 @@ MOST_FORMED = 1_500  # Coefficients whose Hessian is formed. More are swept colu
 MOST_POINTS, MOST_BATCH_ENTRIES = 13, 6e6  # Checked in one pass.
 LIKELY = 0.75  # The share of its penalty at which a column's gradient makes it a candidate.
 FIRST_CANDIDATES = 200
-ROOM_ON_A_PATH = 0.2  # A share of all units. Carrying so many costs less than solving a batch twice.
+ROOM_ON_A_PATH = (
+    0.2  # A share of all units. Carrying so many costs less than solving a batch twice.
+)
 
 
 @dataclass(frozen=True)
