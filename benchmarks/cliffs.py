@@ -93,7 +93,9 @@ def thresholds():
         yield by_rows(model, svm.MOST_ENTRIES_TO_POLISH, 100)
         yield model, "rows", Case(svm.MOST_LINEAR_ROWS_COMPILED)
         yield model, "columns", Case(300, 600)
-        yield model, "columns", Case(3_000, svm.LEAST_COLUMNS_TO_SWEEP, density=0.01)
+        yield model, "columns", Case(3_000, svm.LEAST_COLUMNS_TO_SWEEP, density=0.1)
+        width = round((svm.LEAST_CUBE_AN_ENTRY_TO_SWEEP * 3_000 * 0.01) ** 0.5)
+        yield model, "columns", Case(3_000, width, density=0.01)
     yield "RBF SVC", "rows", Case(svm.MOST_ROWS_TO_POLISH_KERNEL)
     yield "RBF SVC", "rows", Case(svm.MOST_ROWS_COMPILED)
 

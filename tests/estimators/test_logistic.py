@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from support import assert_close, blobs
 
 import separatrix as sx
+from separatrix.check.arithmetic import Balls
 from separatrix.check.logistic import Problem
 
 
@@ -208,7 +209,11 @@ def test_verbose_names_the_route(capsys):
 
 
 def test_an_unfinished_wide_fit_forms_no_hessian_in_balls(monkeypatch):
-    monkeypatch.delattr(Problem, "newton_bound")
+    def in_floats_only(problem, *given, bound=Problem.newton_bound):
+        assert not isinstance(problem.ar, Balls)
+        return bound(problem, *given)
+
+    monkeypatch.setattr(Problem, "newton_bound", in_floats_only)
     X, y = blobs(30, 2000, 2)
     with pytest.warns(UserWarning, match="iteration limit"):
         model = sx.LogisticRegression(max_iter=1).fit(X, y)

@@ -120,7 +120,7 @@ def test_a_frame_names_the_targets(kind):
     assert sx.verify(model, X, kind(frame)).ok
     assert "names" in sx.verify(model, X, frame[["big", "red", "old"]]).reason
     with pytest.raises(ValueError, match="columns of y"):
-        model.score(X, frame[["big", "red", "old"]])
+        model.score(X, frame.rename(columns={"old": "new"}))
 
 
 @pytest.mark.parametrize("m", [3, 24])

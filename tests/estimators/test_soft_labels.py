@@ -248,7 +248,8 @@ def test_what_needs_hard_labels_says_so():
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ([0.5, 0.49, 0], "row 7 of y sums to 0.99.*MultiLabelLogisticRegression"),
+        ([0.5, 0.49, 0], "row 7 of y sums to 0.99.*divide each row"),
+        ([1, 1, 0], "row 7 of y sums to 2.*MultiLabelLogisticRegression"),
         ([1.5, -0.5, 0], "1.5 in row 7, column 0"),
         ([1, np.nan, 0], "NaN in row 7, column 1"),
     ],

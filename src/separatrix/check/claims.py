@@ -102,16 +102,15 @@ def check(
             return checker.bounds(ar, chunks, claim, parameters, tol)
 
     loose, tight = partial(Balls, False, blur, deadline), partial(Balls, True, blur, deadline)
+    is_exact = is_cheap if exact is None else exact
     with np.errstate(all="ignore"):
-        if is_cheap and exact is not False:
-            if not is_brief:
-                with suppress(Refuted):  # Rounding may be the cause.
-                    if relative_gap(*(found := bounds(loose()))) <= tol or is_unfinished:
-                        return found
+        if is_exact and is_brief:
             return bounds(tight())
-        found = bounds(Floats())
-        if not relative_gap(*found) <= tol:
-            return bounds(tight()) if is_brief or (is_cheap and not is_unfinished) else found
-        if exact:
-            found = bounds(loose())
-        return found if relative_gap(*found) <= tol else bounds(tight())
+        with suppress(Refuted) if is_exact and is_cheap else nullcontext():  # By rounding, maybe.
+            found = bounds(Floats())
+            if not relative_gap(*found) <= tol:
+                if not (is_brief or (is_cheap and not is_unfinished)):
+                    return found
+            elif not is_exact or relative_gap(*(found := bounds(loose()))) <= tol:
+                return found
+        return bounds(tight())

@@ -124,7 +124,8 @@ class PairRows:
         )
         threads = min(threads_to_come(), len(sides)) if is_worth_threads else 1
         parts = iter(slices(len(sides), -(-len(sides) // (16 * threads - 15))))
-        patience = problems.patience * routes.patience(kernel, longest, self.X.shape[1] + 1)
+        usual = routes.patience(kernel, problems.nu, longest, self.X.shape[1] + 1)
+        patience = problems.patience * usual
         own_bytes = cache_bytes / (1 + (len(sides) > 1)) / threads  # `Points` may hold the rest.
         memory = (1 - NEWTON_SHARE) * own_bytes, NEWTON_SHARE * own_bytes
 

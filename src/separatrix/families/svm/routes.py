@@ -14,6 +14,8 @@ MOST_ROWS_TO_POLISH_KERNEL = 1_000
 MOST_ROWS_TO_REDUCE, LEAST_COLUMNS_TO_REDUCE = 2_000, 100
 # Past this many sparse columns, a factor of the Hessian costs more than sweeps over the rows.
 LEAST_COLUMNS_TO_SWEEP = 1_000
+# So it does with fewer, where their cube is this many times the entries.
+LEAST_CUBE_AN_ENTRY_TO_SWEEP = 3_000
 # Up to here, 384-bit arithmetic finishes in seconds what float64 cannot resolve.
 MOST_ENTRIES_TO_REFINE, MOST_RANK_TO_REFINE = 40_000, 70
 LEAST_STEPS_TO_REFINE = 100  # A lower max_iter asks for a rough answer.
@@ -41,11 +43,10 @@ def pairs_are_compiled(data: Dataset, C: float, kernel: Kernel) -> bool:
     )
 
 
-def patience(kernel: Kernel, n_rows: int, width: int) -> float:
+def patience(kernel: Kernel, nu: float, n_rows: int, width: int) -> float:
     """SMO's steps times rows that cost about as much as the route that would take over."""
-    return (
-        5e6 + 20.0 * n_rows * (width + 200) if kernel.name == "linear" else 3e7 + 30.0 * n_rows**2
-    )
+    has_lagrangian = kernel.name == "linear" and not nu
+    return 2e6 + 20.0 * n_rows * width if has_lagrangian else 3e7 + 30.0 * n_rows**2
 
 
 def rest_is_compiled(data: Dataset, C: float) -> bool:
@@ -65,11 +66,16 @@ def side_by_side(data: Dataset, C: float, kernel: Kernel, n_planes: int) -> bool
     return is_serial and n_planes > 3 and np.inf > C and kernel.function is None
 
 
+def _factor_is_costly(data: Dataset) -> bool:
+    is_wide = data.width > LEAST_COLUMNS_TO_SWEEP
+    return is_wide or data.width**3 > LEAST_CUBE_AN_ENTRY_TO_SWEEP * data.n_entries
+
+
 def linear(data: Dataset, n_rows: int, is_hard: bool) -> Linear:
     is_wide = data.n_features > max(2 * n_rows, LEAST_COLUMNS_TO_REDUCE) and data.reach[:-1].any()
     if data.in_memory and is_wide and n_rows <= MOST_ROWS_TO_REDUCE / (1 + data.is_sparse):
         return "the rows' own basis"
-    if data.in_memory and data.is_sparse and data.width > LEAST_COLUMNS_TO_SWEEP and not is_hard:
+    if data.in_memory and data.is_sparse and not is_hard and _factor_is_costly(data):
         return "dual coordinate descent"
     return "an augmented Lagrangian"
 
