@@ -49,8 +49,6 @@ oldest: SLICE += inference/test_logit.py readers
 newest: SLICE += native/test_team.py readers/test_survey_files.py
 PEERS = cvxpy duckdb hypothesis openpyxl pytest-xdist statsmodels
 LOWEST = $(shell sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/>=/==/')
-# Without this, scikit-learn 1.6 cannot import its own checks beside array-api-compat.
-oldest: export SCIPY_ARRAY_API = 1
 oldest newest: %: .venv-%/ready
 	.venv-$@/bin/pytest -q -n 2 --dist worksteal $(SLICE:%=tests/%)
 
@@ -128,7 +126,7 @@ integrations: .venv-integrations/ready
 EXTRAS_docs = [docs]
 EXTRAS_integrations = [test,integrations]
 EXTRAS_test = [test]
-EXTRAS_bench = [bench]
+EXTRAS_bench = [bench,gpu]
 EXTRAS_mutate = [test,mutate]
 
 .venv-%/ready: pyproject.toml $(LOOPS)

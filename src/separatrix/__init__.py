@@ -1,4 +1,9 @@
-"""Linear classifiers that prove their answers."""
+"""Linear classifiers that prove their answers.
+
+`LogisticRegression`, `SVC`, `LinearSVC` and `LinearDiscriminantAnalysis` replace scikit-learn's.
+`AdditiveClassifier` fits a table as it is, and `logit` fits a formula, with intervals and tests.
+A fitted model has a `certificate_`, which `verify` checks against the data.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

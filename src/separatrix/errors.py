@@ -97,6 +97,6 @@ class OneClassError(ValueError):
 class MissingExtraError(ImportError):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(
-            f"{feature} needs the optional extra '{extra}': in a copy of the separatrix "
-            f"source, run pip install '.[{extra}]' (separatrix[{extra}])."
+            f"{feature} needs the optional extra '{extra}'. Run pip install 'separatrix[{extra}]' "
+            "in this environment, which adds only the missing packages."
         )

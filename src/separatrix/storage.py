@@ -21,7 +21,8 @@ def model_of(subject: Any) -> Model:
             "Expected a separatrix estimator or a result of "
             f"separability(), not a {type(subject).__name__}. "
             "For a pipeline, pass its last step, which takes the rows as the earlier steps "
-            "transform them. To save a whole pipeline, pickle it."
+            "transform them; for a search, pass its best_estimator_. To save either whole, "
+            "pickle it."
         )
     return subject._model()
 

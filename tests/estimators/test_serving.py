@@ -164,3 +164,11 @@ def test_a_notebook_shows_the_status():
     with config_context(display="text"):
         assert not hasattr(model, "_repr_html_")
         assert list(model._repr_mimebundle_()) == ["text/plain"]
+
+
+def test_verbose_counts_pairs_as_fits_and_follows_a_search(capsys):
+    sx.SVC(verbose=True).fit(*blobs())
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.split()[1:3] for line in lines[1:]] == [["fit", f"{n},"] for n in range(3)]
+    sx.AdditiveClassifier(verbose=1).fit(*blobs())
+    assert "stage 1, C = " in capsys.readouterr().err

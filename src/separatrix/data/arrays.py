@@ -8,6 +8,7 @@ import numpy as np
 
 from separatrix.certificate import Array, Matrix
 from separatrix.data.threads import team_for
+from separatrix.errors import MissingExtraError
 from separatrix.native.rows import Rows, sorted_entries, squared_lengths
 
 HOST_MEMORY = (1, 3, 11)  # In DLPack's numbering: plain, pinned by CUDA, and pinned by ROCm.
@@ -24,6 +25,14 @@ def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "ndim")
 
 
+def _compat() -> Any:
+    try:
+        import array_api_compat
+    except ImportError:
+        raise MissingExtraError("An array on a GPU", "gpu") from None
+    return array_api_compat
+
+
 def is_device_array(X: Any) -> bool:
     """Whether X lives where NumPy cannot read it. array-api-strict stands in for such a place.
 
@@ -33,10 +42,9 @@ def is_device_array(X: Any) -> bool:
         return False
     if is_torch(X):
         return X.device.type != "cpu"
-    from array_api_compat import is_writeable_array
-
     is_stand_in = type(X).__module__.partition(".")[0] == "array_api_strict"
-    return is_writeable_array(X) and (is_stand_in or X.__dlpack_device__()[0] not in HOST_MEMORY)
+    is_away = is_stand_in or X.__dlpack_device__()[0] not in HOST_MEMORY
+    return is_away and _compat().is_writeable_array(X)
 
 
 def _has_float64(X: Any) -> bool:
@@ -44,10 +52,9 @@ def _has_float64(X: Any) -> bool:
 
 
 def _fetched(X: Any) -> Any:
-    from array_api_compat import is_array_api_strict_namespace, to_device
-
     xp = namespace(X)
-    return to_device(X, xp.Device("CPU_DEVICE") if is_array_api_strict_namespace(xp) else "cpu")
+    is_stand_in = _compat().is_array_api_strict_namespace(xp)
+    return _compat().to_device(X, xp.Device("CPU_DEVICE") if is_stand_in else "cpu")
 
 
 def is_torch(X: Any) -> bool:
@@ -84,11 +91,7 @@ def is_mapped(X: Any) -> bool:
 
 
 def namespace(X: Any) -> Any:
-    if not is_device_array(X):
-        return np
-    from array_api_compat import array_namespace
-
-    return array_namespace(X)
+    return _compat().array_namespace(X) if is_device_array(X) else np
 
 
 def to_host(values: Any) -> Array:

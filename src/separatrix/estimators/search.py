@@ -352,8 +352,8 @@ class LogisticRegressionCV(WithOffset):
             return get_scorer(self.scoring)(estimator, X, y, sample_weight=weights)
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         is_sorted = (self.classes_[:-1] < self.classes_[1:]).all()
-        estimator = self if is_sorted else _for_scorers(self._model())
-        return get_scorer(self.scoring)(estimator, X, y, **extra)
+        scored = self if is_sorted else _for_scorers(self._model())
+        return get_scorer(self.scoring)(scored, X, y, **extra)
 
     def _scored(self, data: Dataset, split: Split, model: Model) -> float:
         theta = for_all_classes(model, data.classes)

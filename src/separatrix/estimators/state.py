@@ -142,13 +142,13 @@ class ModelState(BaseEstimator):
     def _with_status(self, page: str) -> str:
         if not (proof := vars(self).get("certificate_")):
             return page
-        return f"{page}<p>{html.escape(proof.summary())}</p>"
+        return f"{page}<p>Last fit. {html.escape(proof.summary())}</p>"
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         """A notebook shows the status below scikit-learn's diagram."""
         bundle = super()._repr_mimebundle_(**kwargs)
         if proof := vars(self).get("certificate_"):
-            bundle["text/plain"] += f"\n{proof.summary()}"
+            bundle["text/plain"] += f"\nLast fit. {proof.summary()}"
         if "text/html" in bundle:
             bundle["text/html"] = self._with_status(bundle["text/html"])
         return bundle

@@ -277,7 +277,7 @@ def sweep(
 def _finished(search: Search) -> Array:
     """Which points have a score in every fold that has any."""
     known = ~np.isnan(search.scores_)
-    return known[known.any(axis=(1, 2))].all(axis=0) & known.any()
+    return np.asarray(known[known.any(axis=(1, 2))].all(axis=0) & known.any())
 
 
 def unfinished(model: Model) -> str:

@@ -21,6 +21,7 @@ class Monitor:
     listener: Listener | None = None
     log: Callable[[str], None] | None = None  # Takes the lines of a verbose fit.
     stage: str = ""
+    unit: str = "step"  # What each report follows.
     started: float = field(default_factory=time.perf_counter)
     iterations: int = 0
     reports: int = 0  # A compiled solver reports as it goes, but counts its iterations at its end.
@@ -69,7 +70,7 @@ class Monitor:
             if self.listener is not None:
                 self.listener(self.stage, gap)
             if self.log is not None:
-                progress = f"step {self.reports}, {moment - self.started:.3f} s"
+                progress = f"{self.unit} {self.reports}, {moment - self.started:.3f} s"
                 self.log(self._staged(f"{progress}, relative gap {gap:.2e}"))
             self.reports += 1
 
@@ -80,6 +81,11 @@ class Monitor:
         """Say which method is about to run."""
         if self.log is not None:
             self.log(f"route: {self._staged(name)}")
+
+    def say(self, text: str) -> None:
+        """Log progress that has no gap."""
+        if self.log is not None:
+            self.log(self._staged(f"{time.perf_counter() - self.started:.3f} s, {text}"))
 
     def part(self, stage: str | None = None) -> "Monitor":
         """A monitor for one of several fits: it shares the clock but counts its own steps."""

@@ -86,7 +86,9 @@ class Search:
 
         def at(C: float, starts: Sequence[Trial]) -> Outcome:
             trials = self._each(lambda trial: trial.fitted(C, self.monitor), starts)
-            return Outcome((*before.stages, (change, C)), trials)
+            outcome = Outcome((*before.stages, (change, C)), trials)
+            self.monitor.say(f"stage {len(outcome.stages)}, C = {C:.3g}, loss {outcome.loss:.5g}")
+            return outcome
 
         best = first = at(self.given_C or first_C or changed[0].C, changed)
         for factor in () if self.given_C else (1 / C_STEP, C_STEP):

@@ -133,7 +133,10 @@ class PairRows:
             solver = PairSolver(points, problems.nu, *memory, team_for(longest * 40))
             for part in parts:
                 given = problems.weights, problems.Cs, problems.targets[part], patience
-                solver.solve(sides[part], *given, dual_coef, facts[:, :, part], monitor.part())
+                own = monitor.part()
+                if facts[..., 0].size > 1:  # Several problems report once each.
+                    own.unit, own.reports = "fit", part.start * shape[0] * shape[1]
+                solver.solve(sides[part], *given, dual_coef, facts[:, :, part], own)
 
         with own_threads(takes_blas=False) if threads > 1 else nullcontext():
             parallel_map(work, range(threads))
