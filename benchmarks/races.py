@@ -199,6 +199,6 @@ def lasso(sources):
         (Problem("Lasso", "tfidf-nouns", 1), *binary_peers, *by_columns),
         (Problem("Lasso", "shirts", 1), *binary_peers, *by_columns, *by_gram),
         (Problem("Lasso", "w8a", 1), *binary_peers, *by_columns, *by_gram),
-        (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=330)),
+        (Problem("Lasso", "news20", 1), Peer("saga", peers.saga, (1e-4, 1e-6), patience=100)),
     ]
     return race(sources, entries)

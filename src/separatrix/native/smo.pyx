@@ -22,6 +22,7 @@ cdef enum:
     POINTS_FOR_A_THREAD = 2500  # A pass over fewer takes under 2 µs.
     FIRST_CREDIT = 20_000  # Multiplications. A tiny problem tries a Newton step at once.
     LEAST_TO_SHRINK = 400  # Points. With fewer, a step's fixed cost is most of it.
+    STEPS_FOR_A_ROW = 6  # Shrinking fetches rows that may never move, so it waits until they are a small cost.
     CRAWL = 5  # Steps for each point. Past them, Newton steps are tried even far from the optimum.
 
 # Of the largest multiplier. Keeping Σβ leaves one up to this far from a bound that it is on.
@@ -336,6 +337,14 @@ cdef intp choose_near(Smo smo, double violation) noexcept nogil:
     return count
 
 
+cdef intp count_absent(Smo smo, intp size) noexcept nogil:
+    """Of the `members`, those without a row."""
+    cdef intp count = 0, a
+    for a in range(size):
+        count += smo.K.slots[smo.members[a]] < 0
+    return count
+
+
 cdef int solve_near(Smo smo, intp size, const Measures* found, Goal goal, Watch watch) except -1 nogil:
     """Shrinking: solve for the `members` alone, on a copy of their kernel, and then update every g."""
     cdef const Dual* dual = &smo.dual
@@ -424,7 +433,8 @@ cdef class Smo(Scratch):
                 return 0
             before, free = self.steps, self.n_free
             if self.inner is not None and size >= LEAST_TO_SHRINK and found.dual != 0:
-                if (n_near := choose_near(self, found.violation)) > 0:
+                n_near = choose_near(self, found.violation)
+                if n_near > 0 and STEPS_FOR_A_ROW * count_absent(self, n_near) <= self.steps:
                     solve_near(self, n_near, found, goal, watch)
                     stalls += self.steps == before
                     continue
