@@ -66,7 +66,7 @@ def inference(sources):
                     "Firth",
                     firth,
                     "firthmodels",
-                    timed(partial(FirthLogisticRegression().fit, X, y), 3)[0],
+                    timed(partial(FirthLogisticRegression().fit, X, y), 3, 60)[0],  # It compiles.
                 ),
                 (
                     "profile intervals",
