@@ -18,6 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 from support import queried
 
 import separatrix as sx
+from separatrix.families.additive import spec
 from separatrix.readers import parquet
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -312,3 +313,16 @@ def test_the_help_has_every_flag_under_a_topic(cli):
     text = cli("fit", "--help").out
     assert re.search(r"Additive models:\n  --pairs", text)
     assert re.findall(r"--\w+", text.partition("Other options:")[2]) == ["--help"]
+
+
+def test_a_vast_table_gets_the_logistic_model_unless_the_additive_one_is_named(cli, monkeypatch):
+    monkeypatch.setattr(spec, "VAST_CURVES", 1)
+    monkeypatch.setattr(spec, "VAST_WORK", 100)
+    loans_csv(n=300)
+    fit = ("fit", "loans.csv", "--label", "bad", "--json")
+    default, logistic = cli(*fit), cli(*fit, "--model", "logistic")
+    assert default.json["coef"] == logistic.json["coef"]
+    assert "--model additive" in default.err + default.out
+    assert "coef" not in cli(*fit, "--model", "additive").json
+    compared = cli("compare", "loans.csv", "--label", "bad")
+    assert "Left out additive" in compared.err + compared.out

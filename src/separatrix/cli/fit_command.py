@@ -129,14 +129,14 @@ def fit(
         "--formula": options.formula,
         "--reference": reference,
     }
-    svmlight_spec = None
+    linear_spec = None
     if model is None:
         is_loo = flags.folds(cv, "loo") == "loo"
         others = strength, l1_ratio, options.sampling_weight, is_loo
         is_logistic = any(map(_is_given, [*others, *linear.values(), *statistical.values()]))
         model = "logistic" if is_logistic else "additive"
         if not (is_logistic or any(map(_is_given, additive.values()))):
-            svmlight_spec = LogisticSpec()
+            linear_spec = LogisticSpec()
     _require(model != "additive", linear, "cannot go with --model additive")
     _require(not steps, {"--pairs": pairs or None}, "cannot go with --steps")
     for families, given in (
@@ -280,7 +280,7 @@ def fit(
         data,
         options,
         Recipe(
-            spec, searches, standardize, class_weight, 1, cut, n_folds, svmlight_spec, width == "cv"
+            spec, searches, standardize, class_weight, 1, cut, n_folds, linear_spec, width == "cv"
         ),
         training.Job(
             test,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from separatrix.data.checks import as_weights, encode
 from separatrix.data.dataset import Dataset
 from separatrix.data.pieces import Piece, piece_dataset, streamed
 from separatrix.data.scaling import Scaling
+from separatrix.families.additive.spec import is_vast
 from separatrix.families.ordered import OrderedSpec
 from separatrix.fit.separability import Separability
 from separatrix.models.model import Model
@@ -94,6 +96,25 @@ def training_rows(
     can_stream: bool = False,
     scheduler: str | None = None,
 ) -> Training:
+    rows = _read(path, options, recipe, can_stream, scheduler)
+    if recipe.linear_spec is None or not (rows.recipe.spec.takes_cells and is_vast(rows.data)):
+        return rows
+    reason = (
+        f"With {rows.data.n_features:,} columns and {len(rows.data.classes):,} classes, an "
+        "additive model would be slow"
+    )
+    if path == "-" or Path(path).is_fifo():
+        raise ValueError(f"{reason}. For a pipe, pass --model logistic or --model additive.")
+    note = f"{reason}, so this one is logistic. To wait, pass --model additive."
+    del rows  # A linear model reads the cells another way, and one copy is enough.
+    linear = replace(recipe, spec=recipe.linear_spec)
+    rows = _read(path, replace(options, is_direct=False), linear, can_stream, scheduler)
+    return replace(rows, notes=[note, *rows.notes])
+
+
+def _read(
+    path: str, options: Options, recipe: Recipe, can_stream: bool, scheduler: str | None
+) -> Training:
     if scheduler is not None and not is_parquet(path):
         raise ValueError(f"--scheduler takes a Parquet file or a folder of them, unlike {path}.")
     if scheduler is not None and not can_stream:
@@ -107,8 +128,8 @@ def training_rows(
         raise ValueError("--scheduler cannot hold out rows whose identifier repeats. Pass --cv 0.")
     table = read_training(path, options, check_labels)
     assert table.y is not None
-    if recipe.svmlight_spec is not None and not table.schema.is_table:
-        recipe = replace(recipe, spec=recipe.svmlight_spec)
+    if recipe.linear_spec is not None and not table.schema.is_table:
+        recipe = replace(recipe, spec=recipe.linear_spec)
     if isinstance(recipe.spec, OrderedSpec):
         recipe = replace(recipe, spec=OrderedSpec(class_order(table, recipe.spec.order or True)))
     elif table.schema.formula and "fit_intercept" in vars(recipe.spec):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from separatrix.data.dataset import Dataset
-from separatrix.families.additive.spec import AdditiveSpec
+from separatrix.families.additive.spec import AdditiveSpec, is_vast
 from separatrix.families.lda import DiscriminantSpec
 from separatrix.families.logistic.spec import LogisticSpec
 from separatrix.families.svm.machines import SvcSpec
@@ -81,7 +81,10 @@ def compare(recipe: Recipe, table: Data, data: Dataset, monitor: Monitor) -> Com
     """Each method takes the place of the recipe's own spec."""
     stratified_folds(data, recipe.n_folds, table.groups)  # Too few rows is an error for all.
     entries, notes = [], []
-    for name in [*["additive"] * table.schema.is_table, *METHODS]:
+    names = [*["additive"] * table.schema.is_table, *METHODS]
+    if table.schema.is_table and is_vast(data):
+        notes.append(f"Left out {names.pop(0)}: it is slow with so many columns and classes.")
+    for name in names:
         try:
             entries.append(_entry(name, recipe, table, data, monitor))
         except ValueError as refusal:

@@ -50,7 +50,8 @@ class Recipe:
     positive: int = 1
     threshold: float | Criterion | None = None
     n_folds: int = FOLDS
-    svmlight_spec: Spec | None = None  # It takes the place of `spec` where the data is no table.
+    # It takes the place of a default `spec` where the data is no table, or a vast one.
+    linear_spec: Spec | None = None
     searches_gamma: bool = False
 
     @property

@@ -27,7 +27,14 @@ from separatrix.solvers.monitor import Monitor
 
 SEARCH_SHARE = 0.6  # Of `max_time`. The rest is kept for the fit to all rows.
 MOST_CELLS_FROM_SPARSE = 200_000_000
+VAST_CURVES, VAST_WORK = 2_000, 2e7  # Columns × scores; and times rows, about a minute's worth.
 TABLE_ROUNDING = 1e-12  # Of a term's largest score.
+
+
+def is_vast(data: Dataset) -> bool:
+    """Whether a fit would take minutes or hours. Such columns are often pixels or embeddings."""
+    curves = data.n_features * (len(data.classes) if len(data.classes) > 2 else 1)
+    return curves > VAST_CURVES and curves * data.n_used > VAST_WORK
 
 
 def place_of(column: Any, names: Sequence[str], what: str) -> int:
