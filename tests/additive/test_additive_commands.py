@@ -323,6 +323,6 @@ def test_a_vast_table_gets_the_logistic_model_unless_the_additive_one_is_named(c
     default, logistic = cli(*fit), cli(*fit, "--model", "logistic")
     assert default.json["coef"] == logistic.json["coef"]
     assert "--model additive" in default.err + default.out
-    assert "coef" not in cli(*fit, "--model", "additive").json
+    assert cli(*fit, "--model", "additive").json["estimator"] == "AdditiveClassifier"
     compared = cli("compare", "loans.csv", "--label", "bad")
     assert "Left out additive" in compared.err + compared.out
