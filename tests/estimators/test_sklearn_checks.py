@@ -4,13 +4,20 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import separatrix as sx
 
 
+def as_table(y):
+    if y is not None and np.size(y := np.asarray(y)) and set(y.flat) <= set(range(100)):
+        return y.reshape(len(y), -1) % 2 == 1
+    return y
+
+
 class ZeroAndOne(sx.MultiLabelLogisticRegression):
     """The checks give it labels such as 1 and 2, and at times as a vector."""
 
     def fit(self, X, y, sample_weight=None):
-        if y is not None and np.size(y := np.asarray(y)) and set(y.flat) <= set(range(100)):
-            y = y.reshape(len(y), -1) > y.min()
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, as_table(y), sample_weight)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, as_table(y), sample_weight)
 
 
 ONE_LABEL_CHECKS = [
