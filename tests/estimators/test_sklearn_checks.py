@@ -1,4 +1,5 @@
 import numpy as np
+import sklearn
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import separatrix as sx
@@ -20,6 +21,7 @@ class ZeroAndOne(sx.MultiLabelLogisticRegression):
         return super().score(X, as_table(y), sample_weight)
 
 
+WEIGHT_CHECKS = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
 ONE_LABEL_CHECKS = [
     "check_classifier_not_supporting_multiclass",
     "check_classifiers_classes",
@@ -34,14 +36,19 @@ ONE_LABEL_CHECKS = [
 
 def expected_failures(estimator):
     if isinstance(estimator, ZeroAndOne):
-        return dict.fromkeys(ONE_LABEL_CHECKS, "It assumes one label a row, and a column a class.")
+        reasons = dict.fromkeys(
+            ONE_LABEL_CHECKS, "It assumes one label a row, and a column a class."
+        )
+        if sklearn.__version__.startswith("1.6"):
+            reasons |= dict.fromkeys(WEIGHT_CHECKS, "It recodes the two fits' labels differently.")
+        return reasons
     if isinstance(estimator, sx.NuSVC):  # scikit-learn's own fails these too.
-        names = [f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")]
-        return dict.fromkeys([*names, "check_class_weight_classifiers"], "ν is infeasible there.")
+        names = [*WEIGHT_CHECKS, "check_class_weight_classifiers"]
+        return dict.fromkeys(names, "ν is infeasible there.")
     if not isinstance(estimator, sx.AdditiveClassifier):
         return {}
     reason = "Its own folds keep a weighted row whole, and may part repeated rows."
-    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
+    return dict.fromkeys(WEIGHT_CHECKS, reason)
 
 
 @parametrize_with_checks(
