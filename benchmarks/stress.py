@@ -235,13 +235,13 @@ def summary(results):
     return [f"{len(endings):,}", f"{endings.count('proved'):,}", share, f"{max(seconds):.0f}"]
 
 
-def run(_sources, large=20):
+def run(_sources, small=10_000, large=20):
     headings = ["proved otherwise", "short", "slowest, s"]
     yield ["solver", "small problems", *headings, "large problems", *headings]
     with multiprocessing.get_context("spawn").Pool() as pool:
         for solver in SOLVERS:
-            count = 1_700 if solver in SLOW else 10_000
-            small = pool.map(partial(_timed_attempt, solver, [None]), range(count), chunksize=1)
+            count = small // 6 if solver in SLOW else small
+            tiny = pool.map(partial(_timed_attempt, solver, [None]), range(count), chunksize=1)
             shapes = NARROW if solver in NARROW_SOLVERS else SHAPES
             big = pool.map(partial(_timed_attempt, solver, shapes), range(large), chunksize=1)
-            yield [solver, *summary(small), *summary(big)]
+            yield [solver, *summary(tiny), *summary(big)]
