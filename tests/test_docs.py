@@ -76,8 +76,10 @@ def test_the_demo(cli, tmp_path):
     assert "proved" in verified
 
 
-def test_the_figure_script(tmp_path, monkeypatch):
+def test_the_scripts_draw_every_figure(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
     runpy.run_path(str(ROOT / "docs" / "make_figure.py"))
+    chart = runpy.run_path(str(ROOT / "benchmarks" / "chart.py"))["chart"]
+    chart().savefig(tmp_path / "benchmarks.png")
     for figure in (ROOT / "docs").glob("*.png"):
         assert (tmp_path / figure.name).read_bytes().startswith(b"\x89PNG")
