@@ -32,6 +32,7 @@ MODELS = {
     "softmax": (3, "--model softmax --standardize", "sql onnx"),
     "linear SVM": (3, "--model svm --standardize", "sql onnx"),
     "kernel SVM": (2, "--model svm --kernel rbf --standardize", "onnx"),
+    "searched SVM": (2, "--model svm --kernel rbf --gamma cv -C cv --standardize", "onnx"),
     "LDA": (3, "--model lda", "sql onnx"),
     "formula": (2, "--formula y~. --missing impute -C 1 --standardize", ""),
 }
