@@ -15,8 +15,13 @@ cdef class Design(Scratch):
     cdef double* leverages
     cdef float* single
     cdef intp single_width
+    cdef Design rough
+    cdef const double* offset
+    cdef intp room, most_scores
 
-    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld) noexcept nogil
-    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out) noexcept nogil
-    cdef void add_squares(self, const double* weights, Span rows, double* out) noexcept nogil
-    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out) noexcept nogil
+    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld, double* room) noexcept nogil
+    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out,
+                             double* room) noexcept nogil
+    cdef void add_squares(self, const double* weights, Span rows, double* out, double* room) noexcept nogil
+    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out,
+                           double* room) noexcept nogil

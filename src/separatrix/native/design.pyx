@@ -4,6 +4,8 @@
 rows' values start at the span's first row, and have their scores `ld` apart. Threads may share a design.
 """
 
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
 from separatrix.native.rows cimport add_sparse_row, rows_of, sparse_dot
 from separatrix.native.scratch cimport require
 from separatrix.native.team cimport Part, PerPart, Task, Team
@@ -37,7 +39,8 @@ cdef class Design(Scratch):
     """`pass_cost` counts the multiplications in one product, and `gram_cost` those in one row's square.
 
     `leverages` holds each ‖x‖² in columns of equal size, so that a rare feature counts.
-    `single` is a float32 copy for Hessian products, or NULL.
+    `single` is a float32 copy for Hessian products, or NULL; `rough` is a design that is quicker and less exact, or None.
+    `offset` has yet to be taken from the rows of `X`, unless it is NULL. A product may overwrite `room` doubles.
     """
 
     def __init__(self, Rows rows not None, bint has_intercept):
@@ -46,17 +49,20 @@ cdef class Design(Scratch):
         self.n, self.d, self.width = rows.X.n, rows.X.d, padded(rows.X.d + 1)
         self.centre = self.doubles(self.width)
         self.leverages = self.unset(self.n)
+        self.most_scores = PY_SSIZE_T_MAX
 
-    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld) noexcept nogil:
+    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld, double* room) noexcept nogil:
         """out = V·Xᵀ."""
 
-    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out) noexcept nogil:
+    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out,
+                             double* room) noexcept nogil:
         """out += U·X."""
 
-    cdef void add_squares(self, const double* weights, Span rows, double* out) noexcept nogil:
+    cdef void add_squares(self, const double* weights, Span rows, double* out, double* room) noexcept nogil:
         """out += Σ weight·x∘x."""
 
-    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out) noexcept nogil:
+    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out,
+                           double* room) noexcept nogil:
         """out += Σ weight·xxᵀv. Rows of weight zero are not read."""
 
 
@@ -140,13 +146,14 @@ cdef class DenseDesign(Design):
                 squares[j] = x[j] * x[j]
             self.leverages[i] = dot(squares, survey.inverse_squares, self.width)
 
-    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld) noexcept nogil:
+    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld, double* room) noexcept nogil:
         cdef intp c
         for c in range(k):
             clear(out + c * ld, rows.stop - rows.first)
         add_dots(out, ld, V, self.width, self.row(rows.first), self.width, k, rows.stop - rows.first, self.width)
 
-    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out) noexcept nogil:
+    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out,
+                             double* room) noexcept nogil:
         cdef intp i
         if k > 1 or self.width <= 4 * LINE:
             add_product(out, self.width, 1, U, ld, 1, self.row(rows.first), self.width, LINE, k, self.width,
@@ -156,7 +163,7 @@ cdef class DenseDesign(Design):
             if U[i - rows.first] != 0:
                 add_scaled(out, U[i - rows.first], self.row(i), self.width)
 
-    cdef void add_squares(self, const double* weights, Span rows, double* out) noexcept nogil:
+    cdef void add_squares(self, const double* weights, Span rows, double* out, double* room) noexcept nogil:
         cdef const double* x
         cdef double weight
         cdef intp i, j
@@ -166,7 +173,8 @@ cdef class DenseDesign(Design):
                 for j in range(self.width):
                     out[j] += weight * x[j] * x[j]
 
-    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out) noexcept nogil:
+    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out,
+                           double* room) noexcept nogil:
         cdef intp i
         for i in range(rows.first, rows.stop):
             if weights[i - rows.first] != 0:
@@ -204,7 +212,7 @@ cdef class SparseDesign(Design):
                 total += x[e] * x[e] * survey.inverse_squares[self.X.indices[e]]
             self.leverages[i] = total
 
-    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld) noexcept nogil:
+    cdef void times(self, const double* V, intp k, Span rows, double* out, intp ld, double* room) noexcept nogil:
         cdef const double* v
         cdef intp c, i
         for c in range(k):
@@ -212,7 +220,8 @@ cdef class SparseDesign(Design):
             for i in range(rows.first, rows.stop):
                 out[c * ld + i - rows.first] = sparse_dot(&self.X, i, v) + self.one * v[self.d]
 
-    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out) noexcept nogil:
+    cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out,
+                             double* room) noexcept nogil:
         cdef double u, total
         cdef intp c, i
         for c in range(k):
@@ -224,7 +233,7 @@ cdef class SparseDesign(Design):
                     total += u
             out[c * self.width + self.d] += self.one * total
 
-    cdef void add_squares(self, const double* weights, Span rows, double* out) noexcept nogil:
+    cdef void add_squares(self, const double* weights, Span rows, double* out, double* room) noexcept nogil:
         cdef const double* x = <const double*>self.X.values
         cdef double weight, total = 0
         cdef intp i, e
@@ -236,7 +245,8 @@ cdef class SparseDesign(Design):
                 total += weight
         out[self.d] += self.one * total
 
-    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out) noexcept nogil:
+    cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out,
+                           double* room) noexcept nogil:
         cdef double u, total = 0, intercept = self.one * v[self.d]
         cdef intp i
         for i in range(rows.first, rows.stop):

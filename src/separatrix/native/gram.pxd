@@ -24,6 +24,7 @@ cdef class Gram(Scratch):
 cdef class RowGram(Gram):
     cdef Matrix X
     cdef double one
+    cdef const double* offset
     cdef const int64_t* chosen
     cdef const double* weights
 

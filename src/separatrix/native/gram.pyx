@@ -110,7 +110,7 @@ cdef void pack_rows(RowGram gram, Span rows, real* strip, intp ld) noexcept nogi
         x = <const real*>gram.X.values + gram.chosen[place] * gram.X.stride
         root = sqrt(gram.weights[place])
         for j in range(d):
-            strip[j] = root * x[j]
+            strip[j] = root * (x[j] if gram.offset == NULL else x[j] - gram.offset[j])
         strip[d] = root * gram.one
         for j in range(d + 1, round_up(d + 1, 64 // sizeof(real))):
             strip[j] = 0
@@ -118,7 +118,7 @@ cdef void pack_rows(RowGram gram, Span rows, real* strip, intp ld) noexcept nogi
 
 
 cdef class RowGram(Gram):
-    """z = √weight·(x, one), for chosen rows x of a matrix."""
+    """z = √weight·(x, one), for chosen rows x of a matrix. Dense ones may be taken less an `offset`."""
 
     cdef int view(self, const Matrix* X, double one, bint is_single) except -1 nogil:
         """The sum has X's precision. Sparse rows are in float64."""

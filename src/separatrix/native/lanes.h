@@ -89,6 +89,16 @@ INLINE REAL NAME(total)(Vector x) {
 INLINE REAL NAME(dot)(const REAL *x, const REAL *y, ptrdiff_t n) {
     Vector a = {0}, b = {0};
     ptrdiff_t i = 0;
+    if (n >= 8 * LANES) {  /* Each sum waits for its last term, so a long product needs more of them. */
+        Vector c = {0}, d = {0};
+        for (; i + 4 * LANES <= n; i += 4 * LANES) {
+            a += AT(x + i) * AT(y + i);
+            b += AT(x + i + LANES) * AT(y + i + LANES);
+            c += AT(x + i + 2 * LANES) * AT(y + i + 2 * LANES);
+            d += AT(x + i + 3 * LANES) * AT(y + i + 3 * LANES);
+        }
+        a += c, b += d;
+    }
     for (; i + 2 * LANES <= n; i += 2 * LANES) {
         a += AT(x + i) * AT(y + i);
         b += AT(x + i + LANES) * AT(y + i + LANES);
@@ -130,6 +140,8 @@ static void NAME(add_dots)(REAL *C, ptrdiff_t ldc, const REAL *A, ptrdiff_t lda,
 #define BLOCK(down, across) \
     NAME(dots_block)(C + i * ldc + j, ldc, A + i * lda, lda, B + j * ldb, ldb, k, down, across)
     ptrdiff_t i, j = 0;
+    if (m == 1)
+        for (i = 0; j + 4 <= n; j += 4) BLOCK(1, 4);
     for (; j + ACROSS <= n; j += ACROSS) {
         for (i = 0; i + 5 <= m; i += 5) BLOCK(5, ACROSS);
         for (; i + 2 <= m; i += 2) BLOCK(2, ACROSS);

@@ -39,11 +39,12 @@ cdef enum:
 cdef enum:
     FEW_PRODUCTS = 4  # A step takes about so many with any preconditioner.
     MANY_PRODUCTS = 30  # A step that takes more asks for a larger sample.
-    MOST_STEPS_IN_SINGLE = 15  # A longer fit, or a longer step, may be suffering from float32.
-    MOST_PRODUCTS_IN_SINGLE = 100
+    MOST_STEPS_ROUGHLY = 15  # A longer fit, or a longer step, may be suffering from the rough rows.
+    MOST_PRODUCTS_ROUGHLY = 100
 
 cdef double LOOSEST_FORCING = 0.3  # How far conjugate gradients shrink the residual, far from the optimum.
 cdef double THINNED_ROWS = 400  # For each column. With a quarter as many, the Hessian's error costs steps.
+cdef double ROUGH_DECREMENT = 1e-2  # Of the objective. A step or two are then left, on the exact rows.
 cdef double POLISHED = 1e-26  # A relative gap at which θ itself is right to rounding.
 
 Minimum = namedtuple("Minimum", ["theta", "loss_gradient", "loss"])
@@ -67,7 +68,7 @@ cdef class Newton(Scratch):
     cdef double* preconditioned
     cdef double* direction
     cdef double* image
-    cdef bint uses_single
+    cdef bint has_rough_products
     cdef Preconditioner preconditioner
     cdef Level level
     cdef double[3] prices
@@ -138,7 +139,7 @@ cdef class Newton(Scratch):
         while now > forcing * forcing * first and products < MOST_PRODUCTS and not watch.is_over():
             for j in range(size):
                 self.image[j] = self.ridge[j] * self.direction[j]
-            self.risk.add_hessian_product(self.direction, self.image, self.uses_single)
+            self.risk.add_hessian_product(self.direction, self.image, self.has_rough_products)
             products += 1
             curvature = dot(self.direction, self.image, size)
             if not curvature > 0:
@@ -230,11 +231,11 @@ cdef class Newton(Scratch):
         """Returns the number of steps."""
         cdef intp steps = 0, products = 0, stalls = 0
         cdef double decrement = INFINITY, remaining = INFINITY, previous, forcing, continuation = 1
-        cdef bint is_last = False, is_close, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
+        cdef bint is_last = False, is_close, is_near, is_spent, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
         # Rounding level, and the end of a piecewise quadratic, need exact steps.
         cdef bint may_thin = self.loss.k == 1 and not (polishes or self.loss.is_piecewise_quadratic)
         cdef Bounds bounds
-        self.uses_single = self.design.single != NULL
+        self.has_rough_products = True
         # A nearly hard margin zigzags, so it is approached from a stronger ridge.
         if self.loss.is_piecewise_quadratic and self.loss.k == 1 and is_cold:
             continuation = self._scale_ridge(
@@ -247,9 +248,15 @@ cdef class Newton(Scratch):
                     continuation, continuation / max(5.0, 0.3 * bounds.value / (bounds.value - self.risk.value)))
                 decrement, remaining, is_last, stalls = INFINITY, INFINITY, False, 0
                 bounds = self._measure()
+            is_spent = steps >= min(watch.most_steps, MOST_STEPS) or watch.is_over()
+            is_near = min(bounds.gap, decrement) < max(ROUGH_DECREMENT, target) * bounds.value and continuation == 1
+            if self.risk.is_rough and (is_last or is_spent or is_near or not self.has_rough_products):
+                self.risk.move_to(False)
+                bounds, is_last = self._measure(), False
             watch.report(min(bounds.gap, decrement) / bounds.value)
-            is_last |= steps >= min(watch.most_steps, MOST_STEPS) or watch.is_over()
+            is_last |= is_spent
             is_close = bounds.gap <= target * bounds.value and (not polishes or remaining <= POLISHED * bounds.value)
+            is_close &= not self.risk.is_rough
             if is_last or is_close:
                 if is_free or continuation > 1:
                     continuation = self._scale_ridge(continuation, 1)
@@ -260,7 +267,7 @@ cdef class Newton(Scratch):
                     return steps
 
             forcing = self._forcing(bounds, target, decrement, remaining, polishes)
-            self._update_hessian(products, may_thin and steps < MOST_STEPS_IN_SINGLE)
+            self._update_hessian(products, may_thin and steps < MOST_STEPS_ROUGHLY)
             products = self._find_step(forcing, watch)
             previous = decrement
             decrement = -dot(self.gradient, self.step, self.size)
@@ -271,7 +278,7 @@ cdef class Newton(Scratch):
             is_last |= stalls > 1
             is_last |= products >= MOST_PRODUCTS and self.prices[min(self.level + 1, FULL)] == INFINITY
             # Near zero loss, 1 − p is too small for float32.
-            self.uses_single &= (steps < MOST_STEPS_IN_SINGLE and products < MOST_PRODUCTS_IN_SINGLE
+            self.has_rough_products &= (steps < MOST_STEPS_ROUGHLY and products < MOST_PRODUCTS_ROUGHLY
                                  and bounds.value > 1e-6 * self.design.n)
             steps += 1
 
@@ -286,6 +293,7 @@ cdef class Newton(Scratch):
         cdef const double* centre = self.design.centre
         cdef double[:, ::1] found = np.empty((d + 1, k)), gradient = np.empty((d + 1, k))
         cdef double* row
+        cdef bint is_null = True
         require(theta.shape[0] == ridge.shape[0] == d + 1 and theta.shape[1] == k)
         with nogil:
             for c in range(k):
@@ -294,7 +302,8 @@ cdef class Newton(Scratch):
                     row[j] = theta[j, c]
                     self.ridge[c * width + j] = ridge[j]
                 row[d] += dot(row, centre, d)
-            self.risk.move_to()
+                is_null &= dot(row, row, d) == 0
+            self.risk.move_to(is_null)
             steps = self._minimize(is_free, target, polishes, watch)
             for c in range(k):
                 row = self.risk.theta + c * width

@@ -62,7 +62,7 @@ cdef class Diagonal(Preconditioner):
         super().__init__(design, loss, team)
         self.inverse = self.unset(self.k * self.width)
         self.parts = team.parts_for(self.k * (design.pass_cost - 8 * self.width))
-        self.sums = PerPart(self.parts, self.k * self.width)
+        self.sums = PerPart(self.parts, self.k * self.width + design.room)
 
     cdef void _add_squares(self, void* _, Part part) noexcept nogil:
         cdef Span rows = rows_of(&self.design.X, part), tile
@@ -75,7 +75,7 @@ cdef class Diagonal(Preconditioner):
                 self.loss.hessian_diagonal(tile, c, curvatures)
                 for i in range(tile.stop - first):  # Rows with next to no curvature are not worth reading.
                     curvatures[i] *= curvatures[i] > 1e-6 * self.loss.weights[first + i]
-                self.design.add_squares(curvatures, tile, sums + c * self.width)
+                self.design.add_squares(curvatures, tile, sums + c * self.width, sums + self.k * self.width)
 
     cdef int build(self, const double* ridge, double sample_rows) except -1 nogil:
         """With more columns than rows most directions feel only the ridge, so it leads (Hsia et al., 2018)."""
@@ -109,6 +109,7 @@ cdef class Sampler(Scratch):
     def __init__(self, Design design, Team team):
         self.gram, self.leverages = RowGram(team), design.leverages
         self.gram.view(&design.X, design.one, False)
+        self.gram.offset = design.offset
         self.candidates = <int64_t*>self.memory(design.n, sizeof(int64_t))
         self.chosen = <int64_t*>self.memory(design.n, sizeof(int64_t))
         self.weights = self.unset(design.n)

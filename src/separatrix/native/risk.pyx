@@ -16,7 +16,6 @@ from separatrix.native.vectors cimport SINGLE_LINE, add_dots, add_product, add_s
 cdef enum:
     COST_OF_A_SCORE = 30  # In multiplications, for the passes that do not read X.
     MOST_INTERCEPT_STEPS = 8
-    LEAST_WIDTH_BY_ROWS = 96  # Narrower rows are faster several at a time.
 
 cdef double LONGEST_INTERCEPT_STEP = 0.5  # The Hessian changes little over this, so no line search is needed.
 
@@ -29,17 +28,24 @@ cdef inline void run(EmpiricalRisk risk, Task task, const void* arguments) noexc
     risk.team.run(task, <void*>risk, <void*>arguments, risk.parts)
 
 
+cdef inline void* source_of(EmpiricalRisk risk) noexcept nogil:
+    """The design that the scores and the gradient come from."""
+    return <void*>risk.rough if risk.is_rough else <void*>risk.design
+
+
 cdef void find_scores(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
     cdef Span rows = rows_in(risk, part)
     cdef intp c
-    risk.design.times(risk.theta, risk.k, rows, risk.loss.scores + rows.first, risk.loss.n)
+    (<Design>source_of(risk)).times(risk.theta, risk.k, rows, risk.loss.scores + rows.first, risk.loss.n,
+                                    risk.rooms.of(part.index))
     for c in range(risk.k):
         clear(risk.loss.moves + c * risk.loss.n + rows.first, rows.stop - rows.first)
 
 
 cdef void find_moves(EmpiricalRisk risk, const double* step, Part part) noexcept nogil:
     cdef Span rows = rows_in(risk, part)
-    risk.design.times(step, risk.k, rows, risk.loss.moves + rows.first, risk.loss.n)
+    (<Design>source_of(risk)).times(step, risk.k, rows, risk.loss.moves + rows.first, risk.loss.n,
+                                    risk.rooms.of(part.index))
 
 
 cdef void evaluate(EmpiricalRisk risk, const double* t, Part part) noexcept nogil:
@@ -86,32 +92,29 @@ cdef void sum_gradient(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
             R = risk.loss.residuals + c * risk.loss.n
             for i in range(first, stop):
                 U[c * tile + i - first] = w[i] * R[i]
-        risk.design.add_transposed(U, tile, risk.k, Span(first, stop), sums)
+        (<Design>source_of(risk)).add_transposed(U, tile, risk.k, Span(first, stop), sums, risk.rooms.of(part.index))
 
 
 cdef void sum_hessian_product(EmpiricalRisk risk, const double* V, Part part) noexcept nogil:
     cdef Span rows = rows_in(risk, part), span
     cdef double* sums = risk.sums.cleared(part.index, risk.size)
     cdef double* U = risk.tiles.of(part.index)
+    cdef double* room = risk.rooms.of(part.index)
     cdef intp tile = risk.design.tile, first
     if risk.k == 1:
-        risk.design.add_sandwich(risk.loss.A + rows.first, V, rows, sums)
+        risk.design.add_sandwich(risk.loss.A + rows.first, V, rows, sums, room)
         return
     for first from rows.first <= first < rows.stop by tile:
         span = Span(first, min(first + tile, rows.stop))
-        risk.design.times(V, risk.k, span, U, tile)
+        risk.design.times(V, risk.k, span, U, tile, room)
         hessian_times(risk.loss, span, U, tile)
-        risk.design.add_transposed(U, tile, risk.k, span, sums)
+        risk.design.add_transposed(U, tile, risk.k, span, sums, room)
 
 
-cdef inline void add_sandwich_in_single(EmpiricalRisk risk, Span rows, float* sums) noexcept nogil:
-    """Rows without curvature are not read, and the others are read again from the first-level cache."""
-    cdef intp width = risk.design.single_width, i
-    cdef const float* x
-    for i in range(rows.first, rows.stop):
-        if risk.loss.A[i] != 0:
-            x = risk.design.single + i * width
-            add_scaled(sums, risk.loss.A[i] * dot(x, risk.single_direction, width), x, width)
+cdef void sum_rough_product(EmpiricalRisk risk, const double* v, Part part) noexcept nogil:
+    cdef Span rows = rows_in(risk, part)
+    risk.rough.add_sandwich(risk.loss.A + rows.first, v, rows, risk.sums.cleared(part.index, risk.size),
+                            risk.rooms.of(part.index))
 
 
 cdef void sum_product_in_single(EmpiricalRisk risk, const double* scale, Part part) noexcept nogil:
@@ -123,9 +126,6 @@ cdef void sum_product_in_single(EmpiricalRisk risk, const double* scale, Part pa
     cdef const float* X
     for first from rows.first <= first < rows.stop by tile:
         size, X = min(tile, rows.stop - first), risk.design.single + first * width
-        if k == 1 and width >= LEAST_WIDTH_BY_ROWS:
-            add_sandwich_in_single(risk, Span(first, first + size), single_sums)
-            continue
         clear(U, k * tile)
         add_dots(U, tile, risk.single_direction, width, X, width, k, size, width)
         hessian_times(risk.loss, Span(first, first + size), U, tile)
@@ -177,22 +177,25 @@ cdef class EmpiricalRisk(Scratch):
     """It stands at `theta`, where the loss has its scores and residuals, and `value`."""
 
     def __init__(self, Design design not None, Loss loss not None, Team team not None):
-        require(design.n == loss.n)
+        require(design.n == loss.n and loss.k <= design.most_scores)
         cdef intp k = loss.k, intercept_size = (k + 1) * padded(k)
         self.design, self.loss, self.team = design, loss, team
+        self.rough = design.rough
         self.k, self.width, self.size = k, design.width, k * design.width
         self.parts = team.parts_for(k * (design.pass_cost + <double>COST_OF_A_SCORE * design.n))
         # Each part has its own copy of a gradient, which must stay a small share of its work.
         self.parts = <intp>min(self.parts, 1 + design.pass_cost / (32.0 * design.width))
         self.sums = PerPart(self.parts, max(self.size, intercept_size))
         self.tiles = PerPart(self.parts, k * design.tile)
+        self.rooms = PerPart(self.parts, design.room)
         self.single_sums = PerPart(self.parts, k * design.single_width // 2)
         self.theta = self.doubles(self.size)
         self.single_direction = self.singles(k * design.single_width)
         self.intercept_system = self.unset(intercept_size + padded(k))
 
-    cdef void move_to(self) noexcept nogil:
-        """Catch up with a new `theta`."""
+    cdef void move_to(self, bint roughly) noexcept nogil:
+        """Catch up with a new `theta`, and go on with the rough design or the exact one."""
+        self.is_rough = roughly and self.rough is not None
         run(self, <Task>find_scores, NULL)
         self.probe(0)
 
@@ -229,10 +232,12 @@ cdef class EmpiricalRisk(Scratch):
         total = rows_a_column / (total + 1e-300)
         run(self, <Task>thin_rows, &total)
 
-    cdef void add_hessian_product(self, const double* V, double* out, bint in_single) noexcept nogil:
+    cdef void add_hessian_product(self, const double* V, double* out, bint roughly) noexcept nogil:
         cdef double scale
         cdef intp c, j
-        if in_single:
+        if roughly and self.rough is not None:
+            run(self, <Task>sum_rough_product, V)
+        elif roughly and self.design.single != NULL:
             scale = sqrt(dot(V, V, self.size)) + 1e-300
             for c in range(self.k):
                 for j in range(self.width):

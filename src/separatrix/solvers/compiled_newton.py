@@ -11,25 +11,34 @@ from separatrix.native.design import DenseDesign, Design, SparseDesign
 from separatrix.native.losses import Loss
 from separatrix.native.newton import Minimum, Newton
 from separatrix.native.rows import Rows
+from separatrix.native.wide_design import WideDesign
 from separatrix.problems.penalties import Ridge
 from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint, compiled_loss
 from separatrix.solvers.monitor import Monitor
 from separatrix.solvers.newton import method as newton
 
 MOST_ROWS_TO_SPAN = 350  # Past it, their Gram matrix costs more than the products that it saves.
+LEAST_WIDTH_TO_ROUND, LEAST_ENTRIES_TO_ROUND = 96, 50_000
 
 
-def design_of(X: Matrix, has_intercept: bool, is_free: bool, in_single: bool) -> Design:
+def design_of(
+    X: Matrix, n_scores: int, has_intercept: bool, is_free: bool, in_single: bool = True
+) -> Design:
     rows = Rows(X)
-    if isinstance(X, np.ndarray):
-        return DenseDesign(rows, has_intercept, is_free, in_single, team_for(rows.entries))
-    return SparseDesign(rows, has_intercept, team_for(rows.entries))
+    team = team_for(rows.entries)
+    if not isinstance(X, np.ndarray):
+        return SparseDesign(rows, has_intercept, team)
+    if n_scores == 1 and X.shape[1] >= LEAST_WIDTH_TO_ROUND and X.size >= LEAST_ENTRIES_TO_ROUND:
+        return WideDesign(rows, has_intercept, is_free, team)
+    return DenseDesign(rows, has_intercept, is_free, in_single, team)
 
 
 class Prepared:
     """Rows in the forms that the compiled solver reads. Threads may share it."""
 
-    def __init__(self, X: Matrix, has_intercept: bool, is_free: bool, most_rows: int) -> None:
+    def __init__(
+        self, X: Matrix, n_scores: int, has_intercept: bool, is_free: bool, most_rows: int
+    ) -> None:
         """`most_rows` is the limit on solving in their span."""
         self.X, self.is_free, (n, d) = X, is_free, X.shape
         self.span: tuple[Array, Design] | None = None
@@ -38,8 +47,8 @@ class Prepared:
             gram = X @ X.T
             gram[np.diag_indices(n)] += 1e-14 * n * gram.diagonal().max() + 1e-300
             L = np.linalg.cholesky(gram)
-            self.span = L, design_of(L, has_intercept, is_free, False)
-        self.design = design_of(X, has_intercept, is_free, not self.span)
+            self.span = L, design_of(L, n_scores, has_intercept, is_free, False)
+        self.design = design_of(X, n_scores, has_intercept, is_free, not self.span)
 
 
 class CompiledNewton:
@@ -70,7 +79,7 @@ class CompiledSoftmax:
 
     def __init__(self, loss: SoftmaxLoss, has_intercept: bool, is_free: bool) -> None:
         X, labels, weights = loss.data.used_rows()
-        rows = Prepared(X, has_intercept, is_free, MOST_ROWS_TO_SPAN)
+        rows = Prepared(X, loss.n_scores, has_intercept, is_free, MOST_ROWS_TO_SPAN)
         self._loss = loss
         self._newton = CompiledNewton(rows, compiled_loss(labels, weights, loss.n_scores))
 

@@ -206,7 +206,9 @@ class SoftmaxFitter:
         """A start for the unpenalised fit, from some of the rows and a faint ridge."""
         data, start = self.data, self.start()
         X, labels, weights = (each[::stride] for each in data.used_rows())
-        rows = Prepared(X if kept[:-1].all() else X[:, kept[:-1]], kept[-1], kept[-1], 0)
+        rows = Prepared(
+            X if kept[:-1].all() else X[:, kept[:-1]], len(start.T), kept[-1], kept[-1], 0
+        )
         used, theta = np.append(kept[:-1], True), 0 * start
         ridge = np.append(FAINT * data.least_weight * (data.reach[:-1] ** 2 + 1e-300), 0)[used]
         solver = CompiledNewton(rows, compiled_loss(labels, weights, len(start.T)))

@@ -91,7 +91,7 @@ def squared_hinge(
     """One-against-rest planes, by Newton's method."""
     X, labels, weights = data.used_rows()
     rows, start = (
-        Prepared(X, is_free, is_free, routes.MOST_ROWS_TO_REDUCE),
+        Prepared(X, 1, is_free, is_free, routes.MOST_ROWS_TO_REDUCE),
         np.zeros((data.width, 1)),
     )
     ridge = np.append(np.full(data.n_features, 1 / C), 0.0 if is_free else 1 / C)

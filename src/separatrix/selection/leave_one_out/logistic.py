@@ -53,7 +53,7 @@ class RidgeRows:
         self.has_intercept, self.monitor, self.k = has_intercept, monitor, int(labels.max()) + 1
         self.n_scores, self.squares = self.k if self.k > 2 else 1, row_squares(X)
         self._design, self._local = (
-            design_of(X, has_intercept, has_intercept, True),
+            design_of(X, self.n_scores, has_intercept, has_intercept),
             threading.local(),
         )
         self.theta = np.zeros((X.shape[1] + 1, self.n_scores))

@@ -100,7 +100,7 @@ class Joint:
     def by_multipliers(self, best: Bounded, target: float, monitor: Monitor) -> Bounded:
         monitor.route("the method of multipliers, with compiled Newton steps")
         (n, d), k, weights = self.X.shape, self.k, self.weights
-        rows = Prepared(self.X, self.is_free, False, MOST_ROWS_TO_SPAN)
+        rows = Prepared(self.X, k, self.is_free, False, MOST_ROWS_TO_SPAN)
         loss = SmoothedJointHinge(self.labels, weights, k)
         solver, ones = CompiledNewton(rows, loss), np.ones((k, n))
         ones[self.own[::-1]] = 0
