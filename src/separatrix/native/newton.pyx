@@ -44,7 +44,8 @@ cdef enum:
 
 cdef double LOOSEST_FORCING = 0.3  # How far conjugate gradients shrink the residual, far from the optimum.
 cdef double THINNED_ROWS = 400  # For each column. With a quarter as many, the Hessian's error costs steps.
-cdef double ROUGH_DECREMENT = 1e-2  # Of the objective. A step or two are then left, on the exact rows.
+cdef double ROUGH_DECREMENT = 1e-3  # Of the objective. A step or two are then left, on the exact rows.
+cdef double STIFF = 100  # The mean ‖x‖² over the ridge.
 cdef double POLISHED = 1e-26  # A relative gap at which θ itself is right to rounding.
 
 Minimum = namedtuple("Minimum", ["theta", "loss_gradient", "loss"])
@@ -72,13 +73,13 @@ cdef class Newton(Scratch):
     cdef Preconditioner preconditioner
     cdef Level level
     cdef double[3] prices
-    cdef double product_cost, sample_rows
+    cdef double product_cost, sample_rows, curved_rows
     cdef double spent  # On products that a stronger preconditioner would have saved.
     cdef double credit  # What products may still cost before this one is rebuilt.
 
     def __init__(self, Design design not None, Loss loss not None, Team team not None):
         self.risk, self.design, self.loss = EmpiricalRisk(design, loss, team), design, loss
-        self.size = self.risk.size
+        self.size, self.curved_rows = self.risk.size, design.n
         self.ridge = self.doubles(self.size)
         self.loss_gradient = self.doubles(self.size)
         self.gradient = self.doubles(self.size)
@@ -101,14 +102,17 @@ cdef class Newton(Scratch):
         return 0
 
     cdef int _update_hessian(self, intp last_products, bint thins) except -1 nogil:
-        self.spent += max(last_products - FEW_PRODUCTS, 0) * self.product_cost
-        self.credit -= max(last_products - 1, 0.5) * self.product_cost
+        cdef double cost = self.product_cost * (self.curved_rows / self.design.n if self.level == DIAGONAL else 1)
+        self.spent += max(last_products - FEW_PRODUCTS, 0) * cost
+        self.credit -= max(last_products - 1, 0.5) * cost
         if self.level < FULL and self.spent > 3 * self.prices[self.level + 1]:
             with gil:
                 self._climb_to(<Level>(self.level + 1))
         self.risk.update_hessian()
         if thins:
             self.risk.thin_hessian(THINNED_ROWS)
+        if self.loss.k == 1 and self.loss.is_piecewise_quadratic:
+            self.curved_rows = self.risk.curved_rows()
         if self.credit <= 0:
             self.credit = self.prices[<int>self.level]
             if last_products > MANY_PRODUCTS:
@@ -214,6 +218,11 @@ cdef class Newton(Scratch):
                 self.ridge[j] *= new / old
         return new
 
+    cdef inline bint _is_brittle(self) noexcept nogil:
+        """Whether few rows hold a stiff margin. A rough step throws them off it, and they return one by one."""
+        return (self.curved_rows < min(2 * self.design.d, self.design.n)
+                and self.design.mean_square > STIFF * self.ridge[0])
+
     cdef double _forcing(self, Bounds bounds, double target, double decrement, double remaining,
                          bint polishes) noexcept nogil:
         cdef double forcing = LOOSEST_FORCING
@@ -223,13 +232,16 @@ cdef class Newton(Scratch):
             forcing = LOOSEST_FORCING * min(sqrt(target * bounds.value / bounds.gap), 1.0)
         elif decrement < 0.01 * bounds.value:
             forcing = 0.1
-        if self.loss.is_piecewise_quadratic and self.level != DIAGONAL:  # An exact step may end the fit.
+        if not self.loss.is_piecewise_quadratic:
+            return forcing
+        if self.level != DIAGONAL:  # An exact step may end the fit.
             return min(forcing, 0.05)
-        return forcing
+        return min(forcing, 0.01) if self._is_brittle() else forcing
 
     cdef intp _minimize(self, bint is_free, double target, bint polishes, Watch watch) except -1 nogil:
         """Returns the number of steps."""
         cdef intp steps = 0, products = 0, stalls = 0
+        cdef intp first_step = 0  # With the present ridge.
         cdef double decrement = INFINITY, remaining = INFINITY, previous, forcing, continuation = 1
         cdef bint is_last = False, is_close, is_near, is_spent, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
         # Rounding level, and the end of a piecewise quadratic, need exact steps.
@@ -246,11 +258,12 @@ cdef class Newton(Scratch):
                 # Where the ridge is a small part of the objective, it can fall further at once.
                 continuation = self._scale_ridge(
                     continuation, continuation / max(5.0, 0.3 * bounds.value / (bounds.value - self.risk.value)))
-                decrement, remaining, is_last, stalls = INFINITY, INFINITY, False, 0
+                decrement, remaining, is_last, stalls, first_step = INFINITY, INFINITY, False, 0, steps
                 bounds = self._measure()
             is_spent = steps >= min(watch.most_steps, MOST_STEPS) or watch.is_over()
             is_near = min(bounds.gap, decrement) < max(ROUGH_DECREMENT, target) * bounds.value and continuation == 1
-            if self.risk.is_rough and (is_last or is_spent or is_near or not self.has_rough_products):
+            if self.risk.is_rough and (is_last or is_spent or is_near or self._is_brittle()
+                                       or not self.has_rough_products):
                 self.risk.move_to(False)
                 bounds, is_last = self._measure(), False
             watch.report(min(bounds.gap, decrement) / bounds.value)
@@ -266,8 +279,8 @@ cdef class Newton(Scratch):
                 if is_last or bounds.gap <= target * bounds.value:
                     return steps
 
-            forcing = self._forcing(bounds, target, decrement, remaining, polishes)
             self._update_hessian(products, may_thin and steps < MOST_STEPS_ROUGHLY)
+            forcing = self._forcing(bounds, target, decrement, remaining, polishes)
             products = self._find_step(forcing, watch)
             previous = decrement
             decrement = -dot(self.gradient, self.step, self.size)
@@ -277,9 +290,10 @@ cdef class Newton(Scratch):
             stalls += decrement < 1e-13 * bounds.value and not decrement < previous / 4
             is_last |= stalls > 1
             is_last |= products >= MOST_PRODUCTS and self.prices[min(self.level + 1, FULL)] == INFINITY
+            self.has_rough_products &= steps - first_step < MOST_STEPS_ROUGHLY
+            self.has_rough_products &= products < MOST_PRODUCTS_ROUGHLY or (self._is_brittle() and self.level == DIAGONAL)
             # Near zero loss, 1 − p is too small for float32.
-            self.has_rough_products &= (steps < MOST_STEPS_ROUGHLY and products < MOST_PRODUCTS_ROUGHLY
-                                 and bounds.value > 1e-6 * self.design.n)
+            self.has_rough_products &= self.design.single == NULL or bounds.value > 1e-6 * self.design.n
             steps += 1
 
     def solve(self, const double[:, :] theta, const double[::1] ridge, bint is_free, double target, bint polishes,

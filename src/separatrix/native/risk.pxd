@@ -23,6 +23,7 @@ cdef class EmpiricalRisk(Scratch):
     cdef void advance(self, const double* step, double t) noexcept nogil
     cdef void gradient(self, double* out) noexcept nogil
     cdef void update_hessian(self) noexcept nogil
+    cdef double curved_rows(self) noexcept nogil
     cdef void thin_hessian(self, double rows_a_column) noexcept nogil
     cdef void add_hessian_product(self, const double* V, double* out, bint roughly) noexcept nogil
     cdef void solve_intercepts(self) noexcept nogil

@@ -67,6 +67,14 @@ cdef void sum_curvatures(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
     risk.sums.of(part.index)[0] = total_of(risk.loss.A + rows.first, rows.stop - rows.first)
 
 
+cdef void count_curved(EmpiricalRisk risk, void* _, Part part) noexcept nogil:
+    cdef Span rows = rows_in(risk, part)
+    cdef intp count = 0, i
+    for i in range(rows.first, rows.stop):
+        count += risk.loss.A[i] != 0
+    risk.sums.of(part.index)[0] = count
+
+
 cdef void thin_rows(EmpiricalRisk risk, const double* rate, Part part) noexcept nogil:
     """A row's place in the golden ratio's sequence stands for a random number, whatever the threads."""
     cdef Span rows = rows_in(risk, part)
@@ -223,6 +231,13 @@ cdef class EmpiricalRisk(Scratch):
 
     cdef void update_hessian(self) noexcept nogil:
         run(self, <Task>update_rows_hessians, NULL)
+
+    cdef double curved_rows(self) noexcept nogil:
+        """For one score: how many rows a Hessian product reads."""
+        cdef double total = 0
+        run(self, <Task>count_curved, NULL)
+        self.sums.add_to(&total, 1, self.parts, self.team)
+        return total
 
     cdef void thin_hessian(self, double rows_a_column) noexcept nogil:
         """For one score: keep each row with a chance in proportion to its leverage, and weigh it up by that."""
