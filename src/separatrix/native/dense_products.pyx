@@ -5,9 +5,16 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t
 
 from separatrix.native.scratch cimport Scratch, require, within
-from separatrix.native.vectors cimport add_dots, add_product, add_scaled, dot, intp, prefetch, real
+from separatrix.native.vectors cimport add_dots, add_product, add_scaled, intp, real
+
+cdef extern from "classes.h" nogil:
+    void score_classes(const float* x, const float* ahead, intp d, float* table, intp ld, const int32_t* classes,
+                       float* scores, intp count)
+    void add_to_classes(const float* x, const float* ahead, intp d, float* table, intp ld, const int32_t* classes,
+                        float* factors, intp count)
 
 cdef enum:
+    ROWS_AHEAD = 2  # Of those with any class, for prefetching.
     BATCH = 16  # Rows that share one visit to the sums.
     RUN = 256  # Rows whose sum float32 may hold.
 
@@ -111,9 +118,9 @@ def thinned_product(const float[:, ::1] X, const int64_t[::1] rows, const float[
                     const int64_t[::1] indptr, const int32_t[::1] classes, const float[::1] values,
                     const float[:, ::1] Vt, float[:, ::1] out):
     """out += H·V over X[rows]. Vt and out have one row a class, with the intercept at d."""
-    cdef intp n = rows.shape[0], d = X.shape[1], k = Vt.shape[0], place, e, j, c, share
+    cdef intp n = rows.shape[0], d = X.shape[1], k = Vt.shape[0], later = 0, waiting = 0, place, first, count, e
     cdef float[::1] moves = np.empty(k, np.float32)
-    cdef float mass, mean, factor
+    cdef float mass, mean
     cdef const float* x
     cdef const float* ahead
     require(weights.shape[0] == n == indptr.shape[0] - 1 and within(rows, X.shape[0]))
@@ -125,29 +132,20 @@ def thinned_product(const float[:, ::1] X, const int64_t[::1] rows, const float[
         require(0 <= classes[e] < k)
     with nogil:
         for place in range(n):
-            x, ahead = &X[rows[place], 0], &X[rows[min(place + 3, n - 1)], 0]
-            share = 8 * max(indptr[place + 1] - indptr[place], 1)
-            mass = mean = j = 0
-            for e in range(indptr[place], indptr[place + 1]):
-                j = fetch(ahead, j, min(j + 4 * d // share + 16, d))
-                c = classes[e]
-                moves[c] = dot(x, &Vt[c, 0], d) + Vt[c, d]
-                mass, mean = mass + values[e], mean + values[e] * moves[c]
-            for e in range(indptr[place], indptr[place + 1]):
-                j = fetch(ahead, j, min(j + 4 * d // share + 16, d))
-                c = classes[e]
-                factor = weights[place] * values[e] * (mass * moves[c] - mean)
-                add_scaled(&out[c, 0], factor, x, d)
-                out[c, d] += factor
-            fetch(ahead, j, d)
-
-
-cdef inline intp fetch(const float* row, intp start, intp stop) noexcept nogil:
-    """Asks for a later row a part at a time, so that the requests do not queue."""
-    while start < stop:
-        prefetch(row + start)
-        start += 16
-    return start
+            first, count = indptr[place], indptr[place + 1] - indptr[place]
+            if count == 0:
+                continue
+            while later < n - 1 and waiting < ROWS_AHEAD:
+                later += 1
+                waiting += indptr[later + 1] > indptr[later]
+            x, ahead, waiting = &X[rows[place], 0], &X[rows[later], 0], waiting - 1
+            score_classes(x, ahead, d, <float*>&Vt[0, 0], Vt.shape[1], &classes[first], &moves[0], count)
+            mass = mean = 0
+            for e in range(count):
+                mass, mean = mass + values[first + e], mean + values[first + e] * moves[e]
+            for e in range(count):
+                moves[e] = weights[place] * values[first + e] * (mass * moves[e] - mean)
+            add_to_classes(x, ahead + d // 2, d, &out[0, 0], out.shape[1], &classes[first], &moves[0], count)
 
 
 def add_by_class(const double[:, ::1] X, const int64_t[::1] labels, const double[::1] weights,

@@ -5,9 +5,9 @@ No result here depends on the number of threads: each entry is summed by one of 
 
 from libc.math cimport INFINITY, fabs, hypot, sqrt
 
-from separatrix.native.scratch cimport require
+from separatrix.native.scratch cimport Scratch, require
 from separatrix.native.team cimport Part, Span, Task, share_of
-from separatrix.native.vectors cimport add_product, add_scaled, dot, round_up
+from separatrix.native.vectors cimport add_product, add_scaled, clear, copy, dot, round_up
 
 cdef enum:
     GROUP = 6  # Rows that add_product keeps in registers.
@@ -213,19 +213,37 @@ def solve_backward(const real[:, ::1] U, real[::1] b):
             b[i] = (b[i] - dot(&U[i, 0] + i + 1, &b[0] + i + 1, size - i - 1)) / U[i, i]
 
 
-def solve_packed(const real[:, ::1] factors, real[:, ::1] B):
-    """B[c] = (L·Lᵀ)⁻¹·B[c], where factors[c] holds the rows of L's triangle end to end."""
+def factorize_packed(const real[:, ::1] A, double nudge, real[::1] out):
+    """`cholesky`, with the rows of U's triangle end to end in `out`."""
+    cdef intp size = A.shape[0], ld = round_up(size, 64 // sizeof(real)) | 64 // sizeof(real), lost, i
+    cdef Scratch scratch = Scratch()
+    cdef Team alone = Team()
+    cdef real* U = <real*>scratch.memory(size * ld, sizeof(real))
+    require(A.shape[1] == size and out.shape[0] == size * (size + 1) // 2)
+    with nogil:
+        for i in range(size):
+            copy(U + i * ld, &A[i, 0], size)
+            clear(U + i * ld + size, ld - size)
+        lost = cholesky(alone, U, ld, size, nudge)
+        for i in range(size):
+            copy(&out[i * size - i * (i - 1) // 2], U + i * ld + i, size - i)
+    return lost
+
+
+def solve_packed(const real[:, :] factors, real[:, ::1] B):
+    """B[c] ← (UᵀU)⁻¹·B[c], where factors[c] is a packed U. They may all be views of one."""
     cdef intp c, i, size = B.shape[1]
     cdef const real* row
     cdef real* b
     require(factors.shape[0] == B.shape[0] and factors.shape[1] == size * (size + 1) // 2)
+    require(factors.strides[1] == sizeof(real) or size == 1)
     with nogil:
         for c in range(B.shape[0]):
-            b = &B[c, 0]
+            b, row = &B[c, 0], &factors[c, 0]
             for i in range(size):
-                row = &factors[c, i * (i + 1) // 2]
-                b[i] = (b[i] - dot(b, row, i)) / row[i]
+                b[i] /= row[0]
+                add_scaled(b + i + 1, -b[i], row + 1, size - i - 1)
+                row += size - i
             for i in range(size - 1, -1, -1):
-                row = &factors[c, i * (i + 1) // 2]
-                b[i] /= row[i]
-                add_scaled(b, -b[i], row, i)
+                row -= size - i
+                b[i] = (b[i] - dot(row + 1, b + i + 1, size - i - 1)) / row[0]

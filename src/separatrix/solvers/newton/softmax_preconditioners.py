@@ -4,7 +4,6 @@ With several scores, adding one vector to every class changes no probability. Th
 has no such part, so it is removed from each step.
 """
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from separatrix.certificate import Array
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import parallel_map, slices
-from separatrix.native.linalg import solve_packed
+from separatrix.native.linalg import factorize_packed, solve_packed
 from separatrix.problems.curvature import SoftmaxHessian
 from separatrix.problems.penalties import Ridge
 from separatrix.solvers.linear import NUDGE_GROWTH, Inverse, Operator, PartialInverse
@@ -69,36 +68,52 @@ def full_inverse(hessian: SoftmaxHessian, ridge: Ridge) -> PartialInverse:
     return _ShiftFreeInverse.of(H.reshape(size, size), is_free, _nudge(hessian))
 
 
+def _factorize(gram: Array, ridge: Ridge, least_nudge: float, out: Array) -> None:
+    """A packed factor of gram + ridge, nudged until it has one. Overwrites the Gram matrix."""
+    gram[~ridge.kept] = gram[:, ~ridge.kept] = 0
+    diagonal = gram.diagonal() + ridge.curvature
+    np.fill_diagonal(gram, np.where(diagonal > 0, diagonal, 1))
+    for power in range(MOST_NUDGES):
+        if not factorize_packed(gram, (least_nudge + LEAST_NUDGE) * NUDGE_GROWTH**power, out):
+            return
+    factorize_packed(np.eye(len(gram), dtype=out.dtype), 0, out)  # Only overflow gets here.
+
+
+def _solver(factors: Array, scales: Array) -> Operator:
+    """By a packed factor for each class. The result is multiplied by `scales`."""
+    groups = slices(len(factors), max(GROUP_BYTES // (4 * factors.shape[1]), 1))
+
+    def apply(residual: Array) -> Array:
+        B = residual.T.astype(factors.dtype, order="C")
+        parallel_map(lambda group: solve_packed(factors[group], B[group]), groups)
+        return np.multiply(B.T, scales, order="C", dtype=residual.dtype)
+
+    return apply
+
+
 def class_blocks(hessian: SoftmaxHessian, ridge: Ridge, rows: float) -> Operator:
     """One block a class, each from its own sample of the rows."""
     k, width = len(hessian.totals), len(ridge.kept)
     factors = np.empty((k, width * (width + 1) // 2), hessian.dtype)
-    triangle = np.tri(width, dtype=bool)
-    nudges = (_nudge(hessian) + LEAST_NUDGE) * float(NUDGE_GROWTH) ** np.arange(MOST_NUDGES)
 
     def factorize(task: tuple[int, Array]) -> None:
         c, gram = task
-        gram[~ridge.kept] = gram[:, ~ridge.kept] = 0
-        diagonal = gram.diagonal() + ridge.curvature
-        diagonal[~(diagonal > 0)] = 1
-        for nudge in nudges:
-            np.fill_diagonal(gram, diagonal * (1 + nudge))
-            with suppress(np.linalg.LinAlgError):
-                factors[c] = np.linalg.cholesky(gram)[triangle]
-                return
-        factors[c] = np.eye(width)[triangle]  # Only overflow gets here.
+        _factorize(gram, ridge, _nudge(hessian), factors[c])
 
     for group in slices(k, max(GROUP_BYTES // (4 * width**2), 4) // 2 * 2):
         grams = hessian.class_grams(range(k)[group], rows)
         parallel_map(factorize, list(enumerate(grams, group.start)))
+    return _solver(factors, ridge.kept[:, None])
 
-    def apply(residual: Array) -> Array:
-        B = residual.T.astype(hessian.dtype, order="C")
-        groups = slices(k, max(GROUP_BYTES // (2 * width**2), 1))
-        parallel_map(lambda group: solve_packed(factors[group], B[group]), groups)
-        return np.multiply(B.T, ridge.kept[:, None], order="C", dtype=residual.dtype)
 
-    return apply
+def shared_block(hessian: SoftmaxHessian, ridge: Ridge, rows: float) -> Operator:
+    """The mean of those blocks, for the first steps, when they differ by little but their scale."""
+    totals, width = hessian.totals, len(ridge.kept)
+    factor = np.empty(width * (width + 1) // 2, hessian.dtype)
+    gram = np.ascontiguousarray(hessian.pooled_gram(rows), hessian.dtype)
+    _factorize(gram, ridge, _nudge(hessian), factor)
+    scales = ridge.kept[:, None] * totals.mean() / np.maximum(totals, 1e-20)
+    return _solver(np.broadcast_to(factor, (len(totals), len(factor))), scales)
 
 
 class SharedBasis:
@@ -148,7 +163,9 @@ def block_diagonal(
     rows_if_alone = 2 * rows  # A single block can afford more.
     if k == 1:
         return Preconditioner(full_inverse(hessian.sample(rows_if_alone), ridge), cost)
-    if is_start or k * width**2 > max(BLOCK_ENTRIES_PER_ENTRY * data.n_entries, BLOCK_ENTRIES):
+    if k * width**2 > max(BLOCK_ENTRIES_PER_ENTRY * data.n_entries, BLOCK_ENTRIES):
         basis = SharedBasis(hessian, ridge, rows_if_alone)
         return Preconditioner(basis, cost / SHARED_BASES_PER_BLOCKS)
+    if is_start:
+        return Preconditioner(shared_block(hessian, ridge, rows), cost / SHARED_BASES_PER_BLOCKS)
     return Preconditioner(class_blocks(hessian, ridge, rows), cost)
