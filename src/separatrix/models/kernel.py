@@ -6,12 +6,44 @@ from typing import Any
 import numpy as np
 
 from separatrix.certificate import Array, Kernel, Matrix
-from separatrix.data.arrays import dense, is_sparse, row_squares
+from separatrix.data.arrays import canonical_csr, dense, is_sparse, row_squares
 from separatrix.data.threads import parallel_map, slices
 from separatrix.native.kernels import exp_in_place
+from separatrix.native.rows import Rows, squared_lengths
+from separatrix.native.sparse_kernel import inner_products, to_gaussian
 
 TILE_ENTRIES = 1 << 18
 MAX_EXPANDED_EXPONENT = 1e4  # Beyond it, ‖x‖² − 2x·z + ‖z‖² cancels too many digits.
+MAX_UNCENTRED_EXPONENT = 20  # Up to here, centring would save under two digits.
+COST_OF_A_SPARSE_ENTRY = 3  # In a kernel value, over that of a dense one.
+
+
+@dataclass(frozen=True)
+class SparsePoints:
+    """Some rows of a sparse matrix. Choosing among them copies no entries."""
+
+    rows: Rows
+    numbers: Array
+    squares: Array  # Each ‖x‖², in the precision of the kernel values.
+    cost: float  # Of a kernel value, in dense columns.
+
+    @classmethod
+    def of(cls, X: Matrix, dtype: Any) -> "SparsePoints":
+        rows, n = Rows(canonical_csr(X)), X.shape[0]
+        cost = COST_OF_A_SPARSE_ENTRY * rows.entries / max(n, 1)
+        return cls(rows, np.arange(n, dtype=np.int64), squared_lengths(rows).astype(dtype), cost)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self.numbers),)
+
+    def __getitem__(self, chosen: Array | slice) -> "SparsePoints":
+        return SparsePoints(self.rows, self.numbers[chosen], self.squares[chosen], self.cost)
+
+    def inner(self, other: "SparsePoints") -> Array:
+        products = np.empty(self.shape + other.shape, self.squares.dtype)
+        inner_products(self.rows, self.numbers, other.rows, other.numbers, products)
+        return products
 
 
 @dataclass(frozen=True)
@@ -41,6 +73,17 @@ class KernelEvaluator:
             size = kernel.gamma * max(float(row_squares(dense(X[p]) - centre).max()) for p in parts)
         return cls(kernel, np.float64, centre, size)
 
+    @classmethod
+    def for_working_sets(cls, kernel: Kernel, X: Matrix, spare_bytes: float) -> "KernelEvaluator":
+        """Rows that are mostly zeros are taken as sparse, unless they need centring."""
+        if not kernel.is_users:
+            entries = X.nnz if is_sparse(X) else np.count_nonzero(X)
+            if COST_OF_A_SPARSE_ENTRY * entries < X.shape[0] * X.shape[1]:
+                size = kernel.gamma * float(row_squares(X).max()) * (kernel.name == "rbf")
+                if size <= MAX_UNCENTRED_EXPONENT:
+                    return cls(kernel, np.float64, None, size)
+        return cls.around(kernel, X, spare_bytes)
+
     @property
     def expands(self) -> bool:
         return self.kernel.name == "rbf" and self.exponent_size <= MAX_EXPANDED_EXPONENT
@@ -57,11 +100,19 @@ class KernelEvaluator:
         is_direct = self.kernel.name == "rbf" and not self.expands
         return self.centre is not None and not (self.kernel.is_users or is_direct)
 
+    def cost_of(self, points: Matrix) -> float:
+        """Of one value, in dense columns. A user's function, or their table, counts as costly."""
+        if self.kernel.is_users:
+            return np.inf
+        return points.cost if self.centre is None else points.shape[1]
+
     def prepare(self, X: Matrix) -> Matrix:
         if self.table is not None:
             return np.arange(X.shape[0])
-        if self.centre is None or self.kernel.function is not None:
-            return X if self.kernel.function is not None else X.astype(self.dtype, copy=False)
+        if self.kernel.function is not None:
+            return X
+        if self.centre is None:
+            return SparsePoints.of(X, self.dtype)
         if not self.expands:
             return dense(X).astype(self.dtype, copy=False)
         # With the last two columns of one side swapped, the inner product is −γ‖x − z‖².
@@ -90,14 +141,12 @@ class KernelEvaluator:
             from scipy.spatial.distance import cdist
 
             return np.exp(-kernel.gamma * cdist(left, right, "sqeuclidean"))
-        values = np.ascontiguousarray(dense(left @ right.T))
-        if kernel.name == "rbf":
-            if self.centre is None:
-                values = 2 * values - row_squares(left)[:, None] - row_squares(right)
-                values = np.minimum(kernel.gamma * values, 0)
+        values = left.inner(right) if self.centre is None else np.ascontiguousarray(left @ right.T)
+        if kernel.name == "rbf" and self.centre is None:
+            to_gaussian(values, left.squares, right.squares, kernel.gamma)
+        elif kernel.name == "rbf":
             exp_in_place(values.reshape(-1))
-            return values
-        if kernel.name == "linear":
+        if kernel.name in ("rbf", "linear"):
             return values
         values *= kernel.gamma
         values += kernel.coef0

@@ -194,9 +194,8 @@ class Predictor:
             self.expansion(),
         )
         points = evaluator.prepare(vectors)
-        return lambda rows: evaluator.times(
-            evaluator.prepare(canonical_csr(rows) if is_sparse(points) else rows), points, expansion
-        )
+        like = canonical_csr if is_sparse(points) else lambda rows: rows
+        return lambda rows: evaluator.times(evaluator.prepare(like(rows)), points, expansion)
 
     def _is_brief(self, X: Matrix) -> bool:
         if self.coef is not None:

@@ -65,6 +65,7 @@ CAST(single_of, uint32_t, float)
 #define TYPED(name, x) _Generic(*(x), double: name##_double, float: name##_float)
 #define dot(x, ...) TYPED(dot, x)(x, __VA_ARGS__)
 #define add_scaled(y, ...) TYPED(add_scaled, y)(y, __VA_ARGS__)
+#define sum_strips(out, ...) TYPED(sum_strips, out)(out, __VA_ARGS__)
 #define add_dots(C, ...) TYPED(add_dots, C)(C, __VA_ARGS__)
 #define add_product(C, ...) TYPED(add_product, C)(C, __VA_ARGS__)
 
@@ -116,6 +117,19 @@ INLINE void NAME(add_scaled)(REAL *y, REAL a, const REAL *x, ptrdiff_t n) {
     for (; i + LANES <= n; i += LANES) AT(y + i) += a * AT(x + i);
     if (i + half <= n) *(NAME(half) *)(y + i) += a * *(NAME(half) *)(x + i), i += half;
     for (; i < n; i++) y[i] += a * x[i];
+}
+
+/* out = Σ values[e]·(row slots[indices[e]] of a table), whose rows are four cache lines long. */
+INLINE void NAME(sum_strips)(REAL *out, const REAL *table, const int32_t *slots, const int32_t *indices,
+                             const double *values, ptrdiff_t n) {
+    const int count = LINE == LANES ? 4 : 8;
+    for (ptrdiff_t first = 0; first < 4 * LINE; first += count * LANES) {
+        Vector sums[8] = {0};
+        for (ptrdiff_t e = 0; e < n; e++)
+            UNROLLED for (int j = 0; j < count; j++)
+                sums[j] += (REAL)values[e] * AT(table + slots[indices[e]] * 4 * LINE + first + j * LANES);
+        UNROLLED for (int j = 0; j < count; j++) AT(out + first + j * LANES) = sums[j];
+    }
 }
 
 INLINE void NAME(dots_block)(REAL *C, ptrdiff_t ldc, const REAL *A, ptrdiff_t lda, const REAL *B,

@@ -23,6 +23,8 @@ cdef extern from "lanes.h" nogil:
     float single_of(uint32_t)
     double dot(const void* x, const void* y, intp n)
     void add_scaled(void* y, double a, const void* x, intp n)
+    void sum_strips(void* out, const void* table, const int32_t* slots, const int32_t* indices, const double* values,
+                    intp n)
     void add_dots(void* C, intp ldc, const void* A, intp lda, const void* B, intp ldb, intp m, intp n, intp k)
     void add_product(void* C, intp ldc, double factor, const void* A, intp lda, intp step,
                      const void* B, intp ldb, intp panel, intp m, intp n, intp k)

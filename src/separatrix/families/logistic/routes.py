@@ -70,7 +70,9 @@ def is_compiled(data: Dataset, n_scores: int) -> bool:
     if data.stays_sparse:
         return n_scores == 1 or data.n_entries * n_scores <= MOST_SPARSE_WORK_COMPILED
     entries = data.n_used * data.width
-    most = MOST_DENSE_ENTRIES_COMPILED * (2 if n_scores == 1 or forms_hessian(data, n_scores) else 1)
+    most = MOST_DENSE_ENTRIES_COMPILED * (
+        2 if n_scores == 1 or forms_hessian(data, n_scores) else 1
+    )
     return entries <= most and entries * n_scores <= MOST_DENSE_WORK_COMPILED
 
 

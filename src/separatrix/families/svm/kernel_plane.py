@@ -34,7 +34,7 @@ def fit_kernel_plane(
     monitor: Monitor,
 ) -> PlaneFit:
     n, upper = len(y), C * weights
-    evaluator = KernelEvaluator.around(kernel, X, cache_bytes / 2)
+    evaluator = KernelEvaluator.for_working_sets(kernel, X, cache_bytes / 2)
     dual = Dual.of_svm(y, upper)
     smo = Decomposition(evaluator, X, dual, cache_bytes, shrinking, monitor)
     target = (

@@ -85,7 +85,7 @@ class NuSvcSpec(KernelSpec):
             X = points_of(data, rows.numbers[places], kernel) if is_table else rows.X[places]
             own, dual = monitor.part(), Dual.of_nu(y, rows.weights[places], self.nu)
             own.max_iter = own.max_iter if own.max_iter < np.inf else MOST_STEPS_A_ROW * len(y)
-            evaluator = KernelEvaluator.around(kernel, X, self.cache_bytes / 2)
+            evaluator = KernelEvaluator.for_working_sets(kernel, X, self.cache_bytes / 2)
             smo = Decomposition(evaluator, X, dual, self.cache_bytes, self.shrinking, own)
             found = smo.solve(target, lambda _: None)
             other = np.where(y > 0, second - (second > first), first - (first > second))

@@ -62,7 +62,9 @@ class Decomposition:
         self.evaluator, self.X, self.dual, self.n = evaluator, X, dual, len(dual.start)
         self.cache_bytes, self.shrinking, self.monitor = cache_bytes, shrinking, monitor
         self.points = evaluator.prepare(X)
-        if is_sparse(X) and not is_sparse(self.points):  # Dense copies come out of the cache.
+        if is_sparse(X) and isinstance(
+            self.points, np.ndarray
+        ):  # Dense copies come out of the cache.
             self.cache_bytes = max(cache_bytes - 2 * self.points.nbytes, cache_bytes / 4)
         self.diagonal = abs(evaluator.diagonal(self.points))
         self.beta, self.g = dual.start.copy(), dual.linear.copy()

@@ -18,7 +18,7 @@ class KernelCache:
         entries = int(size_bytes / np.dtype(evaluator.dtype).itemsize)
         self._flat = np.empty(min(max(entries, MIN_ROWS * n), n * n), evaluator.dtype)
         self._clock = 0
-        self.is_costly = not isinstance(points, np.ndarray) or points.shape[-1] > CHEAP_WIDTH
+        self.is_costly = evaluator.cost_of(points) > CHEAP_WIDTH
         self._lay_out(np.zeros(0, dtype=int), np.zeros(0, dtype=int))
 
     def _lay_out(self, owners: Array, ages: Array) -> None:
