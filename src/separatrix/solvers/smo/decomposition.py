@@ -96,8 +96,6 @@ class Decomposition:
         dual, beta, g = self.dual[active], self.beta[active], self.g[active]
         chosen = np.zeros(0, dtype=int)
         best, waited, gap = np.inf, 0, np.inf
-        # Dropped rows must be made up for later, which costly ones would not repay.
-        shrinks = self.shrinking and not (cache.is_costly and cache.holds_all and len(g) < 30_000)
         while not self.monitor.limit and self.value < self.ceiling:
             kkt, size = dual.optimality(beta, g), abs(self.value)
             previous, gap = gap, dual.gap(beta, kkt.residuals, self.value)
@@ -116,7 +114,9 @@ class Decomposition:
                 continue
             residuals, kept = kkt.residuals, dual.near(beta, kkt.residuals, kkt.top, kkt.bottom)
             is_worth_it = len(g) > 1.5 * working_set.SIZE and len(kept) < 0.6 * len(g)
-            if shrinks and is_worth_it and kkt.violation < kkt.margin:
+            if cache.is_costly and len(g) < 30_000:  # Dropped rows must be made up for later.
+                is_worth_it &= dual.is_free(beta).sum() > cache.capacity - working_set.SIZE / 4
+            if self.shrinking and is_worth_it and kkt.violation < kkt.margin:
                 self.beta[active] = beta
                 if len(active) == self.n:
                     self._before_shrinking = Snapshot(beta.copy(), g.copy(), self.value)

@@ -42,8 +42,8 @@ class KernelCache:
         return slices(n, min(TILE_ENTRIES // rows, max(-(-n // thread_count()), 256)))
 
     @property
-    def holds_all(self) -> bool:
-        return len(self._rows) == len(self._slot)
+    def capacity(self) -> int:
+        return len(self._rows)
 
     def _fetch(self, wanted: Array) -> Array:
         self._clock += 1
