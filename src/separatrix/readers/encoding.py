@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from separatrix.certificate import Array, Matrix
-from separatrix.data.threads import slices
+from separatrix.data.threads import parallel_map, slices
 from separatrix.models.schema import Column, Schema
 
 SPARSE_ABOVE = 1_000  # One-hot features.
-TILE_ROWS = 4_096
+TILE_ROWS, TILE_COLUMNS = 4_096, 32
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,25 @@ class Features:
     outside: Mapping[str, Array] = field(default_factory=dict)
 
 
-def _side_by_side(columns: Sequence[Column], parts: Sequence[Array], n: int) -> Array:
-    """Tile by tile, so that there is one copy and its rows are written from the cache."""
-    X = np.empty((n, len(parts)))
-    for rows in slices(n, TILE_ROWS):
-        X[rows] = np.array(
-            [filled(c, part[rows]) for c, part in zip(columns, parts, strict=True)]
-        ).T
+def _side_by_side(parts: Sequence[Array], places: Array, X: Array) -> Array:
+    """X[:, places] = parts, tile by tile, so that the rows are written from the cache."""
+    runs = np.split(np.arange(len(parts)), np.flatnonzero(np.diff(places) > 1) + 1)
+    strips = [run[part] for run in runs if len(run) for part in slices(len(run), TILE_COLUMNS)]
+
+    def copy(rows: slice) -> None:
+        for strip in strips:
+            own = slice(places[strip[0]], places[strip[-1]] + 1)
+            X[rows, own] = np.array([parts[j][rows] for j in strip]).T
+
+    parallel_map(copy, slices(len(X), TILE_ROWS))
     return X
 
 
 def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool) -> Matrix:
     starts = np.cumsum([0, *(len(column.features) for column in columns)])
     is_sparse = not dense and starts[-1] - len(columns) > SPARSE_ABOVE
-    table = np.zeros((0 if is_sparse else starts[-1], n))
-    entries = []
-    for start, column, part in zip(starts, columns, parts, strict=False):
+    entries, numeric = [], []
+    for place, (start, column, part) in enumerate(zip(starts, columns, parts, strict=False)):
         if column.kind == "category":
             level = part.astype(int) - column.has_reference
             rows = np.flatnonzero(level >= 0)
@@ -45,11 +48,12 @@ def _encoded(columns: Sequence[Column], parts: list[Array], n: int, dense: bool)
         elif is_sparse:
             entries.append((part, np.arange(n), np.full(n, start)))
         else:
-            table[start] = part
+            numeric.append(place)
     if not is_sparse:
+        X = _side_by_side([parts[j] for j in numeric], starts[numeric], np.zeros((n, starts[-1])))
         for _, rows, features in entries:
-            table[features, rows] = 1
-        return np.ascontiguousarray(table.T)
+            X[rows, features] = 1
+        return X
     from scipy.sparse import csr_array
 
     values, rows, features = map(np.concatenate, zip(*entries, strict=True))
@@ -74,7 +78,9 @@ def with_fill(column: Column, part: Array, weights: Array) -> Column:
     if column.is_discrete:
         distinct, places = np.unique(values, return_inverse=True)
         return replace(column, fill=float(distinct[np.bincount(places, weights).argmax()]))
-    return replace(column, fill=float(values[0] + np.average(values - values[0], weights=weights)))
+    excess = values - values[0]  # So that a constant column's mean is exact.
+    excess *= weights
+    return replace(column, fill=float(values[0] + excess.sum() / weights.sum()))
 
 
 def features(
@@ -86,7 +92,11 @@ def features(
     copies: Array | None = None,
 ) -> Features:
     if schema.columns and all(column.is_direct for column in schema.columns):
-        return Features(schema, _side_by_side(schema.columns, parts, n))
+        X = _side_by_side(parts, np.arange(len(parts)), np.empty((n, len(parts))))
+        stand_ins = np.array([column.stand_in for column in schema.columns], float)
+        for rows in slices(n, TILE_ROWS):
+            np.copyto(X[rows], stand_ins, where=np.isnan(X[rows]))
+        return Features(schema, X)
     parts = [filled(column, part) for column, part in zip(schema.columns, parts, strict=True)]
     if schema.formula is None:
         return Features(schema, _encoded(schema.columns, parts, n, dense))

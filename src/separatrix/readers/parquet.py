@@ -55,7 +55,7 @@ class Piece:
     def table(self) -> Table:
         with readable(self.part.file):
             rows = self.part.scan().slice(self.offset, self.length)
-            frame = joined([pl.LazyFrame(schema=self.types), rows]).collect()
+            frame = joined([pl.LazyFrame(schema=self.types), rows]).collect().rechunk()
         return table_of(frame, self.first_row)
 
     def read(self, labelled: bool = True) -> Data:

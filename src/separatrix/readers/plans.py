@@ -174,7 +174,8 @@ def learn_codes(
 
     def described(codes: list[float]) -> tuple[list[str], str]:
         kept = [code for code in codes if not reader.is_kept(spelled_number(kind(code)))]
-        names, count = [spelled_number(kind(code)) for code in kept], np.isin(values, kept).sum()
+        names = [spelled_number(kind(code)) for code in kept]
+        count = np.isin(values, kept).sum() if kept else 0
         return names, (
             f"Column {name!r} has {' and '.join(names)} in {counted(int(count), 'cell')}, "
             "far from its other values"
@@ -291,7 +292,8 @@ def learn_column(
     elif kind == "text" and found.style != "," and not reader.options.decimal:
         _question_dots(reader, name, found.values)
     values = reader.checked(name, column, found, is_training=True)
-    known = values[~np.isnan(values) & (weights > 0)]
+    is_known = ~np.isnan(values) & (weights > 0)
+    known = values if is_known.all() else values[is_known]
     if not len(known):
         return Learned(None, NO_ROWS)
     is_box = kind != "truth" and (known == 1).all() and not len(found.stray)

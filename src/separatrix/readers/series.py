@@ -54,7 +54,7 @@ def from_series(series: pl.Series, is_typed: bool = True) -> Cells:
         values = np.array([value or 0 for value in series.to_list()], kind)
         return cells.from_numbers(values, series.is_null().to_numpy())
     if dtype.is_numeric() or dtype == pl.Null:
-        floats = series if dtype == pl.Float32 else series.cast(pl.Float64)
+        floats = series if dtype in (pl.Float32, pl.Float64) else series.cast(pl.Float64)
         return cells.from_numbers(floats.to_numpy())
     try:
         found = _from_strings(series.cast(pl.String), is_typed)

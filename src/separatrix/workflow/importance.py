@@ -125,15 +125,23 @@ def describe(model: Model, data: Dataset, X: Matrix, weights: Array) -> tuple[Mo
 
 
 def _alone(values: Array, labels: Array, is_ordered: bool) -> float:
-    """The balanced accuracy of guessing each row from others of its value, or the next one."""
-    order = np.argsort(values, kind="stable")
-    labels, (_, groups, sizes) = (
-        labels[order],
-        np.unique(values[order], return_inverse=True, return_counts=True),
-    )
+    """The balanced accuracy of guessing each row from others of its value, or the next one.
+
+    It may be zero for any accuracy under `LEAK`.
+    """
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
     k, rows = labels.max() + 1, np.arange(len(labels))
     shares = 1 / np.maximum(np.bincount(labels), 1)
-    votes = np.bincount(groups * k + labels, minlength=len(sizes) * k).reshape(-1, k)[groups]
+    counts = np.bincount(groups * k + labels, minlength=len(sizes) * k).reshape(-1, k)
+    # Only the leading class of a value can be guessed right.
+    if (
+        4 * len(sizes) < len(rows)
+        and (counts * shares).max(axis=1).sum() < LEAK * shares[labels].sum()
+    ):
+        return 0.0
+    order = np.argsort(values, kind="stable")
+    labels, groups = labels[order], groups[order]
+    votes = counts[groups]
     votes[rows, labels] -= 1
     guesses = (votes * shares).argmax(axis=1)
     gaps = np.diff(values[order], prepend=-np.inf, append=np.inf)
@@ -157,6 +165,7 @@ def leaks(schema: Schema, X: Matrix, labels: Array, gaps: list[Array]) -> list[s
     chances = LEAK_ROWS / len(counts) / counts[labels[rows]]
     rows = rows[np.random.default_rng(0).random(len(rows)) < chances]
     X, labels = X[rows], labels[rows]
+    X = np.asfortranarray(X) if isinstance(X, np.ndarray) else X.tocsc()
     for place, (column, own) in enumerate(zip(schema.columns, schema.owned(), strict=True)):
         values = X[:, own] @ np.arange(1.0, len(own) + 1)
         if gaps:  # That a cell is missing may itself give the label away.

@@ -91,7 +91,7 @@ class SoftmaxHessians(Hessians):
         rows = max(rows, LEAST_ROWS_PER_PARAMETER * self.size)
         by_curvature = ROWS_PER_UNIT_OF_CURVATURE * point.curvature.sum() * n / data.total_weight
         rows = min(rows, by_curvature + SAMPLE_SHARE * rows)
-        if not data.blocks.can_copy:
+        if not (data.blocks.can_copy or self._may_copy):
             room = min(MOST_COPIED_SHARE * n, SAMPLE_ENTRIES / data.width)
             rows = min(rows, max(LEAST_COPIED_SHARE * n, room))
         return max(rows, 1)
