@@ -11,7 +11,8 @@ from separatrix.native.losses cimport TILE
 from separatrix.native.rows cimport Matrix, Rows, rows_of
 from separatrix.native.scratch cimport require, within
 from separatrix.native.team cimport Part, Task, Team, share_of
-from separatrix.native.vectors cimport LINE, SINGLE_LINE, add_scaled, clear, padded, real, round_up
+from separatrix.native.vectors cimport (LINE, SINGLE_LINE, Terms, add_scaled, add_term, clear, padded, real, round_up,
+                                        settle, terms_of)
 
 cdef enum:
     RUN = 1024  # Rows of a table that stay in the cache while full columns pass by.
@@ -30,6 +31,7 @@ cdef void add_columns(const Column* columns, intp size, const double* factors, S
     cdef double factor
     cdef intp n = rows.stop - rows.first, skip = 0 if are_pieces else rows.first, first, a, e
     cdef bint has_full = False
+    cdef Terms terms
     for a in range(size):
         prefetch_column(columns + min(a + AHEAD, size - 1))
         factor = factors[a]
@@ -44,10 +46,14 @@ cdef void add_columns(const Column* columns, intp size, const double* factors, S
             own[x.rows[e]] += factor * x.values[e]
     if has_full:
         for first from skip <= first < skip + n by RUN:
+            terms = terms_of(table, min(<intp>RUN, skip + n - first))
             for a in range(size):
                 if factors[a] != 0 and columns[a].rows == NULL:
-                    add_scaled(table + columns[a].home + first, factors[a], columns[a].values + first,
-                               min(<intp>RUN, skip + n - first))
+                    if terms.out != table + columns[a].home + first:  # Another score's.
+                        settle(&terms)
+                        terms.out = table + columns[a].home + first
+                    add_term(&terms, factors[a], columns[a].values + first)
+            settle(&terms)
 
 
 cdef void find_cross_roots(ColumnGram gram, void* _, Part part) noexcept nogil:

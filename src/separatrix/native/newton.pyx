@@ -91,7 +91,7 @@ cdef class Newton(Scratch):
         # Reading dense rows costs as much as three scores' arithmetic.
         scores = loss.k if design.X.indptr != NULL else max(loss.k, 3)
         self.product_cost = 2 * design.pass_cost * scores + 60 * self.size
-        self.sample_rows = max(2 * self.product_cost / design.gram_cost, 8 * (design.d + 1) * loss.k)
+        self.sample_rows = max(self.product_cost / design.gram_cost, 8 * (design.d + 1) * loss.k)
         for level in (DIAGONAL, CLASS_BLOCKS, FULL):
             self.prices[<int>level] = price_of(level, design, loss.k, self.sample_rows, self.product_cost)
         self._climb_to(max(level for level in range(3) if self.prices[level] <= 10 * self.product_cost))

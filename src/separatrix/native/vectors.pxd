@@ -62,6 +62,42 @@ cdef inline double total_of(const double* values, intp size) noexcept nogil:
     return total
 
 
+cdef struct Terms:  # Of a sum of vectors. Four at a time share each visit to it.
+    double* out
+    intp size, count
+    double[4] factors
+    const double* vectors[4]
+
+
+cdef inline Terms terms_of(double* out, intp size) noexcept nogil:
+    cdef Terms terms
+    terms.out, terms.size, terms.count = out, size, 0
+    return terms
+
+
+cdef inline void add_term(Terms* terms, double factor, const double* vector) noexcept nogil:
+    """out += factor·vector, by the time that `settle` returns."""
+    cdef double* out = terms.out
+    cdef double[4] u
+    cdef const double* x[4]
+    cdef intp r, j
+    terms.factors[terms.count], terms.vectors[terms.count] = factor, vector
+    terms.count += factor != 0
+    if terms.count == 4:
+        for r in range(4):
+            u[r], x[r] = terms.factors[r], terms.vectors[r]
+        for j in range(terms.size):
+            out[j] += u[0] * x[0][j] + u[1] * x[1][j] + u[2] * x[2][j] + u[3] * x[3][j]
+        terms.count = 0
+
+
+cdef inline void settle(Terms* terms) noexcept nogil:
+    cdef intp r
+    for r in range(terms.count):
+        add_scaled(terms.out, terms.factors[r], terms.vectors[r], terms.size)
+    terms.count = 0
+
+
 cdef inline uint64_t shuffle(int64_t* order, intp size, uint64_t state) noexcept nogil:
     """Fisher and Yates's shuffle, with Knuth's 64-bit generator. Returns its next state."""
     cdef intp place, other

@@ -12,16 +12,21 @@ from separatrix.native.scratch cimport require
 from separatrix.native.team cimport Part, PerPart, Span, Task, Team
 from separatrix.native.vectors cimport (
     SINGLE_LINE,
+    Terms,
     add_dots,
     add_scaled,
+    add_term,
     bits_of,
     clear,
     dot,
     double_of,
     intp,
     round_up,
+    settle,
     single_bits_of,
     single_of,
+    terms_of,
+    total_of,
 )
 
 cdef extern from "halves.h" nogil:
@@ -270,19 +275,12 @@ cdef class WideDesign(Design):
 
     cdef void add_transposed(self, const double* U, intp ld, intp k, Span rows, double* out,
                              double* room) noexcept nogil:
-        cdef Four four = next_four(U, rows, rows.first)
-        cdef const double* x[4]
-        cdef double[4] u
-        cdef double total = 0
-        cdef intp r, j
-        while four.count:
-            for r in range(FOUR):
-                x[r], u[r] = self.row(four.rows[r]), U[four.rows[r] - rows.first] if r < four.count else 0
-                total += u[r]
-            for j in range(self.d):
-                out[j] += u[0] * x[0][j] + u[1] * x[1][j] + u[2] * x[2][j] + u[3] * x[3][j]
-            four = next_four(U, rows, four.stop)
-        self._finish(total, out)
+        cdef Terms terms = terms_of(out, self.d)
+        cdef intp i
+        for i in range(rows.first, rows.stop):
+            add_term(&terms, U[i - rows.first], self.row(i))
+        settle(&terms)
+        self._finish(total_of(U, rows.stop - rows.first), out)
 
     cdef void add_squares(self, const double* weights, Span rows, double* out, double* room) noexcept nogil:
         self.rough.add_squares(weights, rows, out, room)
@@ -290,10 +288,12 @@ cdef class WideDesign(Design):
     cdef void add_sandwich(self, const double* weights, const double* v, Span rows, double* out,
                            double* room) noexcept nogil:
         cdef double intercept = self.one * v[self.d] - dot(v, self.centre, self.d), total = 0, u
+        cdef Terms terms = terms_of(out, self.d)
         cdef intp i
         for i in range(rows.first, rows.stop):
             if weights[i - rows.first] != 0:
                 u = weights[i - rows.first] * (dot(self.row(i), v, self.d) + intercept)
-                add_scaled(out, u, self.row(i), self.d)
+                add_term(&terms, u, self.row(i))
                 total += u
+        settle(&terms)
         self._finish(total, out)

@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t
 from separatrix.native.columns cimport AHEAD, add_columns, column_dot, cost_of, piece_of, prefetch_column
 from separatrix.native.losses cimport hessian_times
 from separatrix.native.team cimport Part, PerPart, Span, Task, share_of
-from separatrix.native.vectors cimport LINE, add_scaled, clear, dot, padded
+from separatrix.native.vectors cimport LINE, Terms, add_scaled, add_term, clear, dot, padded, settle, terms_of
 
 cdef enum:
     RUNS_A_THREAD = 4  # Of columns. Their lengths vary, so threads take several runs each.
@@ -144,10 +144,10 @@ cdef struct Product:
 cdef void add_formed_share(FormedHessian hessian, Product* product, Part part) noexcept nogil:
     cdef Span share = share_of(part, hessian.size, 2 * LINE)
     cdef intp ld = padded(hessian.size), a
+    cdef Terms terms = terms_of(product.out + share.first, share.stop - share.first)
     for a in range(hessian.size):
-        if product.v[a] != 0:
-            add_scaled(product.out + share.first, product.v[a], hessian.H + a * ld + share.first,
-                       share.stop - share.first)
+        add_term(&terms, product.v[a], hessian.H + a * ld + share.first)
+    settle(&terms)
 
 
 cdef void add_formed_product(FormedHessian hessian, const double* v, double* out) noexcept nogil:

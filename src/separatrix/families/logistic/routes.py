@@ -14,6 +14,7 @@ MOST_SPARSE_WORK_COMPILED = 1e6
 MOST_LASSO_WORK_COMPILED, LEAST_ROWS_PER_COLUMN = 1e6, 2
 MOST_COEFFICIENTS_AT_ONCE = 2e6  # The compiled solver keeps 200 bytes for each.
 LEAST_WORK_TO_SPLIT, LEAST_POINTS_A_THREAD = 1e7, 25
+LEAST_RANK_TO_SHARE_A_POINT = 700  # Each thread's own Hessian would then overfill the cache.
 MOST_SCORES_COMPILED = 200  # Its intercepts' Hessian grows with the square of this.
 # Sweeps over the rows grow in number with C·‖x‖², and Newton's preconditioner with the columns.
 COLUMNS_A_UNIT_OF_STIFFNESS = 250
@@ -60,7 +61,12 @@ def takes_all_columns(data: Dataset, n_scores: int, n_points: int) -> bool:
 
 def path_parts(data: Dataset, n_scores: int, n_points: int) -> int:
     """Among how many threads a lasso path is worth sharing. Each then takes longer strides."""
-    is_long = data.in_memory and data.n_entries * n_scores * n_points >= LEAST_WORK_TO_SPLIT
+    entries, rank = data.n_entries, min(data.n_used, data.n_features)
+    if not data.stays_sparse:
+        entries = data.n_used * rank  # The solver sees about so many.
+        if rank >= LEAST_RANK_TO_SHARE_A_POINT:
+            return 1
+    is_long = data.in_memory and entries * n_scores * n_points >= LEAST_WORK_TO_SPLIT
     return max(n_points // LEAST_POINTS_A_THREAD, 1) if is_long else 1
 
 

@@ -8,11 +8,13 @@ from separatrix.certificate import Array, Matrix
 from separatrix.data.arrays import canonical_csr, is_sparse, stacked, to_host
 from separatrix.data.block import Block
 from separatrix.data.blocks import LocalBlocks
-from separatrix.data.threads import team_for
+from separatrix.data.threads import parallel_map, slices, team_for
 from separatrix.forking import cached_property
 from separatrix.native.columns import by_columns, take_columns
 from separatrix.native.rows import Rows
 from separatrix.problems.softmax import SoftmaxLoss
+
+STRIP_ENTRIES, LEAST_STRIP = 1 << 21, 256  # Of X, and its columns, in one thread's product.
 
 
 def _row_facts(block: Block) -> list[tuple[Array, Array]]:
@@ -92,7 +94,8 @@ class Columns:
         """U·[X 1], for rows in this process."""
         if isinstance(self.X, np.ndarray):
             G = np.empty((len(U), self.X.shape[1] + 1))
-            np.matmul(U, self.X, out=G[:, :-1])
+            strips = slices(self.X.shape[1], max(STRIP_ENTRIES // len(self.X), LEAST_STRIP))
+            parallel_map(lambda part: np.matmul(U, self.X[:, part], out=G[:, part]), strips)
             G[:, -1] = U.sum(axis=1)
             return G
         blocks = self.loss.data.blocks
