@@ -338,6 +338,11 @@ class Estimator(ModelState):
 
 
 class Classifier(ClassifierMixin, Estimator):
+    def _has_plain_labels(self, y: Any, n_rows: int) -> bool:
+        kind = np.asarray(getattr(self, "classes_", None)).dtype.kind
+        is_vector = isinstance(y, np.ndarray) and y.shape == (n_rows,)
+        return is_vector and y.dtype.kind == kind and kind in "iubU"
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the accuracy on some rows.
 
@@ -356,6 +361,8 @@ class Classifier(ClassifierMixin, Estimator):
             The weighted share of rows that are predicted correctly.
         """
         X, y, sample_weight = map(unwrapped, (X, y, sample_weight))
+        if is_ready(X) and sample_weight is None and self._has_plain_labels(y, len(X)):
+            return float(np.mean(self.predict(X) == y))  # scikit-learn's checks take far longer.
         if not (is_dask(X) or is_device_array(X)):
             return super().score(X, y, sample_weight)
         weights = None if sample_weight is None else to_host(sample_weight)

@@ -10,9 +10,9 @@ import numpy as np
 from separatrix.basis import Basis
 from separatrix.certificate import Array, Kernel, Matrix
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
-from separatrix.data.checks import is_ordinary, reject_bad_values, row_chunks
+from separatrix.data.checks import is_ordinary, is_ready, reject_bad_values, row_chunks
 from separatrix.data.scaling import Scaling
-from separatrix.data.threads import own_threads
+from separatrix.data.threads import own_threads, parallel_map
 from separatrix.forking import cached_property
 from separatrix.models.kernel import KernelEvaluator
 from separatrix.models.linear import linear_scores
@@ -23,6 +23,7 @@ from separatrix.native.rows import Rows
 
 # Rows times support vectors times columns. Up to here, setting up matrix products does not repay.
 MOST_DIRECT_WORK = 1e7
+LEAST_ENTRIES_TO_SHARE = 4e6  # From here, chunks of rows repay taking the threads from BLAS.
 
 
 @dataclass(frozen=True)
@@ -211,18 +212,24 @@ class Predictor:
             raise ValueError(
                 f"X has {X.shape[1]} features, but the model expects {self.n_features}."
             )
-        with nullcontext() if self._is_brief(X) else own_threads():
-            kernel_scores, results = None if self.coef is not None else self._kernel_scorer(X), []
-            for part, rows in row_chunks(X, len(self.intercept)):
-                if not (is_sparse(rows) and is_ordinary(rows.data)):
-                    reject_bad_values(rows, part.start)
+        is_shared = self.coef is not None and is_ready(X) and X.size >= LEAST_ENTRIES_TO_SHARE
+        with nullcontext() if self._is_brief(X) and not is_shared else own_threads():
+            kernel_scores = None if self.coef is not None else self._kernel_scorer(X)
+
+            def result(chunk: tuple[slice, Matrix]) -> Array:
+                part, rows = chunk
+                if not is_ordinary(rows.data if is_sparse(rows) else rows.ravel()):
+                    reject_bad_values(X[: part.stop, :])  # Another thread may have an earlier one.
                 if kernel_scores:
                     scores = kernel_scores(self.scaling.apply(rows) if self.scaling else rows)
                 elif self.basis is not None:
                     scores = self.basis.scores(dense(self.coef), dense(rows))
                 else:
                     scores = linear_scores(rows, self.coef)
-                results.append(finish(scores + self.intercept))
+                return finish(scores + self.intercept)
+
+            chunks = row_chunks(X, len(self.intercept))
+            results = parallel_map(result, list(chunks)) if is_shared else list(map(result, chunks))
         return np.concatenate(results) if len(results) > 1 else results[0]
 
     def scores(self, X: Matrix) -> Array:

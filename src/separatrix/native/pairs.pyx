@@ -9,7 +9,7 @@ from collections import namedtuple
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t, uint8_t
 
-from separatrix.native.kernels cimport RBF, TABLE, Kernel, apply_kernel, kernel_of
+from separatrix.native.kernels cimport LINEAR, RBF, TABLE, Kernel, apply_kernel, kernel_of
 from separatrix.native.scratch cimport Scratch, require, within
 from separatrix.native.smo cimport PLACES, Dual, Goal, Intercept, KernelRows, Measures, Smo
 from separatrix.native.team cimport Part, Span, Task, Team, share_of
@@ -20,6 +20,7 @@ from separatrix.native.watch cimport Watch
 cdef enum:
     MOST_BATCH = 12  # Rows that share one pass over the points.
     MOST_FREE = 1500  # In a Newton step, which takes 36 MB at this size.
+    ALWAYS_FREE = 250
     CHUNK = 256  # Columns whose values stay in the cache from the product to the kernel.
     COST_OF_A_VALUE = 40  # In multiplications, beside its inner product.
     HUGE_PAGE = 1 << 18  # Doubles.
@@ -267,7 +268,11 @@ cdef class PairSolver(Scratch):
                              self.unset(most))
         if nu > 0:
             self.smo.dual.linear = self.doubles(most)
-        self.smo.reserve(most_free, most_free)
+        # With nearly as many free rows as columns, a Newton step meets bound after bound. Another route is quicker.
+        if points.kernel.kind == LINEAR and nu == 0:
+            self.smo.reserve(min(most_free, max(5 * points.D // 6, ALWAYS_FREE)), most_free)
+        else:
+            self.smo.reserve(most_free, most_free)
 
     cdef void _set_bounds(self, const double* weights, double C) noexcept nogil:
         cdef intp i

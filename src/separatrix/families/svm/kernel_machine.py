@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from separatrix.certificate import Array, Claim, Kernel, Matrix
+from separatrix.data.checks import is_ready
 from separatrix.data.dataset import Dataset
 from separatrix.errors import MAX_COEFFICIENTS
 from separatrix.families.svm import platt
@@ -21,7 +22,18 @@ from separatrix.solvers.monitor import Monitor
 
 KERNELS = ("linear", "rbf", "poly", "sigmoid", "precomputed")
 MAX_PLANES = 200_000
+FEW_ENTRIES = 30_000  # Up to here, a copy costs less than a pass through the blocks.
 SAMPLED_ROWS = 100  # For a kernel's scale, or a negative eigenvalue in a user's.
+
+
+def _variance(data: Dataset) -> float:
+    """Of all the entries together."""
+    is_small = is_ready(data.X) and data.X.size <= FEW_ENTRIES
+    if is_small and data.class_weight is None and (data.weights == 1).all():
+        return float((data.X - data.X[0, 0]).var())  # Exactly zero if they are all equal.
+    (means, variances), d = data.moments(), data.n_features + data.n_empty
+    mean = means.sum() / d
+    return float((variances + (means - mean) ** 2).sum() + data.n_empty * mean**2) / d
 
 
 def resolve_gamma(data: Dataset, gamma: float | str) -> float:
@@ -29,9 +41,7 @@ def resolve_gamma(data: Dataset, gamma: float | str) -> float:
     if gamma == "auto":
         return 1 / d
     if gamma == "scale":
-        means, variances = data.moments()
-        mean = means.sum() / d
-        total = float((variances + (means - mean) ** 2).sum() + data.n_empty * mean**2)
+        total = d * _variance(data)
         return 1 / total if total > 0 else 1.0
     return float(gamma)
 

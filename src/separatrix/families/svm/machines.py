@@ -202,6 +202,7 @@ def _one_against_rest(
         plane = LinearPlane(centred, sides, C, claim.squared, is_free)
         return plane.fit(monitor, _separability_guard(data, sides, is_free, monitor))
 
+    may_pair |= not (claim.squared or claim.is_l1) and routes.hinge_suits_pairs(data)
     if may_pair and is_free and routes.pairs_are_compiled(data, C, Kernel()):
         steps = monitor.part()
         steps.max_iter = np.inf  # SMO's steps are small, and it has its own limit.

@@ -12,7 +12,9 @@ import numpy as np
 from separatrix.certificate import Array, Matrix, Witness
 from separatrix.data.arrays import canonical_csr, dense, is_sparse
 from separatrix.data.blocks import split
+from separatrix.native.losses import CrossEntropy
 from separatrix.problems.hinge import HingeProblem
+from separatrix.solvers.compiled_newton import CompiledNewton, Prepared
 from separatrix.solvers.linear import independent_columns, solve_once
 from separatrix.solvers.margin.lagrangian import Lagrangian
 from separatrix.solvers.monitor import Monitor
@@ -26,6 +28,8 @@ SEPARATING_SLACK, SETTLED_SLACK = 0.9, 0.01
 LEAST_WITNESS_SIGMA, MOST_NORM_SHARE = 1e3, 1e-4
 DEPENDENT = 1e-11  # A squared sine, or a share of the largest weight, that may be only rounding.
 LEAST_CELLS_TO_STAY_SPARSE = 4_000_000
+LEAST_WIDTH_TO_TRY_LOGISTIC, MOST_VECTORS_A_COLUMN = 300, 5
+LOGISTIC_ROUNDS, LOGISTIC_STEPS, FAINT_RIDGE = 4, 4, 1e-4
 REFINEMENTS = 3  # Of the weights, since the normal equations lose digits.
 
 
@@ -60,11 +64,28 @@ def _conditioned(Z: Matrix, intercepts: Array) -> tuple[Matrix, Callable[[Array]
     return canonical_csr(Z * scale) if is_sparse(Z) else Z * scale, restore
 
 
+def _by_logistic_loss(A: Matrix, monitor: Monitor) -> Iterator[Array]:
+    """Few vectors in many columns usually have a separator, which this finds with no factor."""
+    n, d = A.shape
+    loss = CrossEntropy(np.ones(n, np.int64), np.ones(n), 1)
+    solver, theta = CompiledNewton(Prepared(A, 1, False, False, 0), loss), np.zeros((d + 1, 1))
+    for _ in range(LOGISTIC_ROUNDS):
+        brief = monitor.inner(1e-2, LOGISTIC_STEPS)
+        theta = solver.solve(theta, np.full(d + 1, FAINT_RIDGE), False, brief).theta
+        if (A @ theta[:-1, 0]).min() > 1 - SEPARATING_SLACK:
+            yield theta[:-1, 0]
+            return
+        if brief.iterations < LOGISTIC_STEPS:
+            return
+
+
 def guesses(
     Z: Matrix, intercepts: Array, monitor: Monitor
 ) -> Iterator[SeparatorGuess | WitnessGuess]:
     A, restore = _conditioned(Z, intercepts)
     ones = np.ones(A.shape[0])
+    if A.shape[1] >= max(LEAST_WIDTH_TO_TRY_LOGISTIC, A.shape[0] / MOST_VECTORS_A_COLUMN):
+        yield from (SeparatorGuess(restore(theta)) for theta in _by_logistic_loss(A, monitor))
     blocks = split(A, np.ones(len(ones), np.int64), ones)
     problem = HingeProblem(blocks, blocks.scatter(ones), A.shape[1] + 1, LAST_SIGMA, True, False)
     solver = Lagrangian(problem, 1.0, monitor)
