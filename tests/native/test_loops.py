@@ -3,18 +3,19 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 from support import assert_close
 
 from separatrix.data.arrays import canonical_csr
 from separatrix.data.checks import classes_of
-from separatrix.native import linalg, padded
+from separatrix.native import linalg, padded, sparse_kernel
 from separatrix.native.columns import by_columns
 from separatrix.native.design import DenseDesign, SparseDesign
 from separatrix.native.losses import CrossEntropy, SmoothedJointHinge, SquaredHinge
 from separatrix.native.newton import Newton
 from separatrix.native.rows import Rows, take
 from separatrix.native.team import Team
+from separatrix.native.wide_design import RoundedDesign, WideDesign
 from separatrix.problems.softmax import compiled_loss
 from separatrix.solvers.monitor import Monitor
 
@@ -33,6 +34,46 @@ def test_a_factor_solves_its_system_alike_on_any_team(size, dtype, rng):
             linalg.solve_backward(U, row)
     assert_close(found[0], np.linalg.solve(A, B.T).T, 1000 * np.finfo(dtype).eps)
     np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 16, 131])
+def test_one_packed_factor_serves_several_sides(size, dtype, rng):
+    rows, B = rng.normal(size=(size, 2 * size)), rng.normal(size=(3, size))
+    A, packed = rows @ rows.T / size + np.eye(size), np.empty(size * (size + 1) // 2, dtype)
+    assert linalg.factorize_packed(A.astype(dtype), 0.0, packed) == 0
+    linalg.solve_packed(np.broadcast_to(packed, (3, len(packed))), found := B.astype(dtype))
+    assert_close(found, np.linalg.solve(A, B.T).T, 1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [0, 1, 64, 150])
+@pytest.mark.parametrize("density", [0.002, 0.3])
+def test_sparse_rows_give_their_gaussian_kernel(density, count, dtype, rng):
+    A, B = (sparse.random_array((n, 300), density=density, format="csr", rng=rng) for n in (9, 90))
+    left, right = np.array([8, 0, 3, 3]), rng.integers(90, size=count)
+    found, (a, b) = np.empty((4, count), dtype), (A.toarray()[left], B.toarray()[right])
+    sparse_kernel.inner_products(Rows(A), left, Rows(B), right, found)
+    np.testing.assert_allclose(found, a @ b.T, rtol=20 * np.finfo(dtype).eps)
+    sparse_kernel.to_gaussian(found, *((m * m).sum(axis=1).astype(dtype) for m in (a, b)), 0.05)
+    expected = np.exp(-0.05 * ((a[:, None] - b) ** 2).sum(axis=2))
+    np.testing.assert_allclose(found, expected, rtol=50 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("d", [1, 33, 200])
+@pytest.mark.parametrize("has_intercept", [False, True])
+@pytest.mark.parametrize("is_rounded", [False, True])
+def test_a_wide_design_gives_the_loss_to_its_own_precision(is_rounded, has_intercept, d, rng):
+    units, team = 10 ** rng.uniform(-30, 30, d), Team(3)
+    X, y = (rng.normal(size=(2051, d)) + 3 * has_intercept) * units, rng.integers(2, size=2051)
+    theta = np.append(rng.normal(size=d) / units / d**0.5, has_intercept)[:, None]
+    design = WideDesign(Rows(X), has_intercept, has_intercept, team)
+    design = RoundedDesign(design, team) if is_rounded else design
+    solver = Newton(design, CrossEntropy(y, np.ones(2051), 1), team)
+    found = solver.solve(theta, np.ones(d + 1), False, 0.0, False, Monitor(max_iter=0))
+    Z, error = X @ theta[:-1] + theta[-1], 1e-4 if is_rounded else 1e-12
+    assert found.loss == pytest.approx(softmax_losses(Z, y).sum(), rel=error)
+    assert_close(found.loss_gradient[:-1, 0] / units, (expit(Z[:, 0]) - y) @ X / units, error)
 
 
 def test_a_factor_counts_the_pivots_that_it_loses(rng):

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import make_classification
 from support import assert_close, blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -15,13 +16,23 @@ import separatrix as sx
 from separatrix.data.threads import ALONE
 from separatrix.families.logistic import routes as softmax_routes
 from separatrix.families.svm import routes as svm_routes
-from separatrix.native import builds, dense_products, kernel_rows, predict, smo, sparse_products
+from separatrix.native import (
+    builds,
+    dense_products,
+    kernel_rows,
+    linalg,
+    predict,
+    smo,
+    sparse_kernel,
+    sparse_products,
+)
 from separatrix.native.columns import take_columns
 from separatrix.native.design import SparseDesign
 from separatrix.native.losses import CrossEntropy, softmax_residuals
 from separatrix.native.newton import Newton
 from separatrix.native.rows import Rows
 from separatrix.native.svmlight import tokenize
+from separatrix.native.wide_design import WideDesign
 from separatrix.problems.dual import Dual
 from separatrix.solvers.monitor import Monitor
 
@@ -38,6 +49,7 @@ MAKERS = {
     "poly": lambda: sx.SVC(kernel="poly", coef0=1),
 }
 SHAPES = [(41, 3, 2, 1), (203, 30, 4, 1), (37, 210, 3, 1), (1100, 50, 2, 1), (300, 70, 2, 0.1)]
+SHAPES += [(503, 131, 2, 1)]
 
 
 def test_the_build_that_was_asked_for_is_in_use():
@@ -69,6 +81,37 @@ def test_one_call_reaches_the_block_solvers_optimum(
     # With an even number of classes, the lasso's scores may share a shift.
     output = "predict_proba" if name == "lasso" else "decision_function"
     assert_close(getattr(model, output)(X), getattr(other, output)(X), 1e-3)
+
+
+def awkward(kind, X, rng):
+    """Rows that 16 bits hold badly."""
+    if kind == "wild entries":
+        X[rng.integers(len(X), size=5), rng.integers(X.shape[1], size=5)] = 999_999
+    if kind == "nearly equal columns":
+        X[:, 1::2] = 1e3 * (X[:, :-1:2] + 1e-5 * X[:, 1::2])
+    if kind == "scales and offsets":
+        X = (X + 10 * rng.normal(size=X.shape[1])) * 10 ** rng.uniform(-40, 3, X.shape[1])
+    if kind == "zeros":
+        X[::7], X[:, ::5] = 0, 0
+    return X
+
+
+@pytest.mark.parametrize("name", ["ridge", "origin", "squared hinge"])
+@pytest.mark.parametrize("shape", [(401, 777), (4003, 131)])
+@pytest.mark.parametrize(
+    "kind", ["plain", "wild entries", "nearly equal columns", "scales and offsets", "zeros"]
+)
+def test_rounded_rows_lead_to_the_optimum_of_the_given_ones(kind, shape, name, rng):
+    X, y = blobs(*shape, 2, spread=8)
+    X, weights = awkward(kind, X, rng), rng.choice([1e-3, 1, 50], len(y))
+    model = MAKERS[name]().fit(X, y, weights)
+    assert model.certificate_.status == "optimal"
+    assert sx.verify(model, X, y, weights).ok
+
+
+def test_a_stiff_margin_on_few_rows_takes_few_steps():
+    X, y = make_classification(500, 500, n_informative=160, n_redundant=0, random_state=0)
+    assert sx.LinearSVC().fit(X, y).n_iter_ <= 35
 
 
 @pytest.mark.parametrize("make", [sx.SVC, sx.LinearSVC])
@@ -193,6 +236,15 @@ COUNTING = np.arange(3)
         lambda: kernel_rows.subtract_rows(ones(2, 4), COUNTING, ones(3), 0, ones(4)),
         lambda: kernel_rows.subtract_rows(ones(3, 4), COUNTING, ones(3), 1, ones(4)),
         lambda: smo.improve(ones(2, 2), Dual.of_svm(ones(3), ones(3)), *ones(2, 3), 0.1, 1),
+        lambda: sparse_kernel.inner_products(ROWS, COUNTING + 1, ROWS, COUNTING, ones(3, 3)),
+        lambda: sparse_kernel.inner_products(ROWS, COUNTING, ROWS, COUNTING, ones(3, 2)),
+        lambda: sparse_kernel.to_gaussian(ones(3, 2), ones(3), ones(3), 1.0),
+        lambda: linalg.factorize_packed(ones(3, 3), 0.0, ones(5)),
+        lambda: Newton(
+            WideDesign(Rows(ones(3, 2)), True, True, ALONE),
+            CrossEntropy(COUNTING, ones(3), 3),
+            ALONE,
+        ),
         lambda: predict.votes(ones(1, 2), COUNTING),
         lambda: take_columns(
             np.ones((2, 2)), COUNTING + 2, *[np.ones(2)] * 2, np.ones((2, 2)), np.ones(2), ALONE

@@ -103,14 +103,21 @@ def check(
 
     loose, tight = partial(Balls, False, blur, deadline), partial(Balls, True, blur, deadline)
     is_exact = is_cheap if exact is None else exact
+    deserves_more_digits = is_brief or (is_cheap and not is_unfinished)
+
+    def without_tight_balls() -> tuple[float, float] | None:
+        found = bounds(Floats())
+        if not relative_gap(*found) <= tol:
+            return None if deserves_more_digits else found
+        if not is_exact:
+            return found
+        found = bounds(loose())
+        return found if relative_gap(*found) <= tol else None
+
     with np.errstate(all="ignore"):
         if is_exact and is_brief:
             return bounds(tight())
         with suppress(Refuted) if is_exact and is_cheap else nullcontext():  # By rounding, maybe.
-            found = bounds(Floats())
-            if not relative_gap(*found) <= tol:
-                if not (is_brief or (is_cheap and not is_unfinished)):
-                    return found
-            elif not is_exact or relative_gap(*(found := bounds(loose()))) <= tol:
+            if found := without_tight_balls():
                 return found
         return bounds(tight())

@@ -11,8 +11,8 @@ from separatrix.native.losses cimport TILE
 from separatrix.native.rows cimport Matrix, Rows, rows_of
 from separatrix.native.scratch cimport require, within
 from separatrix.native.team cimport Part, Task, Team, share_of
-from separatrix.native.vectors cimport (LINE, SINGLE_LINE, Terms, add_scaled, add_term, clear, padded, real, round_up,
-                                        settle, terms_of)
+from separatrix.native.vectors cimport (LINE, SINGLE_LINE, Terms, add_term, clear, padded, real, round_up, settle,
+                                        terms_of)
 
 cdef enum:
     RUN = 1024  # Rows of a table that stay in the cache while full columns pass by.

@@ -39,7 +39,7 @@ cdef class Design(Scratch):
     """`pass_cost` counts the multiplications in one product, and `gram_cost` those in one row's square.
 
     `leverages` holds each ‖x‖² in columns of equal size, so that a rare feature counts.
-    `single` is a float32 copy for Hessian products, or NULL; `rough` is a design that is quicker and less exact, or None.
+    `single` is a float32 copy for Hessian products, or NULL; `rough` is a quicker, less exact design, or None.
     `offset` has yet to be taken from the rows of `X`, unless it is NULL. A product may overwrite `room` doubles.
     """
 

@@ -3,7 +3,8 @@
     maximise  Σ (α − softness·α²/2) − ‖Σ α·y·x‖²/2   subject to   0 ≤ α ≤ upper
 
 After Hsieh et al. (ICML 2008). The squared hinge has softness and no upper bound. The intercept is
-the multiplier of Σ α·y = 0, in an augmented Lagrangian with the weight ρ.
+the multiplier of Σ α·y = 0, in an augmented Lagrangian with the weight ρ. Between sweeps it takes
+Nesterov's momentum, which restarts as in O'Donoghue and Candès (2015).
 """
 
 from collections import namedtuple
@@ -19,15 +20,20 @@ from separatrix.native.vectors cimport dot, intp, prefetch, shuffle
 
 cdef enum:
     COST_OF_A_ROW = 8  # In entries.
+    PLAIN_SWEEPS = 30  # Momentum takes a second pass, which brisk progress would not repay.
+
+cdef double MOST_MOMENTUM = 0.85  # More would amplify the noise of the random order.
 
 Ascent = namedtuple("Ascent", ["active", "gap"])
 
 cdef struct RowFacts:
     double y, square, softness, upper
+    double earlier  # α at the end of the sweep before.
 
 cdef struct Sweep:
     intp kept, entries
     double gap, worst_slack
+    double agreement  # Negative if it undid the momentum.
 
 
 cdef class HingeDual(Scratch):
@@ -37,6 +43,7 @@ cdef class HingeDual(Scratch):
     cdef readonly object alpha, theta
     cdef double rho, imbalance
     cdef uint64_t state
+    cdef intp sweeps
 
     def __init__(self, Rows rows not None, const double[::1] y, const double[::1] softness, const double[::1] upper,
                  double rho_share):
@@ -50,7 +57,7 @@ cdef class HingeDual(Scratch):
         self.theta_view = self.theta = np.zeros(rows.X.d + 1)
         for i in range(n):
             x = <const double*>rows.X.values + rows.X.indptr[i]
-            self.facts[i] = RowFacts(y[i], dot(x, x, rows.X.indptr[i + 1] - rows.X.indptr[i]), softness[i], upper[i])
+            self.facts[i] = RowFacts(y[i], dot(x, x, rows.X.indptr[i + 1] - rows.X.indptr[i]), softness[i], upper[i], 0)
             self.rho += rho_share * self.facts[i].square / n
 
     cdef Sweep _sweep(self, int64_t* order, intp size, double most_slack) noexcept nogil:
@@ -58,7 +65,7 @@ cdef class HingeDual(Scratch):
         cdef const Matrix* X = &self.rows.X
         cdef double* alpha = &self.alpha_view[0]
         cdef double* w = &self.theta_view[0]
-        cdef Sweep done = Sweep(0, 0, 0, 0)
+        cdef Sweep done = Sweep(0, 0, 0, 0, 0)
         cdef double b = w[X.d], slack, new, change
         cdef const RowFacts* row
         cdef intp place, far, near, e, i
@@ -89,6 +96,7 @@ cdef class HingeDual(Scratch):
             else:
                 done.gap += slack * (row.upper - alpha[i]) if slack > 0 else -slack * alpha[i]
             change = (new - alpha[i]) * row.y
+            done.agreement += (new - alpha[i]) * (new - row.earlier) * row.square
             alpha[i] = new
             add_sparse_row(X, i, change, w)
             b += self.rho * change
@@ -98,15 +106,37 @@ cdef class HingeDual(Scratch):
             done.gap += fabs(self.imbalance)
         return done
 
+    cdef void _coast(self, const int64_t* order, intp size, double momentum) noexcept nogil:
+        """Go on by this share of the move since the last call."""
+        cdef double* alpha = &self.alpha_view[0]
+        cdef double* w = &self.theta_view[0]
+        cdef double new, change, total = 0
+        cdef RowFacts* row
+        cdef intp place, i
+        for place in range(size):
+            i, row = order[place], self.facts + order[place]
+            new = min(max(alpha[i] + momentum * (alpha[i] - row.earlier), 0.0), row.upper)
+            change, row.earlier, alpha[i] = (new - alpha[i]) * row.y, alpha[i], new
+            if change != 0:
+                add_sparse_row(&self.rows.X, i, change, w)
+                total += change
+        self.imbalance += total
+        w[self.rows.X.d] += self.rho * total
+
     def ascend(self, int64_t[::1] order, double target, double most_entries):
         """Sweep these rows until their share of the gap is at `target`, or so many entries have been read.
 
         Those that remain active are left at the front of `order`.
         """
-        cdef Sweep done = Sweep(order.shape[0], 0, INFINITY, INFINITY)
+        cdef Sweep done = Sweep(order.shape[0], 0, INFINITY, INFINITY, 0)
+        cdef intp run = 0  # Sweeps since the last restart.
         require(within(order, self.rows.X.n))
         with nogil:
             while most_entries > 0 and done.gap > target:
+                if self.sweeps >= PLAIN_SWEEPS:
+                    run = run + 1 if done.agreement > 0 and self.sweeps > PLAIN_SWEEPS else 0
+                    self._coast(&order[0], done.kept, min(max((run - 1.0) / (run + 2), 0.0), MOST_MOMENTUM))
+                self.sweeps += 1
                 self.state = shuffle(&order[0], done.kept, self.state)
                 done = self._sweep(&order[0], done.kept, done.worst_slack)
                 most_entries -= done.entries + 1

@@ -291,7 +291,8 @@ cdef class Newton(Scratch):
             is_last |= stalls > 1
             is_last |= products >= MOST_PRODUCTS and self.prices[min(self.level + 1, FULL)] == INFINITY
             self.has_rough_products &= steps - first_step < MOST_STEPS_ROUGHLY
-            self.has_rough_products &= products < MOST_PRODUCTS_ROUGHLY or (self._is_brittle() and self.level == DIAGONAL)
+            if not (self._is_brittle() and self.level == DIAGONAL):  # Those steps are long by design.
+                self.has_rough_products &= products < MOST_PRODUCTS_ROUGHLY
             # Near zero loss, 1 − p is too small for float32.
             self.has_rough_products &= self.design.single == NULL or bounds.value > 1e-6 * self.design.n
             steps += 1

@@ -86,7 +86,9 @@ cdef class RoundedDesign(Design):
     def __init__(self, WideDesign exact not None, Team team not None):
         super().__init__(exact.rows, exact.one)
         self.h = round_up((self.d + 1) // 2, SINGLE_LINE)
-        self.room = 2 * self.h
+        self.room, self.tile, self.most_scores = 2 * self.h, TILE_ROWS, 1
+        self.pass_cost, self.gram_cost, self.mean_square = exact.pass_cost, exact.gram_cost, exact.mean_square
+        self.offset = self.centre
         self.words = <uint32_t*>self.memory(self.n * self.h, sizeof(uint32_t))
         self.row_units = self.unset(self.n)
         self.units = self.unset(self.d)

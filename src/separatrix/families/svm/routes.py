@@ -44,7 +44,7 @@ def pairs_are_compiled(data: Dataset, C: float, kernel: Kernel) -> bool:
 
 
 def hinge_suits_pairs(data: Dataset) -> bool:
-    """With about as many dense columns as rows, each of the Lagrangian's steps costs as much as SMO."""
+    """With as many dense columns as rows, a few of the Lagrangian's steps cost as much as SMO."""
     is_wide = data.n_features >= max(0.9 * data.n_used, LEAST_COLUMNS_TO_REDUCE)
     return is_wide and len(data.classes) == 2 and not data.stays_sparse
 
