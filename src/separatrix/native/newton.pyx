@@ -243,7 +243,8 @@ cdef class Newton(Scratch):
         cdef intp steps = 0, products = 0, stalls = 0
         cdef intp first_step = 0  # With the present ridge.
         cdef double decrement = INFINITY, remaining = INFINITY, previous, forcing, continuation = 1
-        cdef bint is_last = False, is_close, is_near, is_spent, is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
+        cdef bint is_last = False, is_close, is_near, is_spent
+        cdef bint is_cold = dot(self.risk.theta, self.risk.theta, self.size) == 0
         # Rounding level, and the end of a piecewise quadratic, need exact steps.
         cdef bint may_thin = self.loss.k == 1 and not (polishes or self.loss.is_piecewise_quadratic)
         cdef Bounds bounds
