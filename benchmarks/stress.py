@@ -112,6 +112,7 @@ SLOW = (
     "many targets",
 )
 HANG = 120  # Seconds.
+SEVERAL = 3  # Threads. Small problems never get more than one.
 
 
 def with_options(d, C, rng):
@@ -224,7 +225,9 @@ def attempt(solver, seed, shape=None):
 
 
 def _timed_attempt(solver, shapes, seed):
-    with threadpool_limits(1):
+    """Large problems come in rounds of all shapes, on one thread and on several by turns."""
+    is_shared = shapes[0] is not None and seed // len(SHAPES) % 2
+    with threadpool_limits(SEVERAL if is_shared else 1):
         return timed(lambda: attempt(solver, seed, shapes[seed % len(shapes)]), 1)
 
 
@@ -235,7 +238,7 @@ def summary(results):
     return [f"{len(endings):,}", f"{endings.count('proved'):,}", share, f"{max(seconds):.0f}"]
 
 
-def run(_sources, small=10_000, large=20):
+def run(_sources, small=3_000, large=10):
     headings = ["proved otherwise", "short", "slowest, s"]
     yield ["solver", "small problems", *headings, "large problems", *headings]
     with multiprocessing.get_context("spawn").Pool() as pool:

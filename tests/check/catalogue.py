@@ -29,6 +29,7 @@ LOGISTIC = {
     "bounds": lambda: sx.LogisticRegression(2, 0.5, bounds=(-0.1, 0.15)),
     "only bounds": lambda: sx.LogisticRegression(np.inf, bounds=(-0.1, 0.15)),
     "standardised": lambda: sx.LogisticRegression(0.7, 0.5, standardize=True),
+    "standardised ridge": lambda: sx.LogisticRegression(0.7, standardize=True),
     "offset": lambda: sx.LogisticRegression(0.7, 0.4),
     "plain offset": lambda: sx.LogisticRegression(np.inf),
     "soft": lambda: sx.LogisticRegression(0.7, 1.0),

@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from catalogue import Case, N, case
+from flint import ctx
 from scipy.sparse import csr_array
+from scipy.special import expit, xlogy
 from scipy.special import softmax as normalised
-from scipy.special import xlogy
 
+import separatrix as sx
 from separatrix.certificate import (
     ColumnTerms,
+    Floor,
     JointMarginClaim,
     Kernel,
     LogisticClaim,
@@ -19,7 +22,18 @@ from separatrix.certificate import (
     TargetsClaim,
     relative_gap,
 )
-from separatrix.check import likelihood, margin, nu, penalty, softmax, targets
+from separatrix.check import (
+    arithmetic,
+    likelihood,
+    logistic,
+    margin,
+    matched,
+    norms,
+    nu,
+    penalty,
+    softmax,
+    targets,
+)
 from separatrix.check.arithmetic import Balls, Floats, Refuted
 from separatrix.check.parameters import Parameters, Plane
 from separatrix.precision import high_precision
@@ -118,14 +132,60 @@ def test_a_linearised_step_keeps_probabilities_or_gives_up(size, k):
 
 
 @pytest.mark.parametrize("k", [2, 3])
-@pytest.mark.parametrize("name", ["plain", "plain offset"])
-def test_a_newton_step_that_parts_two_scores_by_one_proves_nothing(name, k):
-    given, found = case(name, k), []
-    for shift in (0.02, 0.4, 1.5, 3):
-        theta = given.theta
-        theta[-1, -1] -= shift
-        found.append(given.at(theta).bounds(Floats())[1])
-    assert found[0] > found[1] > found[3] == 0
+@pytest.mark.parametrize("spread", [0.98, 1.02])
+def test_a_newton_step_that_parts_two_scores_by_one_proves_nothing(spread, k, monkeypatch):
+    given, step = case("plain", k), np.zeros((k - 1, 4))
+    step[:, -1] = [spread] if k == 2 else [spread / 2, -spread / 2]
+    found = step.ravel(), 0 * step.ravel(), given.theta
+    monkeypatch.setattr(logistic.Problem, "newton_step", lambda *_: found)
+    assert (given.bounds(Floats())[1] > 0) == (spread < 1)
+
+
+@each_count
+def test_a_ridges_newton_bound_is_in_the_columns_units_and_sheds_a_common_shift(k, rng):
+    given = case("standardised ridge", k)
+    optimum, theta = given.bounds(Floats())[0], given.theta + 1e-3 * rng.normal(size=4)
+    theta[-1] += 1e-3
+    centred = theta - theta.mean(axis=0) * (k > 2)
+    excess = given.at(centred).bounds(Floats())[0] - optimum
+    problem = logistic.Problem(Floats(), given.chunks(), given.claim, given.parameters)
+    assert optimum - problem.newton_bound(theta, problem.sums(theta)) == pytest.approx(excess, 0.02)
+
+
+def test_a_repair_that_fails_or_costs_too_much_proves_nothing(monkeypatch):
+    given = case("free column")
+    problem = logistic.Problem(Floats(), given.chunks(), given.claim, given.parameters)
+    point = problem.sums(given.theta)
+    assert problem.conjugate_bound(given.theta, None) == 0 < problem.face_bound(given.theta, point)
+    monkeypatch.setattr(logistic, "MAX_FACE", 1)
+    assert problem.face_bound(given.theta, point) == 0
+
+
+@pytest.mark.parametrize("name", ["plain", "firth", "ordered"])
+def test_each_of_several_aliases_must_hold(name):
+    given = case(name, 3)
+    X = np.c_[given.X, 1e6 * given.X[:, 1], 1e-6 * (given.X[:, 0] + 5)]
+    aliases = np.array([[0, 1e6, 0, -1, 0, 0], [1e-6, 0, 0, 0, -1, 5e-6]]).T
+    theta = np.insert(given.theta, [3, 3], 0, axis=1)
+    wide = replace(given, X=X).has(n_features=5).at(theta).claims(aliases=aliases)
+    assert relative_gap(*wide.bounds(Floats())) < 1e-6
+    for column in (3, 4):
+        moved, used = X.copy(), theta.copy()
+        moved[0, column] *= 1 + 1e-6
+        with pytest.raises(Refuted, match="no combination"):
+            replace(wide, X=moved).bounds(Floats())
+        used[:, column] = 1
+        with pytest.raises(Refuted, match="uses a column left out"):
+            wide.at(used).claims(dual_point=used if name == "plain" else theta).bounds(Floats())
+    with pytest.raises(Refuted, match="no combination"):
+        wide.claims(aliases=aliases * [1, 0]).bounds(Floats())
+
+
+def test_an_alias_may_use_no_intercept_that_the_model_lacks():
+    given = replace(case("plain"), X=np.c_[case("plain").X[:, :2], np.ones(N)])
+    task = given.at(np.zeros((1, 4))).claims(intercept="none", aliases=np.c_[[0, 0, 1, -1.0]])
+    with pytest.raises(Refuted, match="intercept appears"):
+        task.bounds(Floats())
 
 
 def test_shrinking_towards_the_labels_regains_all_but_the_chi_square():
@@ -372,3 +432,102 @@ def test_steering_a_norms_dual_points_keeps_them_valid(factor):
     plain, steered = (rough.bounds(ar)[1] for ar in (Floats(), Balls(True)))
     assert max(plain, steered) <= optimum
     assert factor != 1 or optimum - steered < (optimum - plain) / 20
+
+
+@pytest.mark.parametrize("growth", [0.5, 1, 1.5, 3])
+@pytest.mark.parametrize("knots", [(0, 0.05), (0, 0.05, 9), (0, 9)], ids=str)
+def test_one_line_bounds_a_norms_problem_on_any_pieces(knots, growth):
+    given = case("max")
+    model = sx.SoftmaxRegression(0.6, "max", growth).fit(given.X, given.y, given.weights)
+    theta = np.column_stack([model.coef_, model.intercept_])
+    lines = {"knots": np.array(knots, float), "lines": np.zeros(len(knots) - 1, int)}
+    rough = given.at(theta).claims(growth=growth, dual_points=theta[None], floor=None, **lines)
+    primal, dual = rough.bounds(Floats())
+    assert dual <= primal * (1 + 1e-12)
+    assert knots[-1] > 1 or dual == pytest.approx(0.6 * 0.05**growth)
+
+
+def test_a_floor_finds_its_rows_in_every_chunk():
+    given, rows = case("plain"), np.arange(2, N - 3)
+    fit = sx.LogisticRegression(np.inf).fit(given.X[rows], given.y[rows], given.weights[rows])
+    floor = Floor(fit.certificate_.claim, np.arange(2), rows)
+    found = norms._least_loss(Floats(), given.chunks(), floor, 3)
+    assert found == pytest.approx(fit.certificate_.primal)
+
+
+def test_the_ordered_bound_is_a_newton_step_under_the_logistic_factors():
+    given = case("ordered", 3)
+    given = replace(given, weights=given.weights / (given.weights @ (given.y == 1)))
+    theta = given.theta + 1e-3 * np.eye(4)[0]
+    gamma = np.append(theta[0, :-1], -theta[:, -1])
+
+    def below(gamma):
+        return expit(np.array([-np.inf, *gamma[3:], np.inf]) - given.X @ gamma[:3, None])
+
+    def loss(gamma):
+        return -given.weights @ np.log(np.diff(below(gamma))[np.arange(N), given.y])
+
+    gradient = np.array([loss(gamma + h) - loss(gamma - h) for h in 1e-5 * np.eye(5)]) / 2e-5
+    M = 0
+    for j, p in enumerate(below(gamma).T[1:-1]):
+        Z = np.c_[-given.X, np.tile(np.eye(2)[j], (N, 1))]
+        M += Z.T * (given.weights * p * (1 - p) * np.isin(given.y, [j, j + 1])) @ Z
+    primal, dual = given.at(theta).bounds(Floats())
+    assert primal == pytest.approx(loss(gamma))
+    assert primal - dual == pytest.approx(gradient @ np.linalg.solve(M, gradient), 1e-4)
+
+
+def test_matched_sets_of_one_shape_keep_their_sums_apart(rng):
+    X, is_case = rng.normal(size=(12, 2)) + np.c_[np.repeat([0, 900], 6)], np.arange(12) % 3 == 0
+    rows, beta = matched.Rows(X, np.zeros(12), is_case, np.arange(12) // 6), np.array([1, 0.5])
+    together = matched._sums(Floats(), rows, beta, True)
+    apart = [matched._sums(Floats(), rows.take(rows.sets == s), beta, True) for s in (0, 1)]
+    assert together[0] == pytest.approx(apart[0][0] + apart[1][0])
+    np.testing.assert_allclose(together[2], np.append(apart[0][2], apart[1][2]))
+
+
+def test_a_batch_of_targets_rounds_outwards():
+    given = case("targets")
+    task = Balls(True), given.chunks(), np.arange(3), given.theta, given.claim.ridges, True
+    primal, dual = targets._batch_bounds(*task)
+    with ctx.workprec(32):
+        rough_primal, rough_dual = targets._batch_bounds(*task)
+    assert (rough_primal > primal).all() and (rough_dual < dual).all()
+
+
+@pytest.mark.parametrize(
+    "kernel", [Kernel("rbf", 30.0), Kernel("poly", 3.0, 7, 9.0)], ids=["rbf", "poly"]
+)
+def test_each_kernel_value_is_within_its_own_error(kernel, rng):
+    X, ar = 2 + rng.normal(size=(9, 2)) / 9, Balls(True)
+    plane = Plane(1, 0, np.arange(9), np.ones(9), X)
+    exact = margin.kernel_product(ar, kernel, X, plane, ar.lift(np.eye(9)))
+    values, errors = margin._kernel_values(kernel, X, X)
+    assert (ar.upper(abs(exact - values)) <= errors).all() and (errors < 1e-10 * values).all()
+
+
+@every_system
+def test_a_plane_without_support_vectors_has_only_its_intercept(ar):
+    empty = Plane(1, 0, np.zeros(0, int), np.zeros(0), np.zeros((0, 3)))
+    given = case("rbf").has(planes=lambda: [empty], intercept=np.zeros(1))
+    assert given.bounds(ar) == pytest.approx((0.7 * given.weights.sum(), 0))
+
+
+@pytest.mark.parametrize("tight", [False, True])
+def test_balls_carry_the_blur_of_scaled_rows(tight, rng, monkeypatch):
+    monkeypatch.setattr(arithmetic, "STRIP_WORK", 1)
+    monkeypatch.setattr(arithmetic, "LEAST_STRIP", 2)
+    X, blur, exact = 1 + rng.random((5, 2)), 2.0**-20, Balls(True)
+    ar, moved = Balls(tight, blur), exact.lift(X) * (1 + blur)
+    factors, A = ar.lift(rng.random(5)), ar.lift(rng.random((2, 2)))
+    for found, expected in (
+        (ar.gram(X, ar.coarse(factors)), moved.T * factors @ moved),
+        (ar.fine(ar.quadratic_forms(X, A)), (moved @ A * moved).sum(axis=1)),
+    ):
+        assert all(a.contains(b) for a, b in zip(found.flat, expected.flat, strict=True))
+
+
+def test_a_scaled_intercept_encloses_what_its_rounding_lost():
+    scaled = {"centre": np.array([3.0]), "scale": np.ones(1)}
+    found = Parameters(2, 1, np.array([[0.1]]), np.array([1e3]), **scaled).theta(Balls(True))
+    assert found[0, 1].contains(Balls(True).lift(0.1) * 3 + 1000)

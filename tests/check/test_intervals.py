@@ -63,7 +63,7 @@ def test_a_solution_is_enclosed_whatever_the_scales(size, width, rng):
         assert_encloses(intervals.solve(A, B), np.array(exact), width)
 
 
-@pytest.mark.parametrize(("corner", "radius"), [(1.0, 0.0), (1.01, 0.02)])
+@pytest.mark.parametrize(("corner", "radius"), [(1.0, 0.0), (1.01, 0.02), (1.01, 0.011)])
 def test_a_matrix_that_may_be_singular_solves_nothing(corner, radius):
     A = Intervals(np.array([[1, 1], [1, corner]]), np.diag([0, radius]))
     assert np.isnan(intervals.solve(A, Intervals(np.ones((2, 1)), np.zeros((2, 1)))).middle).all()

@@ -131,6 +131,26 @@ def test_an_svms_intercept_can_move_as_far_as_its_scores(C, squared, weights, mo
     assert fixed.at_centre == fixed.centre == fixed.radius[0, 1] == 0
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_an_svms_intercept_is_bounded_on_each_side(side, monkeypatch):
+    given = on_a_line(np.inf, False, [1, 1, 1, 1.0])
+    found = around(given.has(intercept=np.array([-10 + 0.1 * side])), 2e-4, monkeypatch)
+    assert found.at_centre == pytest.approx(0.1 + found.length)
+
+
+def test_a_hessian_that_rounding_could_make_singular_bounds_nothing():
+    for corner, is_finite in ((1 + 1e-9, True), (1 + 1e-13, False), (1, False)):
+        widths = logistic._half_widths(np.array([[1, 1], [1, corner]]), 100)
+        assert np.isfinite(widths).tolist() == [is_finite] * 2
+
+
+def test_a_groups_common_shift_is_zero_at_the_optimum(monkeypatch):
+    given = case("groups", 3)
+    near, far = (around(given.at(given.theta + s), 1e-9, monkeypatch) for s in (1e-12, 0.25))
+    assert (given.theta[:, 0] != 0).all()
+    np.testing.assert_allclose(far.radius[:, 0], near.radius[:, 0] + 0.25, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("squared", "weights", "rise"),
     [

@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
+from sklearn.metrics import accuracy_score
 from support import blobs
 
 import separatrix as sx
@@ -172,3 +173,24 @@ def test_verbose_counts_pairs_as_fits_and_follows_a_search(capsys):
     assert [line.split()[1:3] for line in lines[1:]] == [["fit", f"{n},"] for n in range(3)]
     sx.AdditiveClassifier(verbose=1).fit(*blobs())
     assert "stage 1, C = " in capsys.readouterr().err
+
+
+def test_rows_scored_on_several_threads_keep_their_order_and_their_first_fault(monkeypatch):
+    X, y = blobs(150_000, 2, 3)
+    model = sx.LogisticRegression().fit(X[:90], y[:90])
+    expected = model.predict_proba(X)
+    monkeypatch.setattr("separatrix.models.predictor.LEAST_ENTRIES_TO_SHARE", 1)
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    X[[49_999, 50_000, 140_000], 1] = np.nan
+    with pytest.raises(ValueError, match="row 49999"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], ["a", "b", "long"], [0.0, 1.0, 2.0]])
+def test_the_score_is_scikit_learns_accuracy(names):
+    X, y = blobs(90, 2, 3, spread=2)
+    model = sx.LogisticRegression().fit(X, y := np.array(names)[y])
+    assert model.score(X, y) == accuracy_score(y, model.predict(X)) < 1
+    for other in (y[:-1], np.arange(90) / 7):
+        with pytest.raises(ValueError, match=r"inconsistent|mix of"):
+            model.score(X, other)

@@ -121,3 +121,12 @@ def test_a_rounded_product_is_zero_only_where_the_exact_one_is():
     expected = np.frompyfunc(Fraction, 1, 1)(Z) @ N
     assert np.array_equal(product != 0, expected != 0)
     assert np.allclose(np.ldexp(product, powers), expected.astype(float), 1e-15, 1e-150)
+
+
+@pytest.mark.parametrize(("n", "kind"), [(400, "complete"), (1000, "overlap")])
+def test_random_labels_in_many_columns_follow_covers_count(n, kind, rng):
+    """They are separable up to about twice as many rows as columns (Cover, 1965)."""
+    X, y = rng.normal(size=(n, 310)), rng.integers(2, size=n)
+    result = sx.separability(X, y)
+    assert result.kind == kind
+    assert sx.verify(result, X, y).ok

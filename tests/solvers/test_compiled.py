@@ -267,3 +267,28 @@ COUNTING = np.arange(3)
 def test_a_loop_checks_its_arguments(call):
     with pytest.raises(ValueError, match="do not agree"):
         call()
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_working_sets_of_mostly_zeros_reach_the_compiled_optimum(
+    offset, kernel, store, rng, monkeypatch
+):
+    """With the offset, the rows need centring, and so cannot stay sparse."""
+    X, y = blobs(2100, 40, 2, spread=3)
+    X *= rng.random(X.shape) < 0.15
+    X[:, 0] += offset * (kernel == "rbf")
+    model = sx.SVC(kernel=kernel, gamma=0.02, degree=2, coef0=1)
+    expected = model.fit(X, y).certificate_.primal
+    monkeypatch.setattr(svm_routes, "MOST_ROWS_COMPILED", 0)
+    assert model.fit(store(X), y).certificate_.primal == pytest.approx(expected, rel=2e-6)
+    assert sx.verify(model, store(X), y).ok
+
+
+def test_the_hinge_on_as_many_columns_as_rows_is_the_linear_svc(capsys):
+    X, y = blobs(120, 120, 2, spread=9)
+    model = sx.LinearSVC(loss="hinge", verbose=1).fit(X, y)
+    assert "SMO" in capsys.readouterr().err
+    assert_close(model.coef_, sx.SVC(kernel="linear", solver="newton").fit(X, y).coef_, 1e-6)
+    assert sx.verify(model, X, y, exact=True).ok
