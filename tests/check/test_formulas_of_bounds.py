@@ -366,9 +366,9 @@ def test_the_joint_svms_support_vectors_are_rows_of_their_class(rows):
 
 @pytest.mark.parametrize(("w", "lower"), [(1, 2 / 9), (0.9, 7 / 15 / 0.9), (0.5, 0), (-1, 0)])
 def test_a_nu_svm_pays_for_multipliers_that_miss_their_sums(w, lower):
-    """Each class should carry a third. Mending 1/12 on a side may add 3/12 to ‖w‖ = 2/3."""
+    """Each class should carry 4/12. The 5/12 is scaled down, and the 3/12 may add 3/12 to ‖w‖."""
     found = on_a_line(NuClaim(2 / 9), w, [-3.0, 5.0]).bounds(Floats(), cuts=(1, 2))
-    assert found[0] == pytest.approx((2 / 3 + 1 / 2) ** 2 / 2, rel=1e-3)
+    assert found[0] == pytest.approx((7 / 12 + 3 / 12) ** 2 / 2, rel=1e-3)
     assert found[1] == pytest.approx(lower**2 / 2 if w == 0.9 else lower)
 
 

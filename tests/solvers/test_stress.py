@@ -2,15 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.datasets import load_breast_cancer
 from support import with_dual_point
 
+import separatrix as sx
 from benchmarks import stress
 from separatrix.check.claims import check
 from separatrix.fit.evidence import parameters_of
+from separatrix.solvers.smo import refinement
 
 
-@pytest.mark.parametrize("solver", [name for name in stress.SOLVERS if name != "NuSVC"])
+@pytest.mark.parametrize("solver", stress.SOLVERS)
 def test_no_claim_fails_its_exact_check(solver):
     endings = [stress.attempt(solver, seed) for seed in range(30)]
     assert sum(ending in stress.SUCCESSES for ending in endings) >= 28
@@ -22,19 +24,14 @@ def fitted(solver, seed):
     return stress.SOLVERS[solver](10 ** rng.uniform(-8, 10), rng).fit(*data), data
 
 
-@pytest.mark.filterwarnings("ignore:The fit stopped at the rounding limit")
-def test_a_nu_svm_falls_short_only_where_float64_cannot_hold_its_margin():
-    """Its objective is ‖w‖² alone, which the last bits of the multipliers move by ε·(Σα)²·K."""
-    for seed in range(30):
-        if (ending := stress.attempt("NuSVC", seed)) in stress.SUCCESSES:
-            continue
-        model, (X, y, weights) = fitted("NuSVC", seed)
-        kernel = model._model().kernel
-        options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
-        largest = pairwise_kernels(X, metric=kernel.name, filter_params=True, **options).max()
-        mass = model.nu * np.bincount(y, weights).sum()
-        assert ending == "rounding limit"
-        assert np.finfo(float).eps * mass**2 * largest > model.tol * model.certificate_.primal
+def test_a_nu_svm_far_from_the_origin_verifies():
+    assert stress.attempt("NuSVC", 416) == "optimal"
+
+
+@pytest.mark.parametrize("seed", [133, 909, 1311])
+def test_an_overlap_that_float64_misses_is_refused(seed):
+    with pytest.raises(sx.NotSeparableError, match="no margin"):
+        fitted("NuSVC", seed)
 
 
 @pytest.mark.parametrize(
@@ -45,10 +42,32 @@ def test_a_nu_svm_falls_short_only_where_float64_cannot_hold_its_margin():
         *(("Crammer-Singer", seed) for seed in (62, 137, 194)),
         *(("lasso", seed) for seed in (481, 602, 1000, 619, 724, 1294, 2500)),
         *(("SMO", seed) for seed in (167, 301, 401, 921, 947, 1111, 1399)),
+        *(("NuSVC", seed) for seed in (1, 7, 21, 108, 146, 150, 192, 285)),
+        *(("one class", seed) for seed in (108, 355, 481)),
     ],
 )
 def test_last_resorts_finish_what_float64_cannot(solver, seed):
     assert stress.attempt(solver, seed) == "optimal"
+
+
+def test_a_nu_svm_on_unscaled_columns_is_finished_unless_its_steps_are_limited():
+    data, model = load_breast_cancer(return_X_y=True), sx.NuSVC(nu=0.02, kernel="linear")
+    assert sx.verify(model.fit(*data), *data, exact=True).ok
+    with pytest.warns(UserWarning, match="iteration limit"):
+        assert model.set_params(max_iter=5).fit(*data).n_iter_ == 5
+
+
+def test_a_last_resort_that_does_worse_leaves_the_first_answer_whole(monkeypatch):
+    refine = refinement.refine_nu
+
+    def backwards(*given):
+        theta, alpha = refine(*given)
+        return -theta, alpha
+
+    monkeypatch.setattr(refinement, "refine_nu", backwards)
+    with pytest.warns(UserWarning, match="rounding limit"):
+        model, data = fitted("NuSVC", 192)
+    assert lower_bound(model, data) == pytest.approx(model.certificate_.dual, rel=1e-5)
 
 
 def lower_bound(model, data, claim=None, **changes):

@@ -19,6 +19,7 @@ from separatrix.check.margin import members_of, squares_of, sums_over_rows, supp
 from separatrix.check.parameters import Parameters, Plane
 
 ROUNDED_NU = 1e-12  # A ν this far past the largest feasible one stands for that one.
+SURPLUS = 1 + 1e-14  # A class whose Σα is too large can be scaled down exactly, within its box.
 ROWS_AT_ONCE = 256
 
 
@@ -55,12 +56,18 @@ def plane_bounds(
     share = _share(ar, claim.nu, totals)
     mass, (alpha, signs, weights) = share * len(sides), support_of(chunks, plane)
     require(len(alpha), "a plane has no support vectors")
-    alpha = ar.lift(np.minimum(alpha * (float(ar.lower(mass)) / alpha.sum()), weights))
+    alpha = ar.lift(np.minimum(alpha * (SURPLUS * float(ar.lower(mass)) / alpha.sum()), weights))
+    misfit = ar.lift(0.0)
+    for side in sides:
+        total = alpha[signs == side].sum() + ar.lift(0.0)
+        if ar.lower(total - share) >= 0:
+            alpha[signs == side] *= share / total
+        else:
+            misfit = misfit + abs(total - share)
     sums = sums_over_rows(
         ar, chunks, kernel, plane, theta, alpha * signs, edge=float(claim.has_labels)
     )
-    # Rounding leaves the sums a little off. Mending them moves w by at most that times max ‖φ(x)‖.
-    misfit = sum(abs(alpha[signs == side].sum() - share) for side in sides)
+    # Making up a sum that falls short moves w by at most that much times max ‖φ(x)‖.
     length = np.sqrt(max(float(ar.upper(sums.dual_square)), 0.0))
     length += 1.001 * float(ar.upper(misfit)) * np.sqrt(diagonal)
     upper = length**2 / 2 * (1 + rounding(4))

@@ -269,9 +269,8 @@ class SoftmaxLoss:
     def _imbalance(self, point: SoftmaxPoint) -> float:
         """The weight of constant rows that must be mixed in to balance the classes."""
         shares = self.data.totals / self.data.total_weight
-        if self.n_scores == 1:
-            shares = shares.min()
-        return float((abs(point.intercept_gradient) / shares).max())
+        divisor = shares.min() if self.n_scores == 1 else shares
+        return float((abs(point.intercept_gradient) / divisor).max())
 
     def noise(self, point: SoftmaxPoint, free_intercept: bool) -> Noise:
         data = self.data

@@ -102,6 +102,8 @@ def fit_kernel_plane(
         return replace(better, intercept=b, interval=(b, b)) if is_pinned else better
 
     may_refine = (
-        fit.doubtful and not monitor.limit and routes.can_refine_kernel(kernel, X, smo.diagonal)
+        fit.doubtful
+        and not monitor.limit
+        and routes.can_refine_kernel(kernel, X.shape, float(smo.diagonal.max()))
     )
     return replace(fit, retry=refined) if may_refine else fit

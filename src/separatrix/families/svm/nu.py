@@ -8,20 +8,24 @@ origin. At most a share ν of the weight lies inside the margin, and at least ν
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from separatrix.certificate import Array, Kernel, NuClaim, OneClassClaim
+from separatrix.data.arrays import dense
 from separatrix.data.dataset import Dataset
 from separatrix.data.threads import own_threads
 from separatrix.errors import NotSeparableError
 from separatrix.families.svm import routes
 from separatrix.families.svm.kernel_machine import KernelSpec, looks_semidefinite
+from separatrix.families.svm.linear_plane import PlaneFit
 from separatrix.families.svm.pair_rows import PairRows, Problems
-from separatrix.families.svm.planes import Planes, points_of
+from separatrix.families.svm.planes import Planes, members, points_of
 from separatrix.fit.spec import Draft
 from separatrix.models.kernel import KernelEvaluator
-from separatrix.models.rules import OneAgainstOne
+from separatrix.models.rules import OneAgainstOne, Sides
 from separatrix.native.pairs import PairFacts
 from separatrix.problems.dual import Dual
 from separatrix.solvers.monitor import Monitor
@@ -31,6 +35,14 @@ ROUNDED_NU = 1e-13  # A ν this far past the largest feasible one stands for tha
 PATIENCE = 30
 MOST_STEPS_A_ROW = 1_000  # or in working sets, this many.
 OVERLAP = 10  # Times its rounding. A smaller ‖w‖² may as well be zero.
+
+
+class Rough(NamedTuple):
+    """What SMO found for one pair, before its scaling."""
+
+    alpha: Array  # In the data's order.
+    floor: float  # A smaller ‖w‖² counts as zero.
+    steps: int
 
 
 def _least_share(first: float, second: float) -> float:
@@ -77,10 +89,10 @@ class NuSvcSpec(KernelSpec):
 
         monitor.route("SMO in working sets")
         dual_coef = np.zeros((len(rows.counts) - 1, len(rows.numbers)))
-        facts, groups = [], [np.arange(own.start, own.stop) for own in rows.groups()]
-        for (first, second), target in zip(rows.sides, targets, strict=True):
-            places = np.append(groups[first], groups[second])
-            y = np.repeat([1.0, -1.0], rows.counts[[first, second]])
+        facts = []
+        for index, target in enumerate(targets):
+            other, places = rows.cells(index)
+            y = np.repeat([1.0, -1.0], rows.counts[rows.sides[index]])
             is_table = kernel.name == "precomputed"
             X = points_of(data, rows.numbers[places], kernel) if is_table else rows.X[places]
             own, dual = monitor.part(), Dual.of_nu(y, rows.weights[places], self.nu)
@@ -88,7 +100,6 @@ class NuSvcSpec(KernelSpec):
             evaluator = KernelEvaluator.for_working_sets(kernel, X, self.cache_bytes / 2)
             smo = Decomposition(evaluator, X, dual, self.cache_bytes, self.shrinking, own)
             found = smo.solve(target, lambda _: None)
-            other = np.where(y > 0, second - (second > first), first - (first > second))
             dual_coef[other, places], b = found.beta, found.intercepts.value
             margin = (b[1] - b[0]) / 2 if len(b) == 2 else -b[0]
             least = b.mean() if len(b) == 2 else found.intercepts.least[0]
@@ -117,6 +128,22 @@ class NuSvcSpec(KernelSpec):
         scale = 1 / np.where(found.margin > 0, found.margin, 1.0)
         return *rows.scaled(dual_coef, found, scale), scale
 
+    def _refined(
+        self, data: Dataset, kernel: Kernel, sides: Sides, rough: Rough, monitor: Monitor
+    ) -> PlaneFit:
+        """One plane again, in high precision. The checker gives its bounds."""
+        from separatrix.solvers.smo import refinement
+
+        numbers = members(data.labels, data.weights, sides)
+        y, upper = np.where(data.labels[numbers] == sides[0], 1.0, -1.0), data.weights[numbers]
+        X, start = dense(data.rows(numbers)), np.minimum(rough.alpha, upper)
+        theta, alpha = refinement.refine_nu(kernel, X, y, upper, start, monitor)
+        w, b = theta[:-1], theta[-1]
+        if w @ w <= rough.floor * (alpha.sum() / start.sum()) ** 2 and not monitor.out_of_time:
+            raise NotSeparableError(self._overlap(data, np.array(sides)))
+        coef, multipliers = w if kernel.name == "linear" else None, (y * alpha).copy
+        return PlaneFit(coef, b, (b, b), float(w @ w), multipliers, np.inf, 0, True, rough.steps)
+
     def _planes(self, data: Dataset, kernel: Kernel, monitor: Monitor, is_fold: bool) -> Draft:
         if not is_fold:
             self._require_feasible(data)
@@ -124,17 +151,27 @@ class NuSvcSpec(KernelSpec):
             PairRows.of(data, kernel),
             Planes(data, OneAgainstOne(), self.claim, kernel, 1),
         )
-        dual_coef, found = self._solved(data, rows, kernel, monitor, is_fold)
-        dual_coef, shown, scale = self._as_model(rows, dual_coef, found)
+        unscaled, found = self._solved(data, rows, kernel, monitor, is_fold)
+        dual_coef, shown, scale = self._as_model(rows, unscaled, found)
         planes.place(rows, dual_coef, shown)
         noise, mass = planes.noise(shown) / scale, self.nu * rows.weights.sum()
         planes.primal = np.maximum(found.square / 2, np.finfo(float).tiny)
         planes.dual = np.maximum(planes.primal - shown.gap, 0)
         pad = noise * (found.free_width + mass / np.sqrt(len(rows.numbers)))
+        if planes.coef is not None:  # The checker sums α y x over rows that are not centred.
+            reach = np.linalg.norm(data.given_reach[:-1])
+            pad = pad + 2.0**-48 * mass * reach * np.sqrt(2 * planes.primal)
         planes.is_doubtful = ~(shown.gap + pad <= monitor.tol * planes.primal)
-        is_noise = found.square <= OVERLAP * noise * mass
+        is_noise = found.square <= (floors := OVERLAP * noise * mass)
         if is_noise.any() and not is_fold and looks_semidefinite(kernel, data):
             raise NotSeparableError(self._overlap(data, rows.sides[is_noise.argmax()]))
+        for index in np.flatnonzero(planes.is_doubtful & (found.steps < monitor.max_iter)).tolist():
+            if routes.can_refine_nu(data, kernel, rows.sizes[index], found.square[index]):
+                other, places = rows.cells(index)
+                alpha = abs(unscaled[other, places])[rows.numbers[places].argsort()]
+                rough = Rough(alpha, floors[index], found.steps[index])
+                given = data, kernel, planes.sides[index], rough, monitor
+                planes.retries[index] = partial(self._refined, *given)
         draft = planes.draft(monitor)
         has_given_up = (found.gap > monitor.tol * planes.primal + 1e3 * pad).any()
         return replace(draft, limit=draft.limit or ("iteration limit" if has_given_up else None))
@@ -170,3 +207,11 @@ class OneClassSpec(NuSvcSpec):
         b = np.maximum(found.intercept, found.least) + 100 * found.noise
         gap = found.gap + (b - found.intercept) * self.nu * rows.weights.sum()
         return dual_coef, found._replace(intercept=b, least=b, greatest=b, gap=gap), np.ones(1)
+
+    def _refined(
+        self, data: Dataset, kernel: Kernel, sides: Sides, rough: Rough, monitor: Monitor
+    ) -> PlaneFit:
+        """Here the boundary moves out only as far as half the tolerance allows."""
+        fit = super()._refined(data, kernel, sides, rough, monitor)
+        b = fit.intercept + monitor.tol * fit.square / (4 * self.nu * data.total_weight)
+        return replace(fit, intercept=b, interval=(b, b))

@@ -166,6 +166,13 @@ class PairRows:
     def groups(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise([0, *np.cumsum(self.counts).tolist()])]
 
+    def cells(self, index: int) -> tuple[Array, Array]:
+        """Where one pair's multipliers are in `dual_coef`, the first class's first."""
+        sides, groups = self.sides[index], self.groups()
+        others = sides[::-1] - (sides[::-1] > sides)
+        places = np.r_[groups[sides[0]], groups[sides[1]]]
+        return np.repeat(others, self.counts[sides]), places
+
     def by_pair(self, parts: Array) -> Array:
         """Each pair's sum of two `parts`, which are indexed by class and by row of `dual_coef`."""
         first, second = self.sides.T

@@ -68,7 +68,7 @@ class Planes:
         self.is_solved, self.is_doubtful = np.zeros((2, count), dtype=bool)
         self.dual_coef: Array | None = None  # For all rows with weight, by class.
         self._multipliers: dict[int, Callable[[], Array]] = {}
-        self._retries: dict[int, Callable[[], PlaneFit]] = {}
+        self.retries: dict[int, Callable[[], PlaneFit]] = {}
 
     def add(self, index: int, fit: PlaneFit) -> None:
         if self.coef is not None:
@@ -78,7 +78,7 @@ class Planes:
         self.is_solved[index], self.is_doubtful[index] = True, fit.doubtful
         self.steps[index], self._multipliers[index] = fit.iterations, fit.multipliers
         if fit.retry:
-            self._retries[index] = fit.retry
+            self.retries[index] = fit.retry
 
     def place(self, rows: PairRows, dual_coef: Array, found: PairFacts) -> None:
         """Take every pair's plane from the compiled solver. The bounds are left to the caller."""
@@ -180,11 +180,13 @@ class Planes:
             bool(self.is_doubtful.any()),
             monitor.limit,
         )
-        retry = partial(self._retried, monitor) if self._retries else None
+        retry = partial(self._retried, monitor) if self.retries else None
         return with_stretch(replace(draft, retry=retry), monitor.tol)
 
     def _retried(self, monitor: Monitor) -> Draft:
-        while self._retries:
-            index, retry = self._retries.popitem()
+        if self.coef is not None:  # The first draft holds these, and may yet be the better one.
+            self.coef = self.coef.copy()
+        while self.retries:
+            index, retry = self.retries.popitem()
             self.add(index, retry())
         return self.draft(monitor)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from separatrix.certificate import Array, Kernel, Matrix
+from separatrix.certificate import Kernel
 from separatrix.data.dataset import Dataset
 
 # Up to these sizes the last digits cost milliseconds, so a fit is polished to rounding level.
@@ -91,12 +91,16 @@ def can_refine(data: Dataset, n_rows: int) -> bool:
     return is_tiny and min(n_rows, data.width) <= MOST_RANK_TO_REFINE and data.in_memory
 
 
-def can_refine_kernel(kernel: Kernel, X: Matrix, diagonal: Array) -> bool:
-    is_tiny = (
-        X.shape[0] <= MOST_RANK_TO_REFINE and X.shape[0] * X.shape[1] <= MOST_ENTRIES_TO_REFINE
-    )
-    is_in_range = bool(diagonal.max() < 1e200)  # The answer must fit in float64.
+def can_refine_kernel(kernel: Kernel, shape: tuple[int, int], largest: float) -> bool:
+    is_tiny = shape[0] <= MOST_RANK_TO_REFINE and shape[0] * shape[1] <= MOST_ENTRIES_TO_REFINE
+    is_in_range = bool(largest < 1e200)  # The answer must fit in float64.
     return is_tiny and is_in_range and kernel.is_semidefinite and kernel.name in ("rbf", "poly")
+
+
+def can_refine_nu(data: Dataset, kernel: Kernel, n_rows: int, square: float) -> bool:
+    if kernel.name == "linear":
+        return can_refine(data, n_rows)
+    return can_refine_kernel(kernel, (n_rows, data.n_features), square)
 
 
 def can_refine_all(data: Dataset, per_row: int, max_iter: float) -> bool:

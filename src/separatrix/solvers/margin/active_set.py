@@ -80,6 +80,11 @@ def _huge(X: Array, floor: float) -> float:
     return float(2.0 ** np.ceil(np.log2(1e20 * size) / 2))
 
 
+def _with_few_free(alpha: Array, upper: Array) -> Array:
+    is_rough = ((alpha > 0) & (alpha < upper)).sum() > MOST_FREE_AT_START
+    return np.where(alpha > upper / 2, upper, 0.0) if is_rough else alpha
+
+
 def refine(
     X: Array,
     y: Array,
@@ -93,11 +98,23 @@ def refine(
     """One plane's θ and α, from any start α within the box. The hinges bend at `margins`."""
     constant = _huge(X, 1 / upper.min() + softness.max()) * free_intercept
     rows = y[:, None] * np.column_stack([X, np.full(len(X), constant)])
-    if ((alpha > 0) & (alpha < upper)).sum() > MOST_FREE_AT_START and not softness.any():
-        alpha = np.where(alpha > upper / 2, upper, 0.0)
-    alpha, theta = Quadratic(rows, margins, upper, softness).minimize(alpha, monitor)
+    start = alpha if softness.any() else _with_few_free(alpha, upper)
+    alpha, theta = Quadratic(rows, margins, upper, softness).minimize(start, monitor)
     theta[-1] *= constant
     return theta, alpha
+
+
+def refine_nu(
+    X: Array, y: Array, upper: Array, alpha: Array, monitor: Monitor
+) -> tuple[Array, Array]:
+    """w and α for the least ‖Σ α y x‖ at which the classes share the start's Σα equally."""
+    huge, is_in = _huge(X, 0.0), y[:, None] == np.unique(y)
+    rows = np.hstack([y[:, None] * X, huge * is_in])
+    shares = np.full(is_in.shape[1], alpha.sum() / is_in.shape[1])
+    origin = np.append(np.zeros(X.shape[1]), huge * shares)
+    problem = Quadratic(rows, 0.0, upper, origin=origin, negligible=1e-50 * huge**2)
+    alpha, primal = problem.minimize(_with_few_free(alpha, upper), monitor)
+    return primal[: X.shape[1]], alpha
 
 
 def refine_l1(

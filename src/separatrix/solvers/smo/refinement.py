@@ -14,10 +14,12 @@ SHARES = np.geomspace(0.01, 1, 12)  # The errors of many multipliers mostly canc
 
 
 def _factor(kernel: Kernel, X: Array) -> Array:
-    """F with FFᵀ = K, by Cholesky's method."""
+    """F with FFᵀ = K: the rows themselves, or by Cholesky's method."""
     from flint import arb
 
     middle, rows = np.frompyfunc(arb.mid, 1, 1), np.frompyfunc(arb, 1, 1)(X)
+    if kernel.name == "linear":
+        return rows
     inner = rows @ rows.T
     if kernel.name == "poly":
         K = middle((kernel.gamma * inner + kernel.coef0) ** kernel.degree)
@@ -36,9 +38,8 @@ def _factor(kernel: Kernel, X: Array) -> Array:
     return np.column_stack(columns)
 
 
-def _best_intercept(F: Array, y: Array, upper: Array, alpha: Array) -> tuple[float, float]:
-    """The least primal objective that these float64 multipliers give, and its intercept."""
-    w = F.T @ (y * alpha)
+def _best_intercept(F: Array, y: Array, upper: Array, w: Array) -> tuple[float, float]:
+    """The least primal objective that this w gives, and its intercept."""
     kinks = (y - F @ w).astype(float)
     hinges = np.maximum(y * (kinks - kinks[:, None]), 0) @ upper
     return float(w @ w) / 2 + hinges.min(), kinks[hinges.argmin()]
@@ -62,7 +63,30 @@ def refine(
         is_free, rows = (alpha > 0) & (alpha < upper), F.astype(float)
         moves = abs(rows @ rows.T) @ (np.spacing(alpha) / 2 * is_free) * is_free
         trials = [alpha, *(solve(alpha, monitor, 1 + share * moves)[1] for share in SHARES)]
-        alpha = min(trials, key=lambda trial: _best_intercept(F, y, upper, trial))
+        alpha = min(trials, key=lambda trial: _best_intercept(F, y, upper, F.T @ (y * trial)))
         if is_free.any():
-            theta[-1] = _best_intercept(F, y, upper, alpha)[1]
+            theta[-1] = _best_intercept(F, y, upper, F.T @ (y * alpha))[1]
         return theta, alpha
+
+
+def refine_nu(
+    kernel: Kernel, X: Array, y: Array, upper: Array, alpha: Array, monitor: Monitor
+) -> tuple[Array, Array]:
+    """θ on the factor's rows, and α, from a feasible α. Two classes get their margins at ±1."""
+    with high_precision():
+        F, sides = _factor(kernel, X), np.unique(y)
+        # Between classes the multipliers sum to zero, so the origin is ours to choose.
+        moved = F - F[0] if len(sides) == 2 else F
+        w, alpha = active_set.refine_nu(moved, y, upper, alpha, monitor)
+        margins = y * (moved @ w).astype(float)
+        rho = np.mean([margins[(y == side) & (alpha > 0)].max() for side in sides])
+        if len(sides) == 1:
+            return np.append(w, -rho), alpha
+        scale = 1 / rho if rho > 0 else 1.0
+        w, alpha, upper = scale * w, scale * alpha, scale * upper
+        if kernel.name == "linear":
+            return np.append(w, _best_intercept(F, y, upper, w)[1]), alpha
+        trials = alpha * (1 + 1e-9 * SHARES[:, None])  # Each rounds the multipliers anew.
+        found = [_best_intercept(F, y, upper, F.T @ (y * trial)) for trial in trials]
+        best = found.index(min(found))
+        return np.append(w, found[best][1]), trials[best]
