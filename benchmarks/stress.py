@@ -217,6 +217,10 @@ def attempt(solver, seed, shape=None):
                 if solver in ("lasso with options", "NuSVC", "one class"):
                     return "proved"
                 subject, ending = error.separability, "proved"
+            except ValueError as error:
+                if "nothing to fit" not in str(error):  # Zeros, and no intercept or penalty.
+                    raise
+                return "proved"
         assert ending != "time limit", f"{solver} hangs on seed {seed}"
         if ending in SUCCESSES:
             verdict = sx.verify(subject, *data, exact=True, **design)

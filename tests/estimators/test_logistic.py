@@ -208,6 +208,25 @@ def test_verbose_names_the_route(capsys):
     assert "route: " in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("n", "d", "k"), [(2000, 600, 2), (2000, 200, 4)])
+def test_rows_of_very_unequal_norm_converge_under_a_weak_penalty(n, d, k):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    y = (X[:, :30] @ rng.normal(size=(30, k)) + 3 * rng.normal(size=(n, k))).argmax(axis=1)
+    X *= 10 ** rng.uniform(-2.5, 2.5, (n, 1))
+    model = sx.LogisticRegression(100).fit(X, y)
+    assert model.certificate_.status == "optimal"
+    assert sx.verify(model, X, y).ok
+
+
+def test_an_unfinished_fit_is_checked_without_a_large_hessian(monkeypatch):
+    monkeypatch.delattr("separatrix.check.softmax.hessian")
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3000, 100)), rng.integers(20, size=3000)
+    with pytest.warns(ConvergenceWarning, match="iteration limit"):
+        assert sx.LogisticRegression(1e4, max_iter=1).fit(X, y).certificate_.relative_gap > 1e-6
+
+
 def test_an_unfinished_wide_fit_forms_no_hessian_in_balls(monkeypatch):
     def in_floats_only(problem, *given, bound=Problem.newton_bound):
         assert not isinstance(problem.ar, Balls)

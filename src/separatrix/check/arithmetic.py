@@ -30,7 +30,12 @@ def dense(X: Matrix) -> Array:
 
 
 class Floats:
-    tight, blur = False, 0.0
+    """A check that `is_hurried` leaves out costly bounds that could only sharpen another."""
+
+    tight, blur, is_hurried = False, 0.0, False
+
+    def __init__(self, is_hurried: bool = False) -> None:
+        self.is_hurried = is_hurried
 
     def lift(self, values: Any, radius: Any = 0.0) -> Any:
         return np.asarray(values, dtype=float)

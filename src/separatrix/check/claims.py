@@ -89,7 +89,7 @@ def check(
 
     With `exact` they count every rounding error. None asks for that only where it is cheap.
     Past `deadline`, doing so raises `TimeoutError`. A fit that `is_unfinished` misses `tol` for
-    want of steps, not of digits, so it gets no long check in high precision.
+    want of steps, not of digits, so it gets no long check.
     """
     for values in (parameters.coef, parameters.intercept):
         require(values is None or np.isfinite(values), "a coefficient is not finite")
@@ -106,7 +106,7 @@ def check(
     deserves_more_digits = is_brief or (is_cheap and not is_unfinished)
 
     def without_tight_balls() -> tuple[float, float] | None:
-        found = bounds(Floats())
+        found = bounds(Floats(is_unfinished))
         if not relative_gap(*found) <= tol:
             return None if deserves_more_digits else found
         if not is_exact:

@@ -208,8 +208,9 @@ class Problem:
 
     @property
     def is_smooth(self) -> bool:
-        # A ridge has cheaper bounds, so the cost of its Hessian in balls is not allowed for.
-        most = MAX_FACE if self.claim.ridge and self.ar.tight else MAX_REPAIR_SIZE
+        # A ridge has cheaper bounds, so it gets no large Hessian in balls or in a hurry.
+        is_sparing = self.ar.tight or self.ar.is_hurried
+        most = MAX_FACE if self.claim.ridge and is_sparing else MAX_REPAIR_SIZE
         is_small = max(self.n_scores - 1, 1) * (self.d + 1) <= most
         return is_small and not self.claim.lasso and "bounds" not in self.claim.terms.names()
 

@@ -100,6 +100,16 @@ def _sums(block: Block, Z: Matrix, moves: Matrix, t: float) -> tuple[Any, ...]:
     return _evaluate(block, Z, moves, t)[1]
 
 
+def _cushioned(block: Block, Z: Matrix, cushion: float) -> tuple[Matrix, tuple[Any, ...]]:
+    """As `_evaluate`, with no class's odds against the leader under cushion / w(2 + lead)²."""
+    xp = block.xp
+    leads = xp.abs(Z) if Z.shape[1] == 1 else xp.max(Z, axis=1, keepdims=True) - Z
+    shares = xp.clip(block.weights / cushion, 1.0, None)[:, None]
+    leads = xp.minimum(leads, xp.log(shares) + 2 * xp.log(2 + leads))
+    Z = xp.sign(Z) * leads if Z.shape[1] == 1 else -leads
+    return _evaluate(block, Z, Z, 0.0)
+
+
 def _point(blocks: Blocks, theta: Array, scores: Beside) -> SoftmaxPoint:
     residuals, (loss, _, *sums) = blocks.map_sum(_evaluate, scores, scores, 0.0)
     return SoftmaxPoint(theta, scores, residuals, loss, *sums)
@@ -238,6 +248,11 @@ class SoftmaxLoss:
 
     def hessian(self, point: SoftmaxPoint) -> SoftmaxHessian:
         return SoftmaxHessian.exact(self.data.blocks, point.residuals, point.curvature)
+
+    def cushioned(self, point: SoftmaxPoint, cushion: float) -> SoftmaxPoint:
+        """For a Hessian alone, in which every row has at least a log barrier's curvature."""
+        residuals, (*_, curvature) = self.data.blocks.map_sum(_cushioned, point.scores, cushion)
+        return replace(point, residuals=residuals, curvature=curvature)
 
     def in_single(self) -> "SoftmaxLoss":
         """The same loss on a float32 copy of the rows."""

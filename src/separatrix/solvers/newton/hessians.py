@@ -20,6 +20,7 @@ MOST_PARAMETERS_TO_FACTOR = 3_000  # The cost is cubic. With no ridge it must be
 MOST_CONDITION_TO_SOLVE = 1e11
 REFINING_FORCING, REFINING_CG_STEPS = 1e-3, 30
 LEAST_CG_STEPS, MOST_CG_STEPS = 10, 400  # A solve that needs the most calls for a better Hessian.
+MOST_CUSHIONED_CG_STEPS = 80  # Those solves only get longer as the cushion fades.
 LONG_STEP, SHORT_STEP = 0.7, 0.35  # Step sizes that show a good and a poor quadratic model.
 CG_GROWTH, CG_SHRINKAGE = 2, 0.7  # Of the limit on steps, after each of those.
 
@@ -53,6 +54,7 @@ class Hessians:
         """For `size` parameters. To polish is to factor at each step, down to the last digits."""
         self.loss, self.size, self.polishes = loss, size, polishes
         self.fidelity = Fidelity.FULL if polishes else Fidelity.PRODUCTS
+        self.cushion = 0.0  # Above zero, the Hessian is too large for its decrement to be a proof.
         self._cg_steps = LEAST_CG_STEPS
 
     def system(self, point: Any, ridge: Ridge) -> NewtonSystem:
@@ -76,7 +78,7 @@ class Hessians:
     def note_products(self, count: int) -> None:
         """A solve took this many. That tells a subclass how its preconditioner is wearing."""
 
-    def note_step_size(self, t: float) -> None:
+    def note_move(self, t: float, decrement: float, value: float, ridge: Ridge) -> None:
         """Where the line search cuts steps short, solving for them more exactly is wasted."""
         if t > LONG_STEP:
             self._cg_steps = min(CG_GROWTH * self._cg_steps, MOST_CG_STEPS)
@@ -107,7 +109,7 @@ class Hessians:
                 system, ridge, gradient, forcing, most_steps, lambda: monitor.out_of_time
             )
             self.note_products(count)
-            if count >= MOST_CG_STEPS:
+            if count >= (MOST_CUSHIONED_CG_STEPS if self.cushion else MOST_CG_STEPS):
                 self.climb(ridge)
         return NewtonStep(direction, -float(np.vdot(gradient, direction)), condition)
 

@@ -149,7 +149,7 @@ def _descend(
     accepted = line_search(probe, point.loss + penalty, -step.decrement)
     if accepted is None:
         return None
-    hessians.note_step_size(accepted.step_size)
+    hessians.note_move(accepted.step_size, step.decrement, point.loss + penalty, ridge)
     return _Move(accepted.step_size, line.accept(*accepted))
 
 
@@ -227,7 +227,10 @@ def minimize(
         forcing = _forcing(value, last_decrement, gap, target)
         step = hessians.step(point, gradient, ridge, forcing, monitor)
         line = loss.line(point, step.direction, uses_up=True)
-        decrement, is_full = step.decrement, hessians.fidelity == Fidelity.FULL
+        decrement, is_full = (
+            step.decrement,
+            hessians.fidelity == Fidelity.FULL and not hessians.cushion,
+        )
 
         # Stop if the decrement does. Only the full Hessian's is a proof.
         if decrement <= target and is_full:

@@ -8,7 +8,7 @@ from separatrix.problems.curvature import SoftmaxHessian, sampled
 from separatrix.problems.penalties import Ridge
 from separatrix.problems.softmax import SoftmaxLoss, SoftmaxPoint
 from separatrix.solvers.linear import Operator
-from separatrix.solvers.newton.hessians import Fidelity, Hessians, NewtonSystem
+from separatrix.solvers.newton.hessians import SHORT_STEP, Fidelity, Hessians, NewtonSystem
 from separatrix.solvers.newton.softmax_preconditioners import (
     Preconditioner,
     SharedBasis,
@@ -36,6 +36,11 @@ UNCHARGED_PRODUCTS, LEAST_CHARGE = 2, 0.5
 LEAST_LOSS_RATIO, MOST_LOSS_RATIO = 0.6, 1.6
 LEAST_RIDGE_RATIO, MOST_RIDGE_RATIO = 0.2, 5
 
+# A long row that is fitted well has no curvature, so steps run into it and are cut short. After so
+# many of those, rows get the curvature of a log barrier, which fades with the decrement.
+SHORT_STEPS_TO_CUSHION, LEAST_DECREMENT_TO_CUSHION = 8, 1e-7
+CUSHION = 10  # The barrier's weight, over the decrement for each row.
+
 
 class SoftmaxHessians(Hessians):
     loss: SoftmaxLoss
@@ -48,6 +53,7 @@ class SoftmaxHessians(Hessians):
         if not polishes:
             self.fidelity = Fidelity.FLOAT32 if self._may_copy else Fidelity.SAMPLED
         self._copy: SoftmaxLoss | None = None
+        self._short_steps = 0
         self._preconditioner: Operator | None = None
         self._products_left = 0.0  # Until a new preconditioner would have been cheaper.
         self._loss_when_built = self._ridge_when_built = 0.0
@@ -65,6 +71,16 @@ class SoftmaxHessians(Hessians):
     def note_products(self, count: int) -> None:
         self._products_left -= max(count - UNCHARGED_PRODUCTS, LEAST_CHARGE)
 
+    def note_move(self, t: float, decrement: float, value: float, ridge: Ridge) -> None:
+        super().note_move(t, decrement, value, ridge)
+        self._short_steps += t < SHORT_STEP and ridge.is_strongly_convex
+        if self._short_steps < SHORT_STEPS_TO_CUSHION:
+            return
+        while self.fidelity < Fidelity.PRODUCTS:  # A sample would miss those rows.
+            self.climb(ridge)
+        is_far = decrement > LEAST_DECREMENT_TO_CUSHION * value
+        self.cushion = CUSHION * decrement / self.loss.data.n_used * is_far
+
     def climb(self, ridge: Ridge) -> bool:
         if not super().climb(ridge):
             return False
@@ -74,6 +90,8 @@ class SoftmaxHessians(Hessians):
         return True
 
     def system(self, point: SoftmaxPoint, ridge: Ridge) -> NewtonSystem:
+        if self.cushion:
+            point = self.loss.cushioned(point, self.cushion)
         is_exact = self.fidelity > Fidelity.SAMPLED
         hessian = self.loss.hessian(point) if is_exact else self._sampled(point)
         inverse = full_inverse(hessian, ridge) if self.fidelity == Fidelity.FULL else None
