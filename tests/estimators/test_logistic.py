@@ -214,7 +214,7 @@ def test_rows_of_very_unequal_norm_converge_under_a_weak_penalty(n, d, k):
     X = rng.normal(size=(n, d))
     y = (X[:, :30] @ rng.normal(size=(30, k)) + 3 * rng.normal(size=(n, k))).argmax(axis=1)
     X *= 10 ** rng.uniform(-2.5, 2.5, (n, 1))
-    model = sx.LogisticRegression(100).fit(X, y)
+    model = sx.LogisticRegression(100, max_iter=150).fit(X, y)
     assert model.certificate_.status == "optimal"
     assert sx.verify(model, X, y).ok
 
