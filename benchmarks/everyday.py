@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import time
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -76,15 +77,21 @@ print(time.perf_counter() - start)
 
 
 def contest(ours, theirs):
-    """Seconds for each side. The peer gets the better of one thread and all."""
+    """Seconds for each side. The peer gets the better of one thread and all.
+
+    A shared machine's speed drifts, so quick calls take turns for two seconds.
+    """
+    mine, others, end = [], [], time.perf_counter() + 2
     with warnings.catch_warnings(action="ignore"):
-        with threadpool_limits(1):
-            alone = timed(theirs, 30, 1)[0]
-        together = timed(theirs, 30, 1)[0]
-        seconds, result = timed(ours, 30, 1.5)
+        while time.perf_counter() < end:
+            with threadpool_limits(1):
+                others.append(timed(theirs, 30, 1)[0])
+            others.append(timed(theirs, 30, 1)[0])
+            seconds, result = timed(ours, 30, 1.5)
+            mine.append(seconds)
     if certificate := getattr(result, "certificate_", None):
         assert certificate.status == "optimal"
-    return seconds, min(alone, together)
+    return min(mine), min(others)
 
 
 def fits(name, X, y):

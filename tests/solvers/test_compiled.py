@@ -83,6 +83,18 @@ def test_one_call_reaches_the_block_solvers_optimum(
     assert_close(getattr(model, output)(X), getattr(other, output)(X), 1e-3)
 
 
+@pytest.mark.parametrize("maker", [sx.SVC, sx.NuSVC])
+def test_a_pair_that_outgrows_its_cache_goes_to_working_sets(maker, capsys):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1600, 20))
+    y = X[:, 0] + rng.normal(size=1600) > 0
+    roomy = maker(verbose=1).fit(X, y)
+    assert "working sets" not in capsys.readouterr().err
+    cramped = maker(cache_size=10, verbose=1).fit(X, y)
+    assert "working sets" in capsys.readouterr().err
+    assert_close(cramped.decision_function(X), roomy.decision_function(X), 1e-2)
+
+
 def awkward(kind, X, rng):
     """Rows that 16 bits hold badly."""
     if kind == "wild entries":

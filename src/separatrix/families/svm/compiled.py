@@ -46,6 +46,8 @@ def solve_pairs(
 ) -> None:
     """One-against-one planes with a soft margin, by SMO."""
     kernel, rows = planes.kernel, PairRows.of(planes.data, planes.kernel)
+    if rows.outgrows(kernel, cache_bytes):
+        return
     points = rows.points(kernel, cache_bytes / 2)
     if points is None:
         return

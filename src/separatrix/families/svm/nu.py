@@ -113,6 +113,7 @@ class NuSvcSpec(KernelSpec):
     ) -> tuple[Array, PairFacts]:
         targets = self._targets(rows, kernel, monitor.tol, is_fold)
         is_small = rows.sizes.max() <= routes.MOST_ROWS_COMPILED
+        is_small = is_small and not rows.outgrows(kernel, self.cache_bytes)
         if is_small and (points := rows.points(kernel, self.cache_bytes / 2)) is not None:
             monitor.route("SMO on each pair in one compiled call")
             patience = PATIENCE if monitor.max_iter == np.inf else np.inf

@@ -103,6 +103,18 @@ class PairRows:
             polishes |= self.sizes * (self.X.shape[1] + 1) <= routes.MOST_ENTRIES_TO_POLISH
         return np.where(polishes & may_polish, min(POLISHED, tol), AIM * tol)
 
+    def _own_bytes(self, cache_bytes: float, threads: int) -> float:
+        """Each thread's share. With several pairs, `Points` may hold the other half."""
+        return cache_bytes / (1 + (len(self.sides) > 1)) / threads
+
+    def outgrows(self, kernel: Kernel, cache_bytes: float) -> bool:
+        """One class seldom returns to a row, so it needs little cache."""
+        is_short = len(self.numbers) <= routes.MOST_ROWS_TO_REMAKE
+        if is_short or len(self.sides) > routes.MOST_PAIRS_WITHOUT_SHARING or not self.counts.all():
+            return False
+        own_bytes = self._own_bytes(cache_bytes, min(threads_to_come(), len(self.sides)))
+        return routes.outgrows_cache(kernel, self.X, int(self.sizes.max()), own_bytes)
+
     def solve_all(
         self,
         points: Points,
@@ -126,7 +138,7 @@ class PairRows:
         parts = iter(slices(len(sides), -(-len(sides) // (16 * threads - 15))))
         usual = routes.patience(kernel, problems.nu, longest, self.X.shape[1] + 1)
         patience = problems.patience * usual
-        own_bytes = cache_bytes / (1 + (len(sides) > 1)) / threads  # `Points` may hold the rest.
+        own_bytes = self._own_bytes(cache_bytes, threads)
         memory = (1 - NEWTON_SHARE) * own_bytes, NEWTON_SHARE * own_bytes
 
         def work(_: int) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from separatrix.certificate import Kernel
+from separatrix.certificate import Kernel, Matrix
 from separatrix.data.dataset import Dataset
 
 # Up to these sizes the last digits cost milliseconds, so a fit is polished to rounding level.
@@ -22,6 +22,9 @@ LEAST_STEPS_TO_REFINE = 100  # A lower max_iter asks for a rough answer.
 
 # Rows in one pair. Past these, working sets with shrinking, or the Lagrangian, are faster.
 MOST_ROWS_COMPILED, MOST_LINEAR_ROWS_COMPILED = 6_000, 2_500
+# Up to either of these, a kernel row that has left the cache is quickly made again.
+MOST_ROWS_TO_REMAKE, MOST_COLUMNS_TO_REMAKE = 1_500, 16
+MOST_PAIRS_WITHOUT_SHARING = 3  # More gain too much from sharing a class's kernel values.
 MOST_ROWS_IN_BRIEF_FOLDS = 400
 MOST_ROWS_TO_TABULATE = 3_000  # For a kernel that only Python can evaluate: 72 MB.
 # Entries of X. Up to these, the squared hinge's one compiled call beats the other routes.
@@ -41,6 +44,13 @@ def pairs_are_compiled(data: Dataset, C: float, kernel: Kernel) -> bool:
         data.n_used <= most
         or np.sort(np.bincount(data.labels[data.weights > 0]))[-2:].sum() <= most
     )
+
+
+def outgrows_cache(kernel: Kernel, X: Matrix, n_rows: int, cache_bytes: float) -> bool:
+    """Whether a pair's kernel rows would be made over and over, which working sets do in bulk."""
+    is_wide = isinstance(X, np.ndarray) and X.shape[1] > MOST_COLUMNS_TO_REMAKE
+    is_made = kernel.name != "linear" and not kernel.is_users
+    return is_wide and is_made and 8 * n_rows**2 > cache_bytes
 
 
 def hinge_suits_pairs(data: Dataset) -> bool:
