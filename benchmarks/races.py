@@ -149,7 +149,7 @@ def workloads(sources):
     entries = [
         (Problem("Softmax", "fashion", 1), newton_cg(1e-5, dtype=np.float32)),
         (Problem("Softmax", "embeddings", 100), CYANURE),
-        (Problem("Softmax", "tfidf", 10), newton_cg(1e-5, threads=1)),
+        (Problem("Softmax", "tfidf", 10), newton_cg(1e-3, threads=1)),
         (Problem("Softmax", "letter", 1), CHOLESKY, CHOLESKY_ALONE),
         (Problem("Linear SVM", "spam", 1), *stopped),
         (Problem("Linear SVM", "a9a", 1), INTEL, LINEAR_SVC, SNAP),
@@ -166,10 +166,10 @@ def workloads(sources):
 
 def general(sources):
     entries = [
-        (Problem("Softmax", "fashion-test", 0.01), newton_cg(1e-4, dtype=np.float32)),
+        (Problem("Softmax", "fashion-test", 0.01), newton_cg(1e-3, dtype=np.float32)),
         (Problem("Softmax", "fashion-test", 1), newton_cg(1e-5, dtype=np.float32)),
         (Problem("Softmax", "embeddings", 1), CYANURE),
-        (Problem("Softmax", "news20", 0.01), newton_cg(1e-4, threads=1, patience=60)),
+        (Problem("Softmax", "news20", 0.01), newton_cg(1e-3, threads=1, patience=60)),
         (Problem("Softmax", "w8a", 100), CHOLESKY_ALONE),
         (Problem("Softmax", "pendigits", 1), CHOLESKY_ALONE),
         (Problem("Softmax", "dna.scale", 10), CHOLESKY_ALONE),
