@@ -227,10 +227,8 @@ def minimize(
         forcing = _forcing(value, last_decrement, gap, target)
         step = hessians.step(point, gradient, ridge, forcing, monitor)
         line = loss.line(point, step.direction, uses_up=True)
-        decrement, is_full = (
-            step.decrement,
-            hessians.fidelity == Fidelity.FULL and not hessians.cushion,
-        )
+        decrement = step.decrement
+        is_full = hessians.fidelity == Fidelity.FULL and not hessians.cushion
 
         # Stop if the decrement does. Only the full Hessian's is a proof.
         if decrement <= target and is_full:
